@@ -1,11 +1,11 @@
-.PHONY: demo test lint servers test-real schema benchmark
+.PHONY: demo test lint test-pythons servers test-real schema benchmark
 
 # The first Python of these versions that can make an environment, on the PATH or under pyenv.
 find_python = $(shell for version in $(1); do \
 	for python in python$$version "$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/$$version*/bin/python; do \
 		"$$python" -c 'import ensurepip, sys; print(sys.executable)' 2>/dev/null && exit; \
 	done; done)
-PYTHON ?= $(call find_python,3.13 3.12 3.14)
+PYTHON ?= $(call find_python,3.13 3.12 3.14 3.15)
 INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 demo: .venv/has-dragoman
@@ -18,6 +18,11 @@ lint: .venv/has-dev
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/pyright --pythonpath .venv/bin/python
+
+# The oldest and the newest that `requires-python` admits.
+test-pythons:
+	tests/on_python.sh 3.12
+	tests/on_python.sh 3.15
 
 servers: .venv/has-dev
 	TRITON_PYTHON="$(call find_python,3.11 3.12)" tests/real/servers/install.sh
@@ -33,7 +38,7 @@ benchmark: .venv/has-test
 
 .venv/bin/python:
 	@test -n "$(PYTHON)" || { \
-		echo "Dragoman needs Python 3.12 or 3.13 with its venv module. Install one, for example with" \
+		echo "Dragoman needs Python 3.12 to 3.15 with its venv module. Install one, for example with" \
 			"'apt install python3.13-venv', 'brew install python@3.13' or 'pyenv install 3.13'," \
 			"or name yours: make PYTHON=/path/to/python" >&2; exit 1; }
 	"$(PYTHON)" -m venv .venv

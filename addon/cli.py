@@ -85,12 +85,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _setup(args: argparse.Namespace) -> "Setup":
-    from .config.document import Fault
+    from .config.document import ConfigError
     from .config.patterns import parse_listen
-    from .config.setup import Setup, Source
+    from .config.setup import ConfigSource, Setup
 
     given = vars(args)
-    source = Source(Source.find(args.config), args.to, offline=args.name == "explain" or bool(given.get("replay")))
+    source = ConfigSource(
+        ConfigSource.find(args.config), args.to, offline=args.name == "explain" or bool(given.get("replay"))
+    )
     log = {
         "format": given.get("log_format"),
         "prompts": given.get("log_prompts"),
@@ -106,7 +108,7 @@ def _setup(args: argparse.Namespace) -> "Setup":
         try:
             parse_listen(args.listen)
         except ValueError as error:
-            raise Fault(f"--listen {error}") from None
+            raise ConfigError(f"--listen {error}") from None
         source.overrides["listen"] = args.listen
     return Setup(source)
 
@@ -155,12 +157,12 @@ def main() -> int:
     terminal: Any = sys.stdout
     if hasattr(terminal, "reconfigure"):
         terminal.reconfigure(errors="backslashreplace")  # a prompt may hold what its encoding lacks
-    from .config.document import Fault
+    from .config.document import ConfigError
     from .observe.secrets import printable
 
     try:
         return _dispatch(args)
-    except Fault as fault:
+    except ConfigError as fault:
         print(printable(str(fault)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:

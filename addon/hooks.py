@@ -10,14 +10,14 @@ from mitmproxy import addonmanager, contentviews, ctx, exceptions, http, tcp, tl
 from mitmproxy.proxy import layer
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from .config.document import Fault
+from .config.document import ConfigError
 from .config.options import option_specs
 from .config.patterns import parse_listen
-from .config.setup import Setup, Source
-from .config.watcher import Watcher
+from .config.setup import ConfigSource, Setup
+from .config.watcher import ConfigWatcher
+from .engine.downstream.tunnels import NeedMoreData, choose_layer
 from .engine.engine import Engine
-from .engine.install import install
-from .engine.tunnels import Undecided, choose_layer
+from .engine.patches import install
 from .exchange.gateway import Gateway
 from .observe.records import RecordFile
 from .observe.view import DragomanContentview
@@ -51,10 +51,10 @@ class Wiring:
 
     def __init__(self) -> None:
         self.engine: Engine | None = None
-        self.watcher: Watcher | None = None
+        self.watcher: ConfigWatcher | None = None
         self._uninstall: Callable[[], None] | None = None
 
-    def serve(self, gateway: Gateway, watcher: Watcher) -> None:
+    def serve(self, gateway: Gateway, watcher: ConfigWatcher) -> None:
         self.done()
         ctx.options.set("connection_strategy=lazy")  # or the original host would be contacted first
         if not getattr(_built_in("tlsconfig"), "certstore", None):
@@ -85,11 +85,11 @@ class Wiring:
         if self.engine and not data.layer:
             try:
                 data.layer = choose_layer(data.context, data.data_client())
-            except Undecided:
+            except NeedMoreData:
                 raise exceptions.AddonHalt from None
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        if self.engine and (login := self.engine.exits.authorization(flow.server_conn.address)):
+        if self.engine and (login := self.engine.proxies.authorization(flow.server_conn.address)):
             flow.request.headers["Proxy-Authorization"] = login
 
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
@@ -129,16 +129,16 @@ class Dragoman(Wiring):
             elif self.watcher and {"mode", "listen_host"} & set(updated):
                 self.watcher.setup.require_guarded(hosts := [host for host, _ in _addresses()])
                 self.watcher.hosts = hosts
-        except (Fault, OSError) as fault:
+        except (ConfigError, OSError) as fault:
             if self.engine:
                 raise exceptions.OptionsError(str(fault)) from None
-            logger.error("Dragoman cannot start: %s", fault)  # at which mitmproxy exits
+            logger.error("Dragoman cannot start: %s", fault)  # mitmproxy exits on an error at start-up
         finally:
             self._configuring = False
 
     def _start(self) -> None:
         options: Any = ctx.options
-        setup = Setup(Source(Source.find(options.dragoman_config), options.dragoman_to or None))
+        setup = Setup(ConfigSource(ConfigSource.find(options.dragoman_config), options.dragoman_to or None))
         config, (host, port) = setup.config, parse_listen(setup.config.listen)
         given = dict(config.mitmproxy)
         if "listen" in config.model_fields_set:
@@ -152,4 +152,4 @@ class Dragoman(Wiring):
         if _addresses() != before:
             self._rebinding = asyncio.create_task(_listen_again())
         records = RecordFile(Path(options.dragoman_record).expanduser()) if options.dragoman_record else None
-        self.serve(Gateway(setup, records, watched=True), Watcher(setup, hosts))
+        self.serve(Gateway(setup, records, watched=True), ConfigWatcher(setup, hosts))

@@ -4,15 +4,15 @@ The names below are the public ones, for packages that add a provider or a diale
 """
 
 from .backends.base import Embedded, Provider
-from .backends.decoder import Decoder
-from .backends.settings import Settings
 from .dialects.base import Called, Dialect, Parsed, Result
 from .dialects.scanner import Malformed, Scanner
 from .errors import ApiError
 from .events import Usage
+from .formats.decoder import Decoder
 from .job import Job
 from .prompts.templates import Turn
 from .request import EmbeddingRequest, Request, Tool
+from .settings import Settings
 from .steps import Call
 
 __all__ = [

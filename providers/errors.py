@@ -70,6 +70,12 @@ def cut_short() -> ApiError:
     return bad_gateway("The provider's reply ended before it was complete.", "upstream_incomplete")
 
 
+def unintelligible(body: bytes) -> ApiError:
+    start = " ".join(excerpt(body[:1000].decode(errors="replace"), 200).split()) or "an empty body"
+    message = f"The provider's reply is not what its API sends; check its type and base_url. It sent: {start}"
+    return bad_gateway(message, "upstream_unintelligible")
+
+
 def missing_extra(feature: str, extra: str) -> ApiError:
     return ApiError(500, f"{feature} needs the `{extra}` extra. In Dragoman's folder, run: pip install '.[{extra}]'")
 

@@ -1,9 +1,13 @@
-"""What every provider's reply is decoded into. A failure is an `ApiError`, not an event."""
+"""What every provider's reply is decoded into. A failure is an `ApiError`, not an event.
+
+A call is `CallStart`, its `CallArguments`, and `CallEnd`, with no other event between them. A call that the token
+limit cut short has no `CallEnd`: `Finish` comes next.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from .jsonio import Json
+from .request import ProviderState
 
 type FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
@@ -19,25 +23,30 @@ class Reasoning:
 
 
 @dataclass(slots=True)
-class Signed:
-    """A finished thinking block in the provider's own form, and where in its turn it stood."""
+class Signature:
+    """Ends a block of reasoning, which may have had no text. The provider wants `state` back on the next turn."""
 
-    block: Json
-    after_text: bool = False
-    after_calls: int = 0
+    state: ProviderState
 
 
 @dataclass(slots=True)
 class CallStart:
     id: str
     name: str
+    state: ProviderState | None = None
 
 
 @dataclass(slots=True)
 class CallArguments:
-    """A piece of the latest call's JSON."""
+    """A piece of the JSON of the call with this id."""
 
+    id: str
     text: str
+
+
+@dataclass(slots=True)
+class CallEnd:
+    id: str
 
 
 @dataclass(slots=True)
@@ -56,6 +65,7 @@ class Finish:
     reason: FinishReason
     usage: Usage | None = None
     guessed: bool = False  # the provider gave no reason, so the token limit may have been it
+    stop_string: str | None = None  # the caller's, if one is known to have ended the answer
 
 
-type Event = Text | Reasoning | Signed | CallStart | CallArguments | Finish
+type Event = Text | Reasoning | Signature | CallStart | CallArguments | CallEnd | Finish

@@ -1,14 +1,21 @@
-"""The one request model between endpoints and providers."""
+"""The one request model between endpoints and formats."""
 
+from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from .errors import bad_request
-from .events import Signed
 from .jsonio import Json, compact
 
 type Role = Literal["system", "user", "assistant", "tool"]
 type ToolChoice = Literal["auto", "none", "required"]
+
+
+class ProviderState(NamedTuple):
+    """Opaque data, such as a signature, that a provider wants back. Only the format that made it may send it."""
+
+    format: str
+    data: Json
 
 
 @dataclass(slots=True)
@@ -34,29 +41,73 @@ type Part = TextPart | MediaPart
 
 
 @dataclass(slots=True)
+class Thinking:
+    """The model's reasoning in an earlier turn. `text` is empty if the provider hid it."""
+
+    text: str
+    state: ProviderState | None = None
+
+
+@dataclass(slots=True)
 class ToolCall:
     id: str
     name: str
     arguments: str
     cache: Json | None = None
+    state: ProviderState | None = None
+
+
+@dataclass(slots=True)
+class ToolResult:
+    call_id: str
+    parts: list[Part]
+    failed: bool = False
+
+
+type Block = TextPart | MediaPart | Thinking | ToolCall | ToolResult
 
 
 @dataclass(slots=True)
 class Message:
+    """A role, and its blocks in their order. A message of the role `tool` holds exactly one `ToolResult`."""
+
     role: Role
-    parts: list[Part]
-    index: int = -1  # its place in the caller's list; -1 for what the proxy added
-    calls: tuple[ToolCall, ...] = ()
-    call_id: str = ""
-    name: str | None = None
-    thinking: tuple[Signed, ...] = ()
+    blocks: list[Block]
+    index: int = -1  # its place in the caller's list; negative for what the proxy added
+    name: str | None = None  # of the speaker, or of the tool
+
+    @property
+    def result(self) -> ToolResult | None:
+        first = self.blocks[0] if self.blocks else None
+        return first if type(first) is ToolResult else None
+
+    @property
+    def call_id(self) -> str:
+        result = self.result
+        return result.call_id if result else ""
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its text and media. For a tool's message, those of the result."""
+        result = self.result
+        if result:
+            return result.parts
+        return [block for block in self.blocks if type(block) is TextPart or type(block) is MediaPart]
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.parts if isinstance(part, TextPart))
+        return "\n".join(part.text for part in self.parts if type(part) is TextPart)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(block for block in self.blocks if type(block) is ToolCall)
+
+    @property
+    def thinking(self) -> tuple[Thinking, ...]:
+        return tuple(block for block in self.blocks if type(block) is Thinking)
 
 
-def said(role: Role, text: str) -> Message:
+def text_message(role: Role, text: str) -> Message:
     return Message(role, [TextPart(text)])
 
 
@@ -69,10 +120,12 @@ class Tool:
     cache: Json | None = None
 
     def bare(self) -> Json:
+        """As OpenAI writes a function."""
         described = {"description": self.description} if self.description else {}
         return {"name": self.name, **described, "parameters": self.parameters}
 
     def wrapped(self) -> Json:
+        """As OpenAI writes an entry of `tools`."""
         return {"type": "function", "function": self.bare()}
 
 
@@ -103,17 +156,18 @@ class Request:
     tool_choice: ToolChoice | None = None
     forced_tool: str | None = None
     parallel_calls: bool = True
-    answers_in_functions: bool = False  # the old form, which has room for one call
+    answers_in_functions: bool = False  # the deprecated `functions` form, which has room for one call
     json_format: JsonFormat | None = None
     max_tokens: int | None = None
-    limit_field: str = "max_tokens"  # what the caller called it
+    limit_field: str = "max_tokens"  # the caller's name for the token limit
     stop: list[str] = field(default_factory=list[str])
     stream: bool = False
     continues: bool = False  # the last message is the start of the answer, written by the proxy
-    special_tokens: tuple[str, ...] = ()  # must survive the server's decoding
+    special_tokens: tuple[str, ...] = ()  # the server must not strip these from its output
     options: Json = field(default_factory=dict[str, Any])
 
     def take(self, *names: str) -> Json:
+        """Remove these options, and return those that were set."""
         return {name: self.options.pop(name) for name in names if name in self.options}
 
 
@@ -125,28 +179,38 @@ class EmbeddingRequest:
     options: Json = field(default_factory=dict[str, Any])
 
 
-def in_call_order(messages: list[Message]) -> list[Message]:
-    """Put each turn's results straight after it, in the order of its calls, and named after them."""
-    ordered: list[Message] = []
-    waiting: dict[str, list[tuple[int, ToolCall]]] = {}
+type _OpenCalls = dict[str, deque[tuple[int, ToolCall]]]  # by id: where each call's result belongs, and the call
 
-    def require_results() -> None:
-        for (_, call), *_ in filter(None, waiting.values()):
+
+def _require_results(open_calls: _OpenCalls) -> None:
+    for waiting in open_calls.values():
+        if waiting:
+            _, call = waiting[0]
             raise bad_request("messages", f"the tool call {call.id!r} ({call.name}) has no result.")
 
+
+def in_call_order(messages: list[Message]) -> list[Message]:
+    """Put each turn's results straight after it, in the order of its calls, and name them after their tools."""
+    ordered: list[Message] = []
+    open_calls: _OpenCalls = {}
     for message in messages:
         if message.role == "tool":
-            if not waiting.get(message.call_id):
+            waiting = open_calls.get(message.call_id)
+            if not waiting:
                 raise bad_request("messages", f"the tool result {message.call_id!r} follows no open call with that id.")
-            place, call = waiting[message.call_id].pop(0)
-            ordered[place] = Message("tool", message.parts, call_id=call.id, name=call.name, index=message.index)
+            place, call = waiting.popleft()
+            ordered[place] = Message("tool", message.blocks, message.index, call.name)
             continue
         ordered.append(message)
-        if message.calls:
-            require_results()
-            waiting = {}
-            for call in message.calls:
-                waiting.setdefault(call.id, []).append((len(ordered), call))
-                ordered.append(message)  # holds the result's place
-    require_results()
+        is_first_call = True
+        for block in message.blocks:
+            if type(block) is not ToolCall:
+                continue
+            if is_first_call:
+                _require_results(open_calls)
+                open_calls = {}
+                is_first_call = False
+            open_calls.setdefault(block.id, deque()).append((len(ordered), block))
+            ordered.append(message)  # a placeholder for the result
+    _require_results(open_calls)
     return ordered

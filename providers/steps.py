@@ -63,7 +63,9 @@ class Read:
 
 @dataclass(slots=True)
 class HangUp:
-    """Step: abandon every open call."""
+    """Step: abandon this call, or every open one."""
+
+    call: Call | None = None
 
 
 @dataclass(slots=True)

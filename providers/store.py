@@ -4,6 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .errors import ApiError, missing_extra
@@ -21,6 +22,26 @@ class Store(Protocol):
     def get(self, keys: list[str]) -> Steps[list[bytes | None]]: ...
     def put(self, key: str, value: bytes) -> Steps[None]: ...
     def delete(self, key: str) -> Steps[None]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class CallerStore:
+    """One caller's entries in the store. `kind` is what an entry holds, such as "response"."""
+
+    store: Store
+    caller: str  # the id of its client key; empty if the proxy has no keys, and all callers share their entries
+
+    def _key(self, kind: str, name: str) -> str:
+        return f"{kind}:{self.caller}:{name}"
+
+    def get(self, kind: str, names: list[str]) -> Steps[list[bytes | None]]:
+        return self.store.get([self._key(kind, name) for name in names])
+
+    def put(self, kind: str, name: str, value: bytes) -> Steps[None]:
+        return self.store.put(self._key(kind, name), value)
+
+    def delete(self, kind: str, name: str) -> Steps[None]:
+        return self.store.delete(self._key(kind, name))
 
 
 def _require_room(value: bytes, size: int) -> None:

@@ -7,7 +7,7 @@ import tomllib
 import dragoman.providers
 import jsonschema
 import pytest
-from dragoman.addon.config.setup import Setup, Source
+from dragoman.addon.config.setup import ConfigSource, Setup
 from dragoman.providers.backends import PROVIDERS
 from dragoman.providers.dialects import DIALECTS
 from ruamel.yaml import YAML
@@ -32,7 +32,7 @@ def test_each_configuration_example_loads_and_fits_the_schema(example, tmp_path,
     for name in re.findall(r"\$\{(\w+)", example):
         monkeypatch.setenv(name, "redis://localhost" if "REDIS" in name else f"value-of-{name}")
     (path := tmp_path / "mitm.conf").write_text(example)
-    assert Setup(Source(path)).config.model_fields_set
+    assert Setup(ConfigSource(path)).config.model_fields_set
     jsonschema.validate(YAML(typ="safe").load(example), SCHEMA)
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ...providers.jsonio import Json
-from ..config.setup import Setup, Source
-from ..config.watcher import Watcher
+from ..config.setup import ConfigSource, Setup
+from ..config.watcher import ConfigWatcher
 from ..observe.records import read_records
 from ..observe.render import render
 from .proxy import Launch, running_proxy
@@ -70,7 +70,7 @@ def _ask(port: int) -> str:
 
 async def _through_proxy(config: Json, record: Path) -> str:
     sockets = bind("127.0.0.1", 0)[0]
-    async with running_proxy(Watcher(Setup(Source(None, defaults=config)), []), sockets, Launch(record)):
+    async with running_proxy(ConfigWatcher(Setup(ConfigSource(None, defaults=config)), []), sockets, Launch(record)):
         return await asyncio.to_thread(_ask, sockets[0].getsockname()[1])
 
 

@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ...providers.jsonio import Json, load_object, spaced
+from ...providers.endpoints import guess_endpoint
+from ...providers.jsonio import load_object, spaced
 from ...providers.steps import Call, Offload, Origin, Respond
 from ...providers.textfile import decode_text
-from ..config.document import Fault
+from ..config.document import ConfigError
 from ..config.setup import Setup
-from ..exchange.exchange import Exchange, Outcome
+from ..exchange.exchange import Exchange, ExchangeSteps
 from ..exchange.gateway import Gateway
 from ..exchange.incoming import Incoming
 from ..exchange.passing import PassOn
@@ -22,31 +23,24 @@ def _read(path: Path) -> bytes:
     try:
         return decode_text(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).encode()
     except OSError as error:
-        raise Fault(f"{path} cannot be read: {error.strerror}") from None
+        raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     except ValueError as error:
-        raise Fault(f"{path}: {error}") from None
-
-
-def _likely_endpoint(body: Json) -> str:
-    if "input" not in body or "messages" in body:
-        return "completions" if "prompt" in body else "chat/completions"
-    embeds = "embed" in str(body.get("model")).lower() or "encoding_format" in body or "dimensions" in body
-    return "embeddings" if embeds else "responses"
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def _incoming(body: bytes, url: str | None, headers: list[str]) -> Incoming:
     try:
-        parts = urlsplit(url or f"/v1/{_likely_endpoint(load_object(body) or {})}")
+        parts = urlsplit(url or f"/v1/{guess_endpoint(load_object(body) or {}).name}")
         tls = parts.scheme == "https"
         origin = Origin(tls, parts.hostname or "127.0.0.1", parts.port or (443 if tls else 80))
     except ValueError as error:
-        raise Fault(f"--url: {error}") from None
+        raise ConfigError(f"--url: {error}") from None
     given = {name.strip().lower(): value.strip() for name, _, value in (each.partition(":") for each in headers)}
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
     return Incoming("POST", origin, target, given, direct=not parts.hostname, trusted=True)
 
 
-def _first_outcome(steps: Outcome) -> Call | Respond | PassOn | None:
+def _first_outcome(steps: ExchangeSteps) -> Call | Respond | PassOn | None:
     """None if the model runs in the proxy's own process."""
     try:
         step = next(steps)
@@ -79,7 +73,7 @@ def explain(setup: Setup, path: Path, url: str | None, headers: list[str]) -> in
     lines += render_changes(trace.changed) or ["changed: nothing"]
     print(printable("\n".join(map(masker.url, lines))), end="\n\n")
     if isinstance(outcome, Respond):
-        raise Fault(printable(f"The request is refused with {outcome.status}: {trace.error}"))
+        raise ConfigError(printable(f"The request is refused with {outcome.status}: {trace.error}"))
     if outcome is None:
         print("The model runs in the proxy's own process, so nothing is sent.")
         return 0

@@ -16,12 +16,13 @@ from mitmproxy import exceptions, master, options
 from mitmproxy.addons import core, default_addons, next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from ...providers.backends.settings import listed
-from ..config.document import Fault
+from ...providers.settings import listed
+from ..config.document import ConfigError
 from ..config.options import option_specs
 from ..config.setup import Setup
-from ..config.watcher import Watcher
-from ..engine.install import listen_on
+from ..config.watcher import ConfigWatcher
+from ..engine.internals import remove_legacy_log_handler
+from ..engine.patches import listen_on
 from ..exchange.gateway import Gateway
 from ..hooks import Wiring
 from ..observe.log import StandardError
@@ -42,15 +43,15 @@ class Launch:
         try:
             return self.record and RecordFile(self.record)
         except OSError as error:
-            raise Fault(f"--record: {self.record} cannot be written: {error.strerror}") from None
+            raise ConfigError(f"--record: {self.record} cannot be written: {error.strerror}") from None
 
     def load_replay(self) -> Replay | None:
         try:
             replay = self.replay and Replay(read_records(self.replay, lambda why: print(why, file=sys.stderr)))
         except OSError as error:
-            raise Fault(f"--replay: {self.replay} cannot be read: {error.strerror}") from None
+            raise ConfigError(f"--replay: {self.replay} cannot be read: {error.strerror}") from None
         if replay is not None and not replay:
-            raise Fault(f"--replay: {self.replay} holds no answer of a provider; make one with --record")
+            raise ConfigError(f"--replay: {self.replay} holds no answer of a provider; make one with --record")
         return replay
 
 
@@ -88,7 +89,7 @@ def _master(setup: Setup, web: bool) -> tuple[Any, bool]:
     if all(name in built.options for name in setup.config.mitmproxy):
         built.options.update(websocket=False)  # so its bytes are relayed as they are
         return built, False
-    built._legacy_log_events.uninstall()
+    remove_legacy_log_handler(built)
     built = master.Master(options.Options())
     built.addons.add(*default_addons())
     return built, True
@@ -103,11 +104,11 @@ def _configure(built: Any, setup: Setup, address: tuple[str, int]) -> None:
     try:
         built.options.set(*option_specs(usual | setup.config.mitmproxy), defer=True)
     except exceptions.OptionsError as error:
-        raise Fault(f"{setup.source.path}: mitmproxy: {error}") from None
+        raise ConfigError(f"{setup.source.path}: mitmproxy: {error}") from None
 
 
 class Proxy:
-    def __init__(self, wiring: Wiring, watcher: Watcher, gateway: Gateway, built: Any) -> None:
+    def __init__(self, wiring: Wiring, watcher: ConfigWatcher, gateway: Gateway, built: Any) -> None:
         self._wiring, self.reload, self._gateway = wiring, watcher.reload, gateway
         self.certificate = Path(built.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
         self.web_url: str | None = getattr(built, "web_url", None)
@@ -127,14 +128,14 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def running_proxy(
-    watcher: Watcher, sockets: list[socket.socket], launch: Launch, prepare: Callable[[Proxy], None] | None = None
+    watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, prepare: Callable[[Proxy], None] | None = None
 ) -> AsyncGenerator[Proxy]:
     """`prepare` is called before the first request is answered."""
     setup, startup, wiring = watcher.setup, _Startup(), Wiring()
     gateway = Gateway(setup, launch.open_records(), launch.load_replay())
     log = StandardError(watcher.log_settings)
     built, gateway.watched = _master(setup, launch.web)
-    built._legacy_log_events.uninstall()
+    remove_legacy_log_handler(built)
     root, level = logging.getLogger(), setup.config.log.level.upper()
     root.handlers += [log, startup]
     root.setLevel(logging.INFO if level == "DEBUG" or "scripts" in setup.config.mitmproxy else logging.WARNING)
@@ -152,7 +153,7 @@ async def running_proxy(
         root.removeHandler(startup)
         if serving.done() or startup.failed:
             cause = serving.exception() if serving.done() else None
-            raise Fault(f"mitmproxy did not start: {cause or 'see the error above'}")
+            raise ConfigError(f"mitmproxy did not start: {cause or 'see the error above'}")
         tune_memory()
         yield proxy
     finally:

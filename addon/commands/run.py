@@ -20,7 +20,7 @@ import certifi
 
 from ..config.patterns import parse_address, parse_listen
 from ..config.setup import Setup
-from ..config.watcher import Watcher
+from ..config.watcher import ConfigWatcher
 from .proxy import Launch, listening_hosts, running_proxy
 from .serve import on_signal
 from .sockets import bind, url_of
@@ -92,7 +92,7 @@ def _forward(app: subprocess.Popen[bytes], name: str) -> None:
         app.send_signal(getattr(signal, name))
 
 
-async def _run(watcher: Watcher, sockets: list[socket.socket], launch: Launch, command: list[str]) -> int:
+async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, command: list[str]) -> int:
     async with running_proxy(watcher, sockets, launch) as proxy:
         _warn_of_missed_hosts(watcher.setup)
         if proxy.web_url:
@@ -117,7 +117,7 @@ async def _run(watcher: Watcher, sockets: list[socket.socket], launch: Launch, c
 def run(setup: Setup, launch: Launch, command: list[str]) -> int:
     host, port = parse_listen(setup.config.listen)
     setup.require_guarded(hosts := listening_hosts(setup, host))
-    status = asyncio.run(_run(Watcher(setup, hosts), bind(host, port)[0], launch, command))
+    status = asyncio.run(_run(ConfigWatcher(setup, hosts), bind(host, port)[0], launch, command))
     if status < 0:  # a signal ended it, and whoever started us should see the same
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

@@ -7,10 +7,10 @@ import signal
 import socket
 from collections.abc import Callable
 
-from ..config.document import Fault
+from ..config.document import ConfigError
 from ..config.patterns import parse_listen
 from ..config.setup import Setup
-from ..config.watcher import Watcher
+from ..config.watcher import ConfigWatcher
 from .proxy import Launch, Proxy, listening_hosts, running_proxy
 from .sockets import allow_many_files, bind, close_all, url_of
 from .workers import supervise
@@ -34,7 +34,7 @@ def announce(proxy: Proxy, setup: Setup, url: str) -> None:
         logger.info("The flows are at %s", proxy.web_url)
 
 
-async def _serve(watcher: Watcher, sockets: list[socket.socket], launch: Launch, worker: int | None) -> int:
+async def _serve(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, worker: int | None) -> int:
     stopped, supervisor = asyncio.Event(), os.getppid()
 
     def listen_for_signals(proxy: Proxy) -> None:
@@ -66,9 +66,9 @@ def serve(setup: Setup, launch: Launch, workers: int) -> int:
     host, port = parse_listen(setup.config.listen)
     setup.require_guarded(hosts := listening_hosts(setup, host))
     if workers > 1 and (launch.web or len(hosts) > 1 or "@" in str(setup.config.mitmproxy.get("mode"))):
-        raise Fault("--workers cannot be combined with --web, or with a mitmproxy mode that has its own address.")
+        raise ConfigError("--workers cannot be combined with --web, or with a mitmproxy mode that has its own address.")
     allow_many_files()
-    watcher, sockets = Watcher(setup, hosts), bind(host, port, workers)
+    watcher, sockets = ConfigWatcher(setup, hosts), bind(host, port, workers)
     if workers == 1:
         return asyncio.run(_serve(watcher, sockets[0], launch, None))
 

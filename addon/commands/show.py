@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from ..config.document import Fault
+from ..config.document import ConfigError
 from ..observe.records import Record, read_records
 from ..observe.render import render, summary
 from ..observe.secrets import printable
@@ -20,10 +20,10 @@ def show(path: Path, wanted: int | None, only_list: bool, raw: bool) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Fault(f"{path} cannot be read: {error.strerror}") from None
+        raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     if last is None:
         advice = f"`dragoman show {path}` lists them" if wanted else "make some with `dragoman serve --record FILE`"
-        raise Fault(f"{path} holds no call{f' {wanted}' if wanted else 's'}; {advice}.")
+        raise ConfigError(f"{path} holds no call{f' {wanted}' if wanted else 's'}; {advice}.")
     if not only_list:
         print(f"\nCall {last[0]}, the last:" if wanted is None else f"Call {wanted}:", render(last[1], raw))
     return 0

@@ -5,7 +5,7 @@ import errno
 import socket
 import sys
 
-from ..config.document import Fault
+from ..config.document import ConfigError
 
 
 def _bound(host: str, port: int, shared: bool) -> list[socket.socket]:
@@ -46,7 +46,9 @@ def bind(host: str, port: int, workers: int = 1) -> list[list[socket.socket]]:
         return [_bound(host, port, shared=True) for _ in range(workers)]
     except OSError as error:
         other = f"--listen {host}:{port + 1}" if error.errno == errno.EADDRINUSE else "--listen 127.0.0.1:8080"
-        raise Fault(f"Cannot listen on {host}:{port}: {error.strerror}. Try another address, like {other}") from None
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Try another address, like {other}"
+        ) from None
 
 
 def url_of(listener: socket.socket) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from mitmproxy import certs, options
 
-from ..config.document import Fault
-from ..config.watcher import INTERVAL, Watcher
+from ..config.document import ConfigError
+from ..config.watcher import INTERVAL, ConfigWatcher
 from ..observe.log import StandardError
 from ..observe.metrics import SHARED_FOLDER
 
@@ -23,7 +23,7 @@ _FAULT = 2  # a worker's exit status when starting another would not help
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP")
 
 
-def _make_ca(watcher: Watcher) -> None:
+def _make_ca(watcher: ConfigWatcher) -> None:
     """First, or each worker would make its own."""
     given = watcher.setup.config.mitmproxy
     folder, passphrase = Path(str(given.get("confdir") or options.CONF_DIR)).expanduser(), given.get("cert_passphrase")
@@ -40,7 +40,7 @@ def _fork(work: Callable[[int], int], slot: int) -> int:
             signal.signal(getattr(signal, name), signal.SIG_IGN if name == "SIGHUP" else signal.SIG_DFL)
         logging.getLogger().handlers.clear()
         status = work(slot)
-    except Fault as fault:
+    except ConfigError as fault:
         print(fault, file=sys.stderr)
         status = _FAULT
     except Exception:
@@ -49,9 +49,9 @@ def _fork(work: Callable[[int], int], slot: int) -> int:
         os._exit(status)
 
 
-def supervise(watcher: Watcher, count: int, work: Callable[[int], int], on_stop: Callable[[], None]) -> int:
+def supervise(watcher: ConfigWatcher, count: int, work: Callable[[int], int], on_stop: Callable[[], None]) -> int:
     if not hasattr(os, "fork"):
-        raise Fault("--workers needs Linux or macOS. Run several proxies behind a load balancer instead.")
+        raise ConfigError("--workers needs Linux or macOS. Run several proxies behind a load balancer instead.")
     workers: dict[int, int] = {}  # the slot of each process
     status: int | None = None  # set once it is stopping
 

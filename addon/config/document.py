@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ...providers.endpoints.fields import dotted
+from ...providers.field_paths import dotted
 from ...providers.jsonio import Json, is_object
 from ...providers.textfile import read_text
 
@@ -26,7 +26,7 @@ _ODD_SPACE = re.compile(r"^[ -]*(?:[\w-]+: *)?([\xa0\u2000-\u200b\u202f\u3000])"
 _MOST_VALUES = 200_000  # aliases can make a small file endless
 
 
-class Fault(Exception):
+class ConfigError(Exception):
     """The user can mend this. The message says where and how."""
 
 
@@ -47,8 +47,8 @@ class Document:
         where = f"{self.path}:{line}: " if line else ""
         return f"{where}{dotted(place)}: {cause}"
 
-    def fault(self, place: Place, cause: str) -> Fault:
-        return Fault(self.describe(place, cause))
+    def error(self, place: Place, cause: str) -> ConfigError:
+        return ConfigError(self.describe(place, cause))
 
     def _stand_in(self, variable: re.Match[str]) -> str:
         """`${NAME}` is no valid YAML inside brackets, and its value must never be read as YAML."""
@@ -59,20 +59,20 @@ class Document:
         try:
             text = read_text(path)
         except ValueError as error:
-            raise Fault(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+            raise ConfigError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
         if odd := _ODD_SPACE.search(text):  # as in text copied from a web page
             line = text.count("\n", 0, odd.end()) + 1
-            raise Fault(f"{path}:{line}: holds the special space U+{ord(odd[1]):04X}; type a plain one")
+            raise ConfigError(f"{path}:{line}: holds the special space U+{ord(odd[1]):04X}; type a plain one")
         try:
             parser: Any = YAML(typ="safe", pure=True)
             root = parser.compose(_VARIABLE.sub(self._stand_in, text))
             data = None if root is None else self._value(root, ())
         except YAMLError as error:
-            raise Fault(f"{path}:{_syntax_fault(error, text)}") from None
+            raise ConfigError(f"{path}:{_syntax_fault(error, text)}") from None
         except RecursionError:
-            raise Fault(f"{path}:1: it is nested too deeply, or an alias holds itself") from None
+            raise ConfigError(f"{path}:1: it is nested too deeply, or an alias holds itself") from None
         if data is not None and not is_object(data):
-            raise Fault(f"{path}:1: should hold `key: value` lines, like `listen: 127.0.0.1:8080`")
+            raise ConfigError(f"{path}:1: should hold `key: value` lines, like `listen: 127.0.0.1:8080`")
         self.data = data or {}
 
     def _filled(self, text: str, place: Place) -> str:
@@ -84,12 +84,12 @@ class Document:
             if written[1]:
                 return written[0][1:]
             if not re.fullmatch(r"[A-Za-z_]\w*", name):
-                raise self.fault(place, "write a variable as ${NAME} or ${NAME:-default}, or $${ for a plain ${")
+                raise self.error(place, "write a variable as ${NAME} or ${NAME:-default}, or $${ for a plain ${")
             if not os.environ.get(name) and not has_default:
                 if not self._needs_keys and not _SECRET_KEYS.isdisjoint(place):
                     return secrets.token_hex()
                 state = "empty" if name in os.environ else "not set"
-                raise self.fault(place, f"the variable {name} is {state}; export it, or write ${{{name}:-default}}")
+                raise self.error(place, f"the variable {name} is {state}; export it, or write ${{{name}:-default}}")
             self.variables[name] = os.environ.get(name) or default
             return self.variables[name]
 
@@ -113,24 +113,24 @@ class Document:
         for key_node, value_node in node.value:
             line = key_node.start_mark.line + 1
             if key_node.id != "scalar":
-                raise Fault(f"{self.path}:{line}: a value that starts with a bracket needs quotes around it")
+                raise ConfigError(f"{self.path}:{line}: a value that starts with a bracket needs quotes around it")
             if key_node.value == "<<":
                 for source in value_node.value if value_node.id == "sequence" else [value_node]:
                     if source.id != "mapping":
-                        raise Fault(f"{self.path}:{line}: << takes the alias of a mapping")
+                        raise ConfigError(f"{self.path}:{line}: << takes the alias of a mapping")
                     merged = self._mapping(source, place) | merged
                 continue
             key = self._filled(key_node.value, place)
             first, self._lines[*place, key] = self._lines.get((*place, key)), line
             if key in own:
-                raise self.fault((*place, key), f"duplicate key, first given in line {first}; keep one of the two")
+                raise self.error((*place, key), f"duplicate key, first given in line {first}; keep one of the two")
             own[key] = self._value(value_node, (*place, key))
         return merged | own
 
     def _value(self, node: Any, place: tuple[str | int, ...]) -> Any:
         self._values += 1
         if self._values > _MOST_VALUES:
-            raise Fault(f"{self.path}:1: its aliases expand to more than {_MOST_VALUES} values")
+            raise ConfigError(f"{self.path}:1: its aliases expand to more than {_MOST_VALUES} values")
         if node.id == "scalar":
             return self._scalar(node, place)
         if node.id == "mapping":

@@ -9,8 +9,8 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.options import Options
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from ...providers.backends.settings import listed
 from ...providers.registry import suggestion
+from ...providers.settings import listed
 from .document import Document
 
 type Given = dict[str, str | list[str] | None]
@@ -42,16 +42,16 @@ def check_options(given: Given, document: Document) -> None:
     if (scripts := given.get("scripts")) and document.path:
         paths = [document.path.parent / Path(each).expanduser() for each in listed(scripts)]
         if missing := [path for path in paths if not path.is_file()]:
-            raise document.fault(("mitmproxy", "scripts"), f"there is no file {missing[0]}")
+            raise document.error(("mitmproxy", "scripts"), f"there is no file {missing[0]}")
         given["scripts"] = [*map(str, paths)]
     for name, value in given.items():
         if name in ("listen_host", "listen_port"):
-            raise document.fault(("mitmproxy", name), "use `listen` at the top level instead")
+            raise document.error(("mitmproxy", name), "use `listen` at the top level instead")
         if name not in options and "scripts" not in given:  # a script may bring options of its own
-            raise document.fault(("mitmproxy", name), f"unknown option; {suggestion(name, sorted(options.keys()))}")
+            raise document.error(("mitmproxy", name), f"unknown option; {suggestion(name, sorted(options.keys()))}")
         try:
             options.set(*option_specs({name: value}), defer=True)
             for mode in options.mode if name == "mode" else ():
                 ProxyMode.parse(mode)
         except (OptionsError, ValueError) as error:
-            raise document.fault(("mitmproxy", name), str(error)) from None
+            raise document.error(("mitmproxy", name), str(error)) from None

@@ -1,6 +1,7 @@
 """Routes, ready to use, and the search for a model's route."""
 
 import importlib.util
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import NamedTuple
 from ...providers.backends import PROVIDERS
 from ...providers.dialects import DIALECTS
 from ...providers.errors import missing_extra
-from ...providers.job import Plan
+from ...providers.jsonio import Json
 from ...providers.model_files import HUB_NAME
-from ...providers.pipeline.counting import Counter
+from ...providers.pipeline.attempt import Plan
 from ...providers.prompts.templates import TEMPLATES, Template
 from ...providers.registry import suggestion
 from ...providers.textfile import read_text
+from ...providers.token_counter import TokenCounter
 from . import schema
 from .document import Document, Place
 from .patterns import Matcher, model_matcher
@@ -30,6 +32,7 @@ class Route:
     upstream: Upstream
     model: str | None  # None keeps the caller's name
     plan: Plan
+    quirks: Json
 
 
 class Target(NamedTuple):
@@ -47,7 +50,7 @@ class Router:
         self.routes, self.forced = [forced, *routes] if forced else routes, forced
         plan = Plan(max_event_size=max_event_size)
         self._by_provider = {
-            name: Route(schema.Route(model=f"{name}/*", to=name), model_matcher(f"{name}/*"), upstream, None, plan)
+            name: Route(schema.Route(model=f"{name}/*", to=name), model_matcher(f"{name}/*"), upstream, None, plan, {})
             for name, upstream in upstreams.items()
         }
 
@@ -98,7 +101,7 @@ class RouteBuilder:
         self.files.append(path)
         return load_template(path, given.template_variables)
 
-    def _counter(self, name: str | None) -> Counter | None:
+    def _counter(self, name: str | None) -> TokenCounter | None:
         if name is None:
             return None
         path = self._folder / Path(name).expanduser()
@@ -106,27 +109,32 @@ class RouteBuilder:
             raise ValueError(f"there is no file {path}; give a tokenizer.json, or a model's name on Hugging Face")
         if importlib.util.find_spec("tokenizers") is None:
             raise ValueError(missing_extra("A tokenizer", "tokenizer").message)
-        return Counter(name, self._folder)
+        return TokenCounter(name, self._folder)
+
+    def _context(self, name: str | None) -> str | None:
+        if not name:
+            return None
+        self.files.append(Path(name))
+        return read_text(Path(name)).strip()
 
     def _plan(self, given: schema.Route, place: Place) -> Plan:
-        plan = Plan(given.timeout, bos=given.bos, max_event_size=self._max_event_size)
-        plan.quirks = given.quirks.model_dump(exclude_unset=True) if given.quirks else {}
-        plan.openers = _OPENERS if given.prefill is True else tuple(given.prefill or ())
-        key = "template"
-        try:
-            plan.template = self._template(given)
-            key = "tools"
-            plan.dialect = DIALECTS.find(given.tools)() if given.tools else None
-            key = "tokenizer"
-            plan.counter = self._counter(given.tokenizer)
-            key = "context"
-            if given.context:
-                self.files.append(Path(given.context))
-                plan.context = read_text(Path(given.context)).strip()
-        except (ValueError, OSError) as error:
-            raise self._document.fault((*place, key), str(error)) from None
+        def load[T](key: str, loader: Callable[[], T]) -> T:
+            try:
+                return loader()
+            except (ValueError, OSError) as error:
+                raise self._document.error((*place, key), str(error)) from None
+
+        plan = Plan(
+            max_event_size=self._max_event_size,
+            template=load("template", lambda: self._template(given)),
+            dialect=load("tools", lambda: DIALECTS.find(given.tools)() if given.tools else None),
+            openers=_OPENERS if given.prefill is True else tuple(given.prefill or ()),
+            counter=load("tokenizer", lambda: self._counter(given.tokenizer)),
+            context=load("context", lambda: self._context(given.context)),
+            bos=given.bos,
+        )
         if plan.openers and not plan.dialect:
-            raise self._document.fault((*place, "prefill"), "needs a dialect; add `tools: hermes`")
+            raise self._document.error((*place, "prefill"), "needs a dialect; add `tools: hermes`")
         return plan
 
     def _advice(self, name: str) -> str:
@@ -143,8 +151,15 @@ class RouteBuilder:
         name, _, model = given.to.strip().partition("/")
         if name not in self._upstreams:
             cause = f"no provider is named {name!r}; {self._advice(name)}"
-            raise self._document.fault((*place, "to") if place else ("--to",), cause)
-        return Route(given, model_matcher(given.model), self._upstreams[name], model or None, self._plan(given, place))
+            raise self._document.error((*place, "to") if place else ("--to",), cause)
+        return Route(
+            settings=given,
+            matches=model_matcher(given.model),
+            upstream=self._upstreams[name],
+            model=model or None,
+            plan=self._plan(given, place),
+            quirks=given.quirks.model_dump(exclude_unset=True) if given.quirks else {},
+        )
 
     def build_forced(self, to: str, routes: list[Route]) -> Route:
         """It has the template, dialect and other settings of a route that leads to the same model."""

@@ -44,7 +44,7 @@ def build_rule(given: schema.Rule, index: int, document: Document) -> Rule:
         for name, _ in PLACEHOLDER.findall(" ".join(texts)):
             if name not in captured:
                 cause = f"match.path captures no {{{name}}}; {suggestion(name, captured)}"
-                raise document.fault(("rules", index, *place), cause)
+                raise document.error(("rules", index, *place), cause)
     return Rule(
         index + 1,
         None if match.host is None else glob(match.host),

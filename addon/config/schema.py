@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from ...providers.backends.quirks import Quirks
-from ...providers.backends.settings import ExistingFile, HeaderName, HeaderValue, Key, Section, listed, lower
+from ...providers.formats.quirks import Quirks
 from ...providers.jsonio import Json, is_object, load_object
+from ...providers.settings import ExistingFile, HeaderName, HeaderValue, Key, Section, listed, lower
 from .patterns import PLACEHOLDER, model_matcher, parse_address, parse_listen, path_pattern
 
 _MEGABYTE = 1024 * 1024

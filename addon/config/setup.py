@@ -13,7 +13,7 @@ from ...providers.registry import suggestion
 from ...providers.store import MemoryStore, RedisStore, Store
 from ..observe.secrets import Masker, is_secret_name
 from . import schema
-from .document import Document, Fault
+from .document import ConfigError, Document
 from .patterns import Matcher, glob, is_exact, is_loopback, model_matcher
 from .routes import RouteBuilder, Router
 from .rules import Rule, build_rule
@@ -22,7 +22,7 @@ from .validation import validated, without_blanks
 
 
 @dataclass(slots=True)
-class Source:
+class ConfigSource:
     """Where the configuration comes from: a file, and what the command line lays over it."""
 
     path: Path | None
@@ -49,11 +49,11 @@ class ClientKey:
 
 
 class Setup:
-    def __init__(self, source: Source, earlier: "Setup | None" = None) -> None:
+    def __init__(self, source: ConfigSource, earlier: "Setup | None" = None) -> None:
         self.source = source
         document = Document(source.path, needs_keys=not source.offline)
         if earlier and not document.data:
-            raise Fault(f"{source.path} is empty")
+            raise ConfigError(f"{source.path} is empty")
         config = self.config = _config(document, source)
         self.upstreams = _upstreams(config, document, source, earlier)
         builder = RouteBuilder(document, self.upstreams, config.max_event_size)
@@ -80,7 +80,7 @@ class Setup:
 
     def require_guarded(self, hosts: list[str]) -> None:
         if self.loopback_only and (public := [host for host in hosts if not is_loopback(host)]):
-            raise Fault(
+            raise ConfigError(
                 f"Listening on {public[0] or 'every address'} would let others spend your providers' keys. "
                 "Set client_keys in mitm.conf, or `allow_anonymous: true` if something else guards the port."
             )
@@ -97,7 +97,7 @@ class Setup:
             for at, name in enumerate(route.fallback):
                 if self.router.find(name) is None:
                     cause = f"no route matches {name!r}; {suggestion(name, names)}"
-                    raise document.fault(("routes", index, "fallback", at), cause)
+                    raise document.error(("routes", index, "fallback", at), cause)
 
     def _secrets(self, document: Document) -> list[str]:
         named = list(document.variables.items())
@@ -110,7 +110,7 @@ class Setup:
         return found + [value.rpartition(" ")[2] for name, value in named if is_secret_name(name)]
 
 
-def _config(document: Document, source: Source) -> schema.Config:
+def _config(document: Document, source: ConfigSource) -> schema.Config:
     given = without_blanks(document.data)
     if "client_keys" in document.data:  # a blank here must not quietly open the proxy
         given["client_keys"] = document.data["client_keys"]
@@ -127,7 +127,9 @@ def _config(document: Document, source: Source) -> schema.Config:
     return config
 
 
-def _upstreams(config: schema.Config, document: Document, source: Source, earlier: Setup | None) -> dict[str, Upstream]:
+def _upstreams(
+    config: schema.Config, document: Document, source: ConfigSource, earlier: Setup | None
+) -> dict[str, Upstream]:
     given = dict(config.providers) if "providers" in config.model_fields_set else usual_providers()
     wanted = [source.to] if source.to else []
     wanted += [] if config.providers else [route.to for route in config.routes]
@@ -150,6 +152,6 @@ def _store(config: schema.Config, document: Document, earlier: Setup | None) -> 
     try:
         return RedisStore(config.store, config.store_size, config.store_ttl)
     except ApiError as error:
-        raise document.fault(("store",), error.message) from None
+        raise document.error(("store",), error.message) from None
     except ValueError:
-        raise document.fault(("store",), "should be an address like redis://localhost:6379/0") from None
+        raise document.error(("store",), "should be an address like redis://localhost:6379/0") from None

@@ -18,22 +18,22 @@ class KeyPool:
     """Hands its keys out in turn. When all are resting, the one that wakes first is still used."""
 
     def __init__(self, keys: list[str]) -> None:
-        self._rests_until = dict.fromkeys(keys, 0.0)
+        self._cools_until = dict.fromkeys(keys, 0.0)
 
-    def awake(self) -> list[str]:
+    def available(self) -> list[str]:
         now = time.monotonic()
-        return [key for key, until in self._rests_until.items() if until <= now]
+        return [key for key, until in self._cools_until.items() if until <= now]
 
     def take(self) -> str | None:
-        rests = self._rests_until
+        rests = self._cools_until
         if len(rests) < 2:
             return next(iter(rests), None)
-        key = next(iter(self.awake()), None) or min(rests, key=rests.__getitem__)
-        self._rests_until = {other: until for other, until in rests.items() if other != key} | {key: rests[key]}
+        key = next(iter(self.available()), None) or min(rests, key=rests.__getitem__)
+        self._cools_until = {other: until for other, until in rests.items() if other != key} | {key: rests[key]}
         return key
 
-    def rest(self, key: str, seconds: float) -> None:
-        self._rests_until[key] = time.monotonic() + seconds
+    def cool_down(self, key: str, seconds: float) -> None:
+        self._cools_until[key] = time.monotonic() + seconds
 
 
 @dataclass(slots=True)
@@ -57,14 +57,14 @@ def build_upstream(name: str, given: Json, document: Document, earlier: Upstream
         provider_class = PROVIDERS.find(kind := _SPELLINGS.get(kind, kind))
     except ValueError as error:
         cause = str(error) if given.get("type") else f"is required, unless the provider's name is a type: {error}"
-        raise document.fault((*place, "type"), cause) from None
+        raise document.error((*place, "type"), cause) from None
     settings = validated(provider_class.settings_model, without_blanks(given) | {"type": kind}, document, place)
     if earlier and earlier.provider.settings == settings:
         return earlier
     try:
         provider = provider_class(settings, document.path.parent if document.path else Path())
     except ValueError as error:
-        raise document.fault(place, str(error)) from None
+        raise document.error(place, str(error)) from None
     return Upstream(name, provider, KeyPool(provider.keys))
 
 

@@ -7,10 +7,10 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ...providers.endpoints.fields import fault_path
+from ...providers.field_paths import error_path
 from ...providers.jsonio import is_object
 from ...providers.registry import suggestion
-from .document import Document, Fault, Place
+from .document import ConfigError, Document, Place
 
 _MAPPING = "should be a mapping: `key: value` lines, indented below it"
 _CAUSES = {
@@ -55,9 +55,9 @@ def validated[T: BaseModel](model: type[T], data: Any, document: Document, withi
         faults: dict[tuple[str | int, ...], str] = {}
         # A mistyped key comes first, since it is often why another is missing.
         for error in sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden"):
-            place = fault_path(error, data)
+            place = error_path(error, data)
             faults.setdefault((*within, *place), _cause(model, error, place))
-        raise Fault("\n".join(document.describe(*fault) for fault in list(faults.items())[:10])) from None
+        raise ConfigError("\n".join(document.describe(*fault) for fault in list(faults.items())[:10])) from None
 
 
 def without_blanks(section: Any) -> Any:

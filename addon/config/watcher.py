@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..observe.secrets import Masker
-from .document import Fault
+from .document import ConfigError
 from .setup import Setup
 
 logger = logging.getLogger("dragoman")
@@ -23,7 +23,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-class Watcher:
+class ConfigWatcher:
     """`hosts` are those that the proxy listens on."""
 
     def __init__(self, setup: Setup, hosts: list[str]) -> None:
@@ -48,7 +48,7 @@ class Watcher:
         try:
             new = Setup(old.source, old)
             new.require_guarded(self.hosts)
-        except Fault as fault:
+        except ConfigError as fault:
             logger.error("The configuration was not reloaded, and the old one stays. %s", fault)
             return False
         except Exception:

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 from ...providers.errors import ApiError
 from ...providers.steps import Call, HangUp, Offload, Read, ReadHead, Respond, Sleep, Step, Write
 from ..config.schema import Config
-from ..exchange.exchange import Outcome
+from ..exchange.exchange import ExchangeSteps
 from ..exchange.passing import PassOn
-from .inbox import Inbox
-from .pool import Pool
+from .upstream.pool import Pool
+from .upstream.reply_buffer import ReplyBuffer
 
 logger = logging.getLogger("dragoman")
 
@@ -65,9 +65,9 @@ class Runner:
 
 
 class Driver:
-    def __init__(self, runner: Runner, caller: Caller, steps: Outcome, config: Config) -> None:
+    def __init__(self, runner: Runner, caller: Caller, steps: ExchangeSteps, config: Config) -> None:
         self._runner, self._caller, self._steps, self._config = runner, caller, steps, config
-        self._inboxes: dict[Call, Inbox] = {}
+        self._replies: dict[Call, ReplyBuffer] = {}
         self._awaited: Read | ReadHead | None = None
         self._deadline = 0.0
         self._pending: asyncio.Handle | asyncio.Future[Any] | None = None
@@ -101,9 +101,10 @@ class Driver:
         if pending:
             pending.cancel()
 
-    def _hang_up(self) -> None:
-        while self._inboxes:
-            self._inboxes.popitem()[1].close()
+    def _hang_up(self, only: Call | None = None) -> None:
+        for call in [only] if only else list(self._replies):
+            if call in self._replies:
+                self._replies.pop(call).close()
 
     def _release(self) -> None:
         self._done = True
@@ -147,12 +148,12 @@ class Driver:
         elif type(step) is Respond:
             self._caller.respond(step)
         elif type(step) is Call:
-            inbox = self._inboxes[step] = Inbox(
+            reply = self._replies[step] = ReplyBuffer(
                 step, self._caller.speaks_h2, self._config.max_reply_size, self._arrived
             )
-            self._runner.pool.start(inbox)
+            self._runner.pool.start(reply)
         elif type(step) is HangUp:
-            self._hang_up()
+            self._hang_up(step.call)
         elif type(step) is Sleep:
             self._pending = self._runner.loop.call_later(step.seconds, self._resume, None)
             return _WAITING
@@ -163,11 +164,11 @@ class Driver:
         return None
 
     def _look(self, step: Read | ReadHead) -> Any:
-        if (inbox := self._inboxes.get(step.call)) is None:
+        if (reply := self._replies.get(step.call)) is None:
             return b""
-        result = inbox.read() if type(step) is Read else inbox.read_head()
+        result = reply.read() if type(step) is Read else reply.read_head()
         if result == b"":
-            del self._inboxes[step.call]
+            del self._replies[step.call]
         return result
 
     def _arrived(self) -> None:

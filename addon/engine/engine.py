@@ -1,6 +1,5 @@
 """What the fronts share, and the connection's side of a client."""
 
-import asyncio
 import time
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -13,8 +12,9 @@ from ...providers.errors import ApiError
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
 from .driver import Runner
-from .exits import Exits
-from .pool import Pool
+from .internals import socket_of
+from .upstream.pool import Pool
+from .upstream.proxies import UpstreamProxies
 
 
 class Engine:
@@ -22,8 +22,8 @@ class Engine:
 
     def __init__(self, gateway: Gateway, own_ports: set[int]) -> None:
         self.gateway = gateway
-        self.exits = Exits(own_ports)
-        self.runner = Runner(Pool(self.exits))
+        self.proxies = UpstreamProxies(own_ports)
+        self.runner = Runner(Pool(self.proxies))
         self.handlers = WeakValueDictionary[str, server.ConnectionHandler]()  # by the client's id
         self.unfinished = WeakSet[object]()  # requests that have no driver: still arriving, or being relayed
         self.tunnelling = WeakSet[server.ConnectionHandler]()
@@ -40,12 +40,6 @@ class Engine:
         is_talking = any(time.time() - each.timeout_watchdog.last_activity < 2 for each in open_tunnels)
         unsent = any(socket.get_write_buffer_size() for socket in sockets)
         return bool(self.runner.drivers or self.unfinished or unsent or is_talking)
-
-
-def socket_of(handler: server.ConnectionHandler, peer: connection.Connection | None = None) -> asyncio.Transport | None:
-    """The client's, unless `peer` is given. Some of mitmproxy's modes have no socket."""
-    io = handler.transports.get(peer or handler.client)
-    return getattr(io and io.writer, "transport", None)
 
 
 def from_loopback(client: connection.Client) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 
 from ...providers.errors import ApiError
-from ...providers.job import Job
+from ...providers.pipeline.attempt import Attempt
 from ...providers.steps import HangUp, Sleep, Steps
 from ..config.routes import Target
 from ..observe.secrets import Masker
@@ -17,8 +17,8 @@ logger = logging.getLogger("dragoman")
 
 _REFUSED = (401, 402, 403)
 _LONGEST_WAIT = 30  # seconds; a provider that asks for more is not waited for, and the caller is told
-_REST_AFTER_REFUSAL = 300
-_REST_AFTER_THROTTLE = 30
+_COOL_DOWN_AFTER_REFUSAL = 300
+_COOL_DOWN_AFTER_RATE_LIMIT = 30
 
 
 def retry_after(error: ApiError) -> float | None:
@@ -34,12 +34,12 @@ def retry_after(error: ApiError) -> float | None:
     return None
 
 
-def _is_passing(error: ApiError) -> bool:
+def _is_transient(error: ApiError) -> bool:
     return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
 
 
 def _wait_before_retry(error: ApiError, retries_made: int) -> float | None:
-    if not _is_passing(error) or error.headers.get("x-should-retry") == "false" or error.code == "upstream_too_large":
+    if not _is_transient(error) or error.headers.get("x-should-retry") == "false" or error.code == "upstream_too_large":
         return None
     if (asked := retry_after(error)) is None:
         return min(0.25 * 2**retries_made, 8) * random.uniform(0.5, 1)
@@ -47,10 +47,13 @@ def _wait_before_retry(error: ApiError, retries_made: int) -> float | None:
 
 
 class Attempts:
-    """`start` makes the job for a target and a key, and `serve` runs it."""
+    """`start` makes the attempt for a target and a key, and `serve` runs it."""
 
     def __init__(
-        self, start: Callable[[Target, str | None], Job], serve: Callable[[Target, Job], Steps[None]], masker: Masker
+        self,
+        start: Callable[[Target, str | None], Attempt],
+        serve: Callable[[Target, Attempt], Steps[None]],
+        masker: Masker,
     ) -> None:
         self._start, self._serve, self._masker = start, serve, masker
 
@@ -59,26 +62,26 @@ class Attempts:
         upstream, retries_made = target.route.upstream, 0
         tried: set[str | None] = set()
         while True:
-            job = self._start(target, key := upstream.pool.take())
+            attempt = self._start(target, key := upstream.pool.take())
             try:
-                return (yield from self._serve(target, job))
+                return (yield from self._serve(target, attempt))
             except ApiError as failure:
-                if job.started or not failure.upstream:
+                if attempt.reply.started or not failure.upstream:
                     raise
                 error = failure.with_traceback(None)
             yield HangUp()
             if error.status == 404:
-                upstream.provider.forget(job.model)
+                upstream.provider.forget(attempt.outcome.model)
             if key and (error.status in _REFUSED or error.status == 429):
-                usual = _REST_AFTER_THROTTLE if error.status == 429 else _REST_AFTER_REFUSAL
-                upstream.pool.rest(key, min(retry_after(error) or usual, 3600))
+                usual = _COOL_DOWN_AFTER_RATE_LIMIT if error.status == 429 else _COOL_DOWN_AFTER_REFUSAL
+                upstream.pool.cool_down(key, min(retry_after(error) or usual, 3600))
                 tried.add(key)
-                if not tried.issuperset(upstream.pool.awake()):
+                if not tried.issuperset(upstream.pool.available()):
                     logger.warning("A key of %s got %d and rests; the next is tried.", upstream.name, error.status)
                     continue
             wait = _wait_before_retry(error, retries_made) if retries_made < target.route.settings.retries else None
             if wait is None:
-                if _is_passing(error) or error.status in (*_REFUSED, 404, 501):
+                if _is_transient(error) or error.status in (*_REFUSED, 404, 501):
                     return error
                 raise error
             retries_made += 1

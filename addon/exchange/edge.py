@@ -61,12 +61,12 @@ class Edge:
         self.headers: HeaderEdits = {}
         self.reply: HeaderEdits = {}
         self.changed: dict[str, str] = {}
-        self.moved = self.body_edited = self.lends_credential = False
+        self.moved = self.body_edited = self.adds_credential = False
 
     @property
-    def spends(self) -> bool:
+    def grants_access(self) -> bool:
         """Whether the request reaches something that its caller could not have reached by itself."""
-        return self.moved or self.lends_credential
+        return self.moved or self.adds_credential
 
     def _captures(self, rule: Rule) -> dict[str, str] | None:
         incoming, (_, host, port, *_) = self._incoming, self._incoming.origin
@@ -105,7 +105,7 @@ class Edge:
     def _rewrite(self, rule: Rule, captured: dict[str, str], body: Json | None) -> None:
         incoming, request = self._incoming, rule.request
         self.applied.append(rule.number)
-        self.lends_credential |= rule.adds_credential
+        self.adds_credential |= rule.adds_credential
         if request.host:
             if captured and not request.path:
                 _new_path("{path}", {"path": incoming.path})  # only to refuse one that climbs out of the match

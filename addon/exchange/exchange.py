@@ -7,23 +7,26 @@ from typing import Any
 
 import orjson
 
+from ...providers.endpoints import ENDPOINTS, find_endpoint
+from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json
-from ...providers.steps import HangUp, Offload, Respond, Step, Steps, Write, compute, through
+from ...providers.reply import Reply
+from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute, through
 from ..compression import is_encoded
 from ..config.setup import ClientKey
 from ..observe import metrics
 from . import access
 from .edge import Edge, HeaderEdits, edited
 from .gateway import Gateway
-from .incoming import Endpoint, Incoming, find_endpoint, head_too_large, parse_body, too_large
+from .incoming import Incoming, head_too_large, parse_body, too_large
 from .passing import PassOn
 from .report import Report
 from .service import Service
 
 logger = logging.getLogger("dragoman")
 
-type Outcome = Generator[Step, Any, PassOn | None]
+type ExchangeSteps = Generator[Step, Any, PassOn | None]
 
 _JSON = {"content-type": "application/json"}
 
@@ -43,7 +46,7 @@ class Exchange:
         self.report = Report(gateway, access.presented_keys(incoming.headers))
         self._key: ClientKey | None = None
         self._cors: dict[str, str] = {}
-        self._service: Service | None = None
+        self._match: EndpointMatch | None = None
         self.refusal: ApiError | None = None
         self.needs_body = False
         try:
@@ -73,13 +76,18 @@ class Exchange:
         if incoming.method == "CONNECT":
             return
         settled = self.edge.advance()
-        endpoint, limited = self._endpoint(), self.edge.spends and self._key and self._key.models is not None
-        self.needs_body = not settled or bool(limited or endpoint or (self._gateway.replay and self.ours))
+        must_check_model = self.edge.grants_access and self._key and self._key.models is not None
+        is_replayed = self._gateway.replay and self.ours
+        self.needs_body = not settled or bool(must_check_model or self._find_endpoint() or is_replayed)
         if self.needs_body and (declared := incoming.headers.get("content-length", "")).isdecimal():
             self.check_size(int(declared[:30]))
 
-    def _endpoint(self) -> Endpoint | None:
-        return find_endpoint(self._incoming.path, self._incoming.direct) if self.ours or self.edge.moved else None
+    def _find_endpoint(self) -> EndpointMatch | None:
+        """By the path as it is now: a rule may change it."""
+        incoming = self._incoming
+        if not (self.ours or self.edge.moved):
+            return None
+        return find_endpoint(incoming.path, incoming.headers, incoming.direct)
 
     def _is_preflight(self) -> bool:
         return self._incoming.method == "OPTIONS" and bool(self._cors)
@@ -92,12 +100,12 @@ class Exchange:
         """In place of `run`, for a CONNECT."""
         if (error := self.refusal) is None:
             return None
-        step = self._failure(error)
-        assert isinstance(step, Respond)
+        self.report.failed(error)
+        step = self._error_response(error)
         self.report.close()
         return step
 
-    def run(self, body: bytes) -> Outcome:
+    def run(self, body: bytes) -> ExchangeSteps:
         """Answers the caller, or returns the request for the front to pass on."""
         steps, recording = self._guarded(body), self.report.recording
         if recording:
@@ -105,36 +113,38 @@ class Exchange:
             steps = through(steps, recording.watch)
         return through(steps, self._gateway.replay.answer) if self._gateway.replay else steps
 
-    def _guarded(self, body: bytes) -> Outcome:
+    def _guarded(self, body: bytes) -> ExchangeSteps:
+        reply = Reply(self._respond)
         passed: PassOn | None = None
         try:
             if self.refusal:
                 raise self.refusal
-            passed = yield from self._serve(body)
-        except Exception as error:
+            passed = yield from self._serve(body, reply)
+        except Exception as exception:
             self.refusal = None
             yield HangUp()
-            yield self._failure(_as_api_error(error))
+            error = _as_api_error(exception)
+            self.report.failed(error)
+            yield reply.end_with(error) or self._error_response(error)
         finally:
-            job, self._service = self._service and self._service.job, None
-            if job:
-                self.report.finished(job)
+            self.report.attempts_ended()
             if not passed and not self._own_page:
                 self.report.close()
         return passed
 
-    def _failure(self, error: ApiError) -> Respond | Write:
-        self.report.failed(error)
-        if self._service and (job := self._service.job) and job.started:
-            return Write(job.failure(error))
-        return self._respond(error.status, _JSON | error.headers, orjson.dumps(error.body()))
+    def _error_response(self, error: ApiError) -> Respond:
+        self._match = self._match or self._find_endpoint()
+        body = self._match.endpoint.error_body(error) if self._match else error.body()
+        return self._respond(error.status, _JSON | error.headers, orjson.dumps(body))
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
+        if self._match:
+            headers = self._match.endpoint.reply_headers(headers)
         step = Respond(status, edited(headers | self._cors, self.edge.reply), body)
         self.report.responded(step)
         return step
 
-    def _serve(self, raw: bytes) -> Outcome:
+    def _serve(self, raw: bytes, reply: Reply) -> ExchangeSteps:
         incoming, edge = self._incoming, self.edge
         if self._own_page == "/healthz":
             status, word = (503, "draining") if self._gateway.draining else (200, "ok")
@@ -146,25 +156,29 @@ class Exchange:
             return (yield self._respond(200, {}, b""))
         body, fault = (yield from self._parsed(raw)) if self.needs_body else (None, None)
         edge.finish(body)
-        endpoint = self._endpoint()
+        match = self._match = self._find_endpoint()
+        endpoint = match.endpoint if match else None
         self.report.passed_edge(endpoint.name if endpoint else "other", edge.applied, raw)
-        creates = endpoint and endpoint.creates and incoming.method == "POST"
-        if self.ours and edge.lends_credential:
+        model = endpoint.model_name(match, body) if match and isinstance(endpoint, ModelEndpoint) else None
+        runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
+        if self.ours and edge.adds_credential:
             access.require_allowed_origin(self.setup, incoming)
-        if creates or (edge.spends and (edge.moved or not endpoint)):
-            access.require_model(self._key, (endpoint and endpoint.deployment) or (body and body.get("model")))
-        if endpoint and not edge.moved:
-            service = Service(self._gateway, self.setup, incoming, edge, self.report, self._key, self._respond)
-            self._service = service
-            if creates and body is not None and (yield from service.create(endpoint, body, len(raw))):
-                return None
-            if not endpoint.creates and (yield from service.look_up(endpoint)):
+        if runs_model or (edge.grants_access and (edge.moved or not endpoint)):
+            access.require_model(self._key, model or (body and body.get("model")))
+        if match and not edge.moved:
+            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key)
+            is_answered = False
+            if isinstance(endpoint, ResourceEndpoint):
+                is_answered = yield from service.look_up(endpoint, match.rest)
+            elif isinstance(endpoint, ModelEndpoint) and runs_model and body is not None:
+                is_answered = yield from service.run_model(endpoint, model, body, len(raw))
+            if is_answered:
                 return None
             # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
-            if creates and fault and (incoming.direct or self.setup.router.routes):
+            if runs_model and fault and (incoming.direct or self.setup.router.routes):
                 raise fault
         if incoming.direct:
-            raise _unknown_url(incoming, endpoint)
+            raise _unknown_url(incoming, match)
         return (yield from self._pass_on(raw, body))
 
     def _parsed(self, raw: bytes) -> Steps[tuple[Json | None, ApiError | None]]:
@@ -177,7 +191,7 @@ class Exchange:
                 raise
             return None, fault.with_traceback(None)
 
-    def _pass_on(self, raw: bytes, body: Json | None) -> Outcome:
+    def _pass_on(self, raw: bytes, body: Json | None) -> ExchangeSteps:
         edge, trace = self.edge, self.report.trace
         withheld = [*access.client_key_headers(self.setup, self._incoming.headers), "proxy-authorization"]
         headers: HeaderEdits = dict.fromkeys(withheld) | edge.headers
@@ -200,9 +214,10 @@ def _as_api_error(error: Exception) -> ApiError:
     return ApiError(500, f"Dragoman failed with {type(error).__name__}; its log has more.", code="internal_error")
 
 
-def _unknown_url(incoming: Incoming, endpoint: Endpoint | None) -> ApiError:
-    if endpoint:
-        allowed = "POST" if endpoint.creates else "GET"
+def _unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:
+    if match:
+        allowed = "POST" if isinstance(match.endpoint, ModelEndpoint) else "GET"
         return ApiError(405, f"This endpoint takes {allowed}.", code="method_not_allowed", headers={"allow": allowed})
-    served = "chat/completions, completions, embeddings, responses and models, under /v1"
-    return ApiError(404, f"Dragoman has no {incoming.path[:200]!r}. It serves {served}.", code="unknown_url")
+    *others, last = dict.fromkeys(endpoint.name for endpoint in ENDPOINTS)
+    message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}, under /v1."
+    return ApiError(404, message, code="unknown_url")

@@ -1,9 +1,6 @@
-"""A caller's request, as either front hands it over, and which of OpenAI's endpoints it is for."""
+"""A caller's request, as either front hands it over."""
 
-import re
 from dataclasses import dataclass
-from typing import NamedTuple
-from urllib.parse import unquote
 
 import orjson
 
@@ -12,13 +9,6 @@ from ...providers.jsonio import Json, deeper_than, is_object
 from ...providers.steps import Origin
 from ..compression import TooLarge, decompress, is_encoded
 from ..config.schema import Config
-
-_DEPLOYMENT = r"/openai/deployments/(?P<deployment>[^/]+)"
-_OWN_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_DEPLOYMENT})?"
-_CREATES = r"/(?P<name>chat/completions|completions|embeddings|responses)/?"
-_DIRECT = re.compile(_OWN_PREFIX + _CREATES)
-_INTERCEPTED = re.compile(rf"(?:{_DEPLOYMENT}|.*?){_CREATES}")  # each host has a prefix of its own
-_OTHERS = re.compile(rf"{_OWN_PREFIX}/(?P<name>models(?=/|$)|responses(?=/.))/?(?P<rest>.*)")
 
 
 @dataclass(slots=True)
@@ -37,20 +27,9 @@ class Incoming:
     def path(self) -> str:
         return self.target.partition("?")[0]
 
-
-class Endpoint(NamedTuple):
-    name: str
-    creates: bool  # its body names a model
-    deployment: str | None = None  # Azure's name for the model
-    rest: str = ""
-
-
-def find_endpoint(path: str, direct: bool) -> Endpoint | None:
-    if found := (_DIRECT if direct else _INTERCEPTED).fullmatch(path):
-        return Endpoint(found["name"], True, found["deployment"] and unquote(found["deployment"]))
-    if found := _OTHERS.fullmatch(path):
-        return Endpoint(found["name"], False, rest=found["rest"])
-    return None
+    @property
+    def query(self) -> str:
+        return self.target.partition("?")[2]
 
 
 def too_large(config: Config) -> ApiError:

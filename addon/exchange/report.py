@@ -3,8 +3,8 @@
 from functools import partial
 
 from ...providers.errors import ApiError
-from ...providers.job import Job
 from ...providers.jsonio import Json
+from ...providers.pipeline.attempt import Attempt, Outcome
 from ...providers.steps import Respond
 from ..observe.log import log_call
 from ..observe.recording import Recording
@@ -21,7 +21,9 @@ class Report:
         self.secrets = secrets  # the caller's own, and those learnt on the way
         self.trace = Trace()
         self.recording: Recording | None = None
-        self._streams = self._closed = False
+        self._outcome: Outcome | None = None  # of the latest attempt
+        self._streams = False
+        self._closed = False
         if gateway.records or gateway.watched:
             self.recording = Recording(self.trace, self._setup.config.max_record_size)
 
@@ -53,10 +55,22 @@ class Report:
         error.__traceback__ = error.__context__ = None  # their frames would keep the request's bodies in a cycle
         self.trace.error, self.trace.error_status = error.message, error.status
 
-    def finished(self, job: Job) -> None:
-        self.trace.model, self.trace.usage = job.model, job.usage
-        if job.relayed_error:
-            self.failed(job.relayed_error)
+    def attempt_began(self, route: str, attempt: Attempt) -> None:
+        trace = self.trace
+        trace.attempts += 1
+        trace.route = route
+        trace.provider = attempt.provider_name
+        trace.changed = attempt.job.changes.reasons
+        self._outcome = attempt.outcome
+
+    def attempts_ended(self) -> None:
+        outcome = self._outcome
+        if outcome is None:
+            return
+        self.trace.model = outcome.model
+        self.trace.usage = outcome.usage
+        if outcome.relayed_error:
+            self.failed(outcome.relayed_error)
 
     def record(self) -> Json | None:
         return self.recording and self.recording.record(self.masker)

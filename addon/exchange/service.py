@@ -1,123 +1,146 @@
-"""The requests that Dragoman serves, as against those that it passes on: it finds the route, and makes the jobs."""
+"""The requests that Dragoman serves, as against those that it passes on: it finds the route, and makes the attempts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import orjson
 
-from ...providers.endpoints.stored import OWN_ID, load_response, unknown_response
-from ...providers.errors import bad_request
-from ...providers.job import Changes, Job
+from ...providers.changes import Changes
+from ...providers.endpoints.base import ModelEndpoint, ProviderResource, ResourceEndpoint, ResourceRequest
+from ...providers.endpoints.route_fields import with_route_fields
+from ...providers.errors import ApiError, bad_request
+from ...providers.job import Job
 from ...providers.jsonio import Json
+from ...providers.pipeline.attempt import Attempt, Outcome
 from ...providers.pipeline.dispatch import serve
-from ...providers.pipeline.native import relay_stored
-from ...providers.steps import Respond, Steps
+from ...providers.pipeline.passthrough import pass_resource
+from ...providers.reply import Reply
+from ...providers.steps import Steps
+from ...providers.store import CallerStore
 from ..config.routes import Target
 from ..config.setup import ClientKey, Setup
-from . import access, catalogue
+from . import access
 from .attempts import Attempts
+from .catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
 from .edge import Edge
 from .gateway import Gateway
-from .incoming import Endpoint, Incoming
+from .incoming import Incoming
 from .report import Report
-from .route_fields import with_route_fields
 
 _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accept-encoding", "proxy-authorization"})
 
 
 @dataclass(slots=True)
 class Service:
-    """`create` and `look_up` return whether the caller has its answer. If not, the request is another host's."""
+    """`run_model` and `look_up` return whether the caller has its answer. If not, the request is another host's."""
 
     gateway: Gateway
     setup: Setup
     incoming: Incoming
     edge: Edge
     report: Report
+    reply: Reply
     key: ClientKey | None
-    respond: Callable[[int, dict[str, str], bytes | None], Respond]
-    job: Job | None = None  # the latest
 
-    @property
-    def _caller(self) -> str:
-        return self.key.id if self.key else ""
+    def _catalog(self) -> RouteCatalog:
+        return RouteCatalog(self.setup.router, self.key, self.incoming.direct)
 
-    def _forwarded(self, names: list[str]) -> dict[str, str]:
+    def _store(self) -> CallerStore:
+        return CallerStore(self.setup.store, self.key.id if self.key else "")
+
+    def _check_origin(self) -> None:
+        access.require_allowed_origin(self.setup, self.incoming)
+
+    def _forwarded_headers(self, names: list[str]) -> dict[str, str]:
+        """The caller's headers with these names, and those that a rule set."""
         headers = self.incoming.headers
         chosen = [name for name in (*names, *self.edge.headers) if name in headers and name not in _NEVER_FORWARDED]
         withheld = access.client_key_headers(self.setup, headers) if chosen else []
         return {name: headers[name] for name in chosen if name not in withheld}
 
-    def _new_job(self, size: int, target: Target, key: str | None) -> Job:
-        route, trace = target.route, self.report.trace
-        job = self.job = Job(route.upstream.provider, target.model, route.plan, self.setup.store, key=key, size=size)
-        job.changes = Changes(route.settings.strict)
-        job.changes.reasons |= self.edge.changed
-        job.caller, job.isolates_callers = self._caller, bool(self.setup.client_keys)
-        job.headers = self._forwarded(job.provider.settings.forward_headers)
-        job.offline, job.assumptions = self.gateway.offline, self.gateway.assumptions
-        job.provider_name, job.model_is_callers = route.upstream.name, route.model is None
-        job.secrets, job.respond = self.report.secrets, self.respond
-        if trace.asked and target.asked_as != trace.asked:
-            job.model_is_callers, job.reply_headers["x-dragoman-fallback"] = False, target.asked_as
-        trace.route, trace.provider, trace.changed = route.settings.model, route.upstream.name, job.changes.reasons
-        trace.attempts += 1
-        return job
+    def _new_attempt(self, target: Target, key: str | None, size: int, is_fallback: bool) -> Attempt:
+        route = target.route
+        provider = route.upstream.provider
+        job = Job(
+            model=target.model,
+            model_is_callers=route.model is None and not is_fallback,
+            key=key,
+            changes=Changes(route.settings.strict, self.edge.changed),
+            quirks=route.quirks,
+            timeout=route.settings.timeout,
+            size=size,
+            headers=self._forwarded_headers(provider.settings.forward_headers) | provider.settings.headers,
+            authorize=provider.authorize,
+            secrets=self.report.secrets,
+            offline=self.gateway.offline,
+            assumptions=self.gateway.assumptions,
+        )
+        attempt = Attempt(
+            job=job,
+            provider=provider,
+            provider_name=route.upstream.name,
+            plan=route.plan,
+            store=self._store(),
+            reply=self.reply,
+            outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
+        )
+        self.report.attempt_began(route.settings.model, attempt)
+        return attempt
 
-    def _route(self, model: object, embeds: bool) -> Target | None:
-        longest, direct = catalogue.LONGEST_MODEL_NAME, self.incoming.direct
-        if not isinstance(model, str) or not 0 < len(model) <= longest:
+    def _find_target(self, model: object, embeds: bool) -> Target | None:
+        direct = self.incoming.direct
+        if not isinstance(model, str) or not 0 < len(model) <= MAX_MODEL_NAME_LENGTH:
             if direct:
-                raise bad_request("model", f"is required, as a text of up to {longest} characters.")
+                raise bad_request("model", f"is required, as a text of up to {MAX_MODEL_NAME_LENGTH} characters.")
             return None
         self.report.trace.asked = model
-        if (target := self.setup.router.find(model, embeds)) is None and direct:
-            raise catalogue.unknown_model(self.setup, self.key, model)
+        target = self.setup.router.find(model, embeds)
+        if target is None and direct:
+            raise self._catalog().unknown_model(model)
         return target
 
-    def create(self, endpoint: Endpoint, body: Json, size: int) -> Steps[bool]:
-        if (first := self._route(endpoint.deployment or body.get("model"), endpoint.name == "embeddings")) is None:
+    def run_model(self, endpoint: ModelEndpoint, model: object, body: Json, size: int) -> Steps[bool]:
+        first = self._find_target(model, endpoint.embeds)
+        if first is None:
             return False
-        access.require_allowed_origin(self.setup, self.incoming)
+        self._check_origin()
         if not isinstance(body.get("stream"), bool | None):
             raise bad_request("stream", "should be true or false.")
-        body["model"], name = first.asked_as, endpoint.name
+        body["model"] = first.asked_as
 
-        def attempt(target: Target, job: Job) -> Steps[None]:
-            return serve(job, name, with_route_fields(body, target.route.settings, name, job.changes.reasons))
+        def new_attempt(target: Target, key: str | None) -> Attempt:
+            return self._new_attempt(target, key, size, is_fallback=target is not first)
+
+        def run_attempt(target: Target, attempt: Attempt) -> Steps[None]:
+            route = target.route.settings
+            edited = with_route_fields(endpoint, body, route.defaults, route.overrides, attempt.job.changes)
+            return serve(attempt, endpoint, edited)
 
         targets = self.setup.router.with_fallbacks(first) if first.route.settings.fallback else [first]
-        yield from Attempts(partial(self._new_job, size), attempt, self.setup.masker).run(targets)
+        yield from Attempts(new_attempt, run_attempt, self.setup.masker).run(targets)
         return True
 
-    def look_up(self, endpoint: Endpoint) -> Steps[bool]:
-        if endpoint.name == "responses":
-            return (yield from self._stored_response(endpoint.rest))
-        known = self.setup.router.find(endpoint.rest) if endpoint.rest else self.setup.router.routes
-        if self.incoming.method != "GET" or not (known or self.incoming.direct):
-            return False
-        yield self._answer(catalogue.models(self.setup, self.key, endpoint.rest))
-        return True
+    def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
+        incoming = self.incoming
+        request = ResourceRequest(
+            method=incoming.method,
+            rest=rest,
+            query=incoming.query,
+            direct=incoming.direct,
+            store=self._store(),
+            catalog=self._catalog(),
+            check_access=self._check_origin,
+        )
+        found = yield from endpoint.answer(request)
+        if isinstance(found, ProviderResource):
+            yield from self._ask_provider(found)
+        elif found is not None:
+            yield from self.reply.answer(orjson.dumps(found), {})
+        return found is not None
 
-    def _stored_response(self, rest: str) -> Steps[bool]:
-        setup, incoming, response_id = self.setup, self.incoming, rest.partition("/")[0]
-        is_action = response_id in ("input_tokens", "compact")  # which a store that is down must not hold up
-        if is_action or (entry := (yield from load_response(setup.store, self._caller, response_id))) is None:
-            if incoming.direct or response_id.startswith(OWN_ID):
-                raise unknown_response(response_id)
-            return False
-        access.require_allowed_origin(setup, incoming)
-        if "response" in entry:
-            yield self._answer(
-                (yield from catalogue.stored_response(setup, self._caller, incoming.method, rest, entry))
-            )
-        elif holder := setup.router.of_provider(entry["provider"]):
-            job = self._new_job(0, holder, holder.route.upstream.pool.take())
-            yield from relay_stored(job, incoming.method, rest, incoming.target.partition("?")[2])
-        else:
-            raise unknown_response(response_id)
-        return True
-
-    def _answer(self, document: Json) -> Respond:
-        return self.respond(200, {"content-type": "application/json"}, orjson.dumps(document))
+    def _ask_provider(self, resource: ProviderResource) -> Steps[None]:
+        target = self.setup.router.of_provider(resource.provider)
+        if target is None:
+            message = f"The provider {resource.provider!r}, which keeps this, is no longer configured."
+            raise ApiError(404, message, code="response_not_found")
+        attempt = self._new_attempt(target, target.route.upstream.pool.take(), size=0, is_fallback=False)
+        yield from pass_resource(attempt, resource, self.incoming.method, self.incoming.query)

@@ -47,7 +47,7 @@ class Signer:
     def sign(self, job: Job, call: Call) -> Steps[None]:
         if time.monotonic() >= self._fresh_until:
             yield Offload(self._refresh)
-        job.secrets += filter(None, self._credentials)
+        job.secrets.extend(filter(None, self._credentials))
         yield from job.compute(lambda: self._add_signature(call))
 
 

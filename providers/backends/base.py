@@ -10,15 +10,15 @@ from urllib.parse import quote, urlsplit
 
 import orjson
 
-from ..errors import ApiError, bad_gateway, bad_request
-from ..job import Job, unintelligible
+from ..errors import ApiError, bad_gateway, bad_request, unintelligible
+from ..formats.decoder import Decoder
+from ..job import Job
 from ..jsonio import Json
+from ..payloads import SHAPE_ERRORS, load_payload
 from ..request import EmbeddingRequest, Request
+from ..settings import Settings
 from ..steps import Call, Head, Origin, Sleep, Steps, compute, immediately
-from .decoder import SHAPE_FAULTS, Decoder
-from .settings import Settings
 
-DEFAULT_MAX_TOKENS = 4096  # for servers whose own default is tiny, or that need a limit
 _MOST_LOOKUPS = 256
 
 
@@ -36,7 +36,8 @@ class Provider[S: Settings]:
     prefers_prompt = False  # with a dialect, send a rendered prompt even if messages would do
     adds_bos = False
     constrains_calls = False  # a named call's arguments may be held to their schema, as a JSON answer is
-    signs_thinking = False
+    signs_thinking = False  # it wants its thinking back with each call, so the proxy stores that for callers
+    state_format = ""  # the tag on the state that its decoders report
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
         self.settings, self.folder = settings, folder
@@ -111,18 +112,29 @@ class Provider[S: Settings]:
         return True
 
     def native_path(self, model: str, endpoint: str) -> str | None:
-        """The path of an OpenAI endpoint that the provider speaks itself."""
+        """The path at which the provider serves the endpoint with this name, if it `speaks` it."""
         return None
 
+    def speaks(self, endpoint: str) -> bool | None:
+        """Whether a body for this endpoint can go to `native_path` as it is. None: not known until it is tried."""
+        if endpoint == "responses":
+            return self.speaks_responses()
+        return endpoint in ("chat/completions", "completions")
+
+    def learn(self, endpoint: str, spoken: bool) -> None:
+        """Called with the outcome of that try."""
+        if endpoint == "responses":
+            self.learn_responses(spoken)
+
     def speaks_responses(self) -> bool | None:
-        """None: not known until it has been tried."""
+        """A shorthand for `speaks`: this is the endpoint on which OpenAI-compatible hosts differ."""
         return False
 
     def learn_responses(self, spoken: bool) -> None:
-        """Told how the try came out."""
+        """The same shorthand for `learn`."""
 
-    def prepare(self, job: Job, uses_tools: bool) -> Steps[None]:
-        """Look up whatever `encode` needs to know."""
+    def prepare(self, job: Job, uses_tools: bool) -> Steps[Any]:
+        """Look up whatever `encode` needs to know. It finds the result in `job.model_info`."""
         return immediately(None)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
@@ -157,7 +169,7 @@ class Provider[S: Settings]:
         self._asking.add(key)
         try:
             found = yield from fetch()
-        except SHAPE_FAULTS as fault:
+        except SHAPE_ERRORS as fault:
             raise bad_gateway(f"The provider's answer about {key} has an unknown shape ({fault!r}).") from None
         finally:
             self._asking.discard(key)
@@ -200,10 +212,10 @@ class Provider[S: Settings]:
 
 def _checked(decode: Callable[[Json, Head], Embedded], head: Head, body: bytes, count: int) -> Embedded:
     try:
-        found = decode(Decoder.document(body), head)
+        found = decode(load_payload(body), head)
         for vector in found.vectors:
             sum(vector, vector[0])  # raises unless it is a list of numbers
-    except SHAPE_FAULTS:
+    except SHAPE_ERRORS:
         raise unintelligible(body) from None
     if len(found.vectors) != count:
         raise bad_gateway(f"The provider sent {len(found.vectors)} vectors for {count} inputs.")

@@ -1,4 +1,4 @@
-"""Amazon Bedrock: addresses, credentials and embeddings. `converse.py` has the chat format."""
+"""Amazon Bedrock: addresses, credentials and embeddings."""
 
 import os
 from collections.abc import Sequence
@@ -8,17 +8,18 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from ..errors import bad_request
+from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
+from ..formats.converse import STATE_FORMAT, encode_converse
+from ..formats.decoder import Decoder
+from ..formats.quirks import quirks_for
 from ..job import Job
 from ..jsonio import Json, is_object
 from ..request import EmbeddingRequest, Request
+from ..settings import lower
 from ..steps import Call, Head, Steps
 from .aws_signing import Signer
 from .base import Embedded, path_segment, texts_of
-from .claude_text import ClaudeTextDecoder, ServesClaude, text_body
-from .converse import encode_converse
-from .decoder import Decoder
-from .settings import lower
-from .tuning import TunedSettings
+from .claude_host import ClaudeHost, ClaudeHostSettings
 
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
@@ -28,7 +29,7 @@ def _usual_region() -> str | None:
     return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
 
 
-class BedrockSettings(TunedSettings):
+class BedrockSettings(ClaudeHostSettings):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$"), BeforeValidator(lower)] | None = None
     """The default is AWS_REGION or AWS_DEFAULT_REGION."""
     profile: str | None = None
@@ -37,9 +38,10 @@ class BedrockSettings(TunedSettings):
     """For Cohere's embeddings, unless the request has one."""
 
 
-class Bedrock(ServesClaude[BedrockSettings]):
+class Bedrock(ClaudeHost[BedrockSettings]):
     settings_model = BedrockSettings
     key_variable = _KEY_VARIABLE
+    state_format = STATE_FORMAT
 
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
@@ -74,15 +76,16 @@ class Bedrock(ServesClaude[BedrockSettings]):
         raise bad_request("model", "Bedrock's runtime lists no models; name one in the route.")
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        scale = self.settings.temperature == "scale"
+        scale = self.scales_temperature
         if request.prompt is not None:
             action = "invoke-with-response-stream" if request.stream else "invoke"
-            return self._invoke(job, action, text_body(request, job.changes, scale)), ClaudeTextDecoder()
-        body, decoder = encode_converse(job, request, scale)
+            return self._invoke(job, action, encode_claude_text(request, job.changes, scale)), ClaudeTextDecoder()
+        quirks = quirks_for(job.model, job.quirks, claude_by_default=False)
+        body, decoder = encode_converse(request, quirks, job.changes, scale)
         return self._invoke(job, "converse-stream" if request.stream else "converse", body), decoder
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
-        texts, family = texts_of(request), job.plan.quirks.get("like") or job.model
+        texts, family = texts_of(request), job.quirks.get("like") or job.model
         fields: Json = {}
         if cohere := "cohere" in family:
             fields["input_type"] = request.options.pop("input_type", self.settings.input_type)

@@ -1,18 +1,13 @@
 """llama.cpp's server: its OpenAI endpoints for messages, and /completion for a rendered prompt."""
 
 from ..errors import ApiError, bad_request
+from ..formats.decoder import Decoder
+from ..formats.llamacpp import CompletionDecoder, encode_completion
 from ..job import Job
-from ..jsonio import Json, without_none
 from ..request import Request
 from ..steps import Call, Steps
-from .decoder import Decoder, counted
 from .openai import OpenAICompatible, OpenAISettings
 from .presets import Preset
-
-_SAMPLING = (
-    *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "presence_penalty", "frequency_penalty"),
-    *("repeat_penalty", "repeat_last_n", "logit_bias", "grammar", "cache_prompt", "ignore_eos"),
-)
 
 
 class LlamaSettings(OpenAISettings):
@@ -51,25 +46,4 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         if request.prompt is None:
             return super().encode(job, request)
-        wanted = request.json_format
-        fields = {
-            "n_predict": request.max_tokens,
-            "stop": request.stop or None,
-            "stream": request.stream or None,
-            "json_schema": wanted and (wanted.schema or {"type": "object"}),
-            "preserved_tokens": request.special_tokens or None,
-        }
-        body = {"model": job.model, "prompt": request.prompt} | request.take(*_SAMPLING) | without_none(fields)
-        return self.call("/completion", body), CompletionDecoder()
-
-
-class CompletionDecoder(Decoder):
-    def whole(self, reply: Json) -> None:
-        self.event("", reply | {"stop": True})
-
-    def event(self, name: str, payload: Json) -> None:
-        self.text(payload["content"])
-        if payload.get("stop"):
-            limited = payload.get("stop_type") == "limit" or payload.get("stopped_limit")
-            self.reason, self.done = "length" if limited else "stop", True
-            self.usage = counted(payload.get("tokens_evaluated"), payload.get("tokens_predicted"))
+        return self.call("/completion", {"model": job.model} | encode_completion(request)), CompletionDecoder()

@@ -14,9 +14,9 @@ from ..job import Job
 from ..jsonio import Json, load_object
 from ..model_files import ModelFiles, Tokenizer
 from ..request import EmbeddingRequest
+from ..settings import Settings, lower
 from ..steps import Offload, Steps
 from .base import Embedded, Provider, texts_of
-from .settings import Settings, lower
 
 logger = logging.getLogger("dragoman")
 

@@ -9,15 +9,15 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from ..formats.decoder import Decoder
+from ..formats.openai_chat import OpenAIDecoder, encode_openai
 from ..job import Job
 from ..jsonio import Json, without_none
 from ..request import EmbeddingRequest, Request
+from ..settings import Settings
 from ..steps import Call, Head, Steps
-from .base import DEFAULT_MAX_TOKENS, Embedded, Provider, path_segment, texts_of
-from .decoder import Decoder
-from .openai_format import OpenAIDecoder, chat_fields, response_format
+from .base import Embedded, Provider, path_segment, texts_of
 from .presets import PRESETS, Preset
-from .settings import Settings
 
 _MOST_TOKENS_A_CALL = 300_000
 
@@ -63,21 +63,10 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         return [entry["id"] for entry in listing["data"]]
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        # These would come back in a form that a translated reply has no place for.
-        job.changes.drop(request.take("logprobs", "top_logprobs"), "this route translates the reply")
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"
-        body: Json = {"model": job.model, **request.take(*request.options)}
-        if request.prompt is None:
-            endpoint, fields = "chat/completions", chat_fields(request, job.changes) | {limit_field: request.max_tokens}
-        else:
-            endpoint = "completions"
-            fields = {"prompt": request.prompt, "max_tokens": request.max_tokens or DEFAULT_MAX_TOKENS}
-        fields |= {"stop": request.stop[:4] or None, "response_format": response_format(request.json_format)}
-        if request.special_tokens:
-            fields["skip_special_tokens"] = False
-        if request.stream:
-            fields |= {"stream": True, "stream_options": {"include_usage": True}}
-        return self.call(self.path(job.model, endpoint), body | without_none(fields)), OpenAIDecoder()
+        body = {"model": job.model} | encode_openai(request, job.changes, limit_field)
+        path = self.path(job.model, "chat/completions" if request.prompt is None else "completions")
+        return self.call(path, body), OpenAIDecoder()
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         inputs: Sequence[Any] = request.inputs if self.preset.token_ids else texts_of(request)

@@ -8,14 +8,14 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..errors import ApiError, bad_request
+from ..formats.decoder import Decoder
+from ..formats.triton import STANDARD, TextModel, TritonDecoder, tensors
 from ..job import Job
 from ..jsonio import Json
 from ..request import EmbeddingRequest, Request
+from ..settings import Section, Settings, lower
 from ..steps import Call, Head, Steps
 from .base import Embedded, Provider, texts_of
-from .decoder import Decoder
-from .settings import Section, Settings, lower
-from .triton_models import STANDARD, TextModel, TritonDecoder, tensors
 
 # Triton does not percent-decode names, so they are checked instead of escaped.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@:=,~-]{0,254}")
@@ -110,25 +110,23 @@ class Triton(Provider[TritonSettings]):
             model.configure((yield from self._describe(job, "config", required=False)))
         return model
 
-    def prepare(self, job: Job, uses_tools: bool) -> Steps[None]:
+    def prepare(self, job: Job, uses_tools: bool) -> Steps[TextModel]:
         backend = self.settings.backend
         usual = "vllm" if backend == "auto" else backend
         if backend in ("auto", "generic") and not job.assumes(f"the model's metadata shows the {usual} inputs"):
-            job.prepared = yield from self.look_up(f"text model {job.model}", lambda: self._inspect(job))
-        else:
-            job.prepared = STANDARD[usual]
+            return (yield from self.look_up(f"text model {job.model}", lambda: self._inspect(job)))
+        return STANDARD[usual]
 
     def enforces_json(self, job: Job) -> bool:
-        return job.prepared.enforces_json
+        return job.model_info.enforces_json
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        model: TextModel = job.prepared
+        model: TextModel = job.model_info
         body, limit = tensors(model, request, job.changes)
-        job.echoes = model.echoes
         cumulative = model.cumulative if self.settings.cumulative is None else self.settings.cumulative
         call = self.call(self._path(job.model, "generate_stream" if request.stream else "generate"), body)
         token_an_event = request.stream and model.streams and model.backend == "tensorrt-llm"
-        return call, TritonDecoder(cumulative, limit, token_an_event)
+        return call, TritonDecoder(cumulative, limit, token_an_event, model.echoes)
 
     def list_models(self, job: Job) -> Steps[list[str]]:
         yield from job.start(call := self.call("/v2/repository/index", {"ready": True}))

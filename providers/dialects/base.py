@@ -32,7 +32,7 @@ class Parsed(NamedTuple):
 
 
 type Tools = Mapping[str, Tool]
-type Reading = Scan[list[Parsed] | None]
+type CallScan = Scan[list[Parsed] | None]
 
 
 class Dialect(ABC):
@@ -64,7 +64,7 @@ class Dialect(ABC):
         """The start of an answer that can only go on as a call, of this tool if one is named."""
 
     @abstractmethod
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         """Read what follows an opener: calls, or [] for mere markup.
 
         Return None, having read little, if it is prose after all. Raise `Malformed` for a broken call.

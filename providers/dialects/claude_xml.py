@@ -7,7 +7,7 @@ from ..jsonio import Json, spaced
 from ..prompts.escaping import BREAK
 from ..prompts.templates import CLAUDE_2_1, Turn
 from ..request import Tool
-from .base import Called, Dialect, Parsed, Reading, Result, Tools, with_system
+from .base import Called, CallScan, Dialect, Parsed, Result, Tools, with_system
 from .literals import properties_of, resolved, typed, types_of
 from .scanner import SPACE, Malformed, Scan, Scanner
 
@@ -85,7 +85,7 @@ class ClaudeXml(Dialect):
     def call_start(self, name: str | None) -> str:
         return "<function_calls>\n<invoke>\n<tool_name>" + (f"{name}</tool_name>" if name else "")
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         yield from scanner.accept("<function_calls>")
         if not (yield from scanner.after_space("<invoke>")) or not (yield from scanner.after_space("<tool_name>")):
             return None

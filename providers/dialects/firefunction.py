@@ -7,8 +7,8 @@ from ..prompts.templates import LLAMA3, Frame, Turn
 from ..request import Tool
 from .base import (
     Called,
+    CallScan,
     Dialect,
-    Reading,
     Result,
     Tools,
     at_bracket,
@@ -65,7 +65,7 @@ class FireFunctionV1(_FireFunction):
     def restarts(self, tools: Tools) -> tuple[str, ...]:
         return (*self.openers, *self.first_openers)
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         if scanner.skip(len(opener)) == "<plain>":
             return []
         return (yield from read_call_objects(scanner, opener)) if (yield from at_bracket(scanner)) else None
@@ -97,7 +97,7 @@ class FireFunctionV2(_FireFunction):
     def call_start(self, name: str | None) -> str:
         return f" functools[{call_object_start(name)}"
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener) - 1)
         if not (yield from scanner.peek("[{", "[ {", "[\n")):  # functools is an ordinary word too
             return None

@@ -2,7 +2,7 @@
 
 from ..prompts.templates import LLAMA3, SPECIAL_TOKEN, Frame, Turn
 from ..request import Tool
-from .base import Called, Dialect, Parsed, Reading, Result, Tools, as_arguments, at_bracket, with_system
+from .base import Called, CallScan, Dialect, Parsed, Result, Tools, as_arguments, at_bracket, with_system
 from .hermes import NAME
 from .literals import properties_of, read_value
 from .scanner import Malformed, Scanner
@@ -31,7 +31,7 @@ class _Functionary(Dialect):
     def restarts(self, tools: Tools) -> tuple[str, ...]:
         return self.openers
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
         spaced = yield from scanner.accept(" ")
         # Wait only for a name that can count, so that prose without a header still streams at once.

@@ -9,7 +9,7 @@ from ..jsonio import spaced
 from ..prompts.escaping import Escaper
 from ..prompts.templates import SPECIAL_TOKEN, Frame, Turn
 from ..request import Tool
-from .base import Called, Dialect, Parsed, Reading, Result, Tools, with_system
+from .base import Called, CallScan, Dialect, Parsed, Result, Tools, with_system
 from .hermes import NAME
 from .literals import read_python_arguments, read_value
 from .scanner import Scan, Scanner
@@ -80,7 +80,7 @@ class Gorilla(Dialect):
     def call_start(self, name: str | None) -> str:
         return _MARKER + (f"{name}(" if name else "")
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
         yield from scanner.after_space()
         call = yield from read_python_call(scanner, tools, _MARKER)

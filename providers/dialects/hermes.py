@@ -7,9 +7,9 @@ from ..prompts.templates import Turn
 from ..request import Tool
 from .base import (
     Called,
+    CallScan,
     Dialect,
     Parsed,
-    Reading,
     Result,
     Tools,
     as_arguments,
@@ -68,7 +68,7 @@ class Hermes(Dialect):
     def restarts(self, tools: Tools) -> tuple[str, ...]:
         return (*self.openers, *(call_object_start(name) for name in tools))
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         fenced = yield from scanner.accept("```json\n", "```xml\n", "```\n")
         tag = yield from scanner.accept(*_TAGS)
         if tag:

@@ -3,7 +3,7 @@
 from ..jsonio import spaced
 from ..prompts.templates import LLAMA3, SPECIAL_TOKEN, Turn
 from ..request import Tool
-from .base import Called, Dialect, Parsed, Reading, Result, Tools, call_object, call_object_start, read_call_objects
+from .base import Called, CallScan, Dialect, Parsed, Result, Tools, call_object, call_object_start, read_call_objects
 from .gorilla import read_more_python_calls, read_python_call
 from .literals import properties_of, typed, types_of
 from .scanner import Malformed, Scanner
@@ -59,7 +59,7 @@ class Llama3(Dialect):
     def restarts(self, tools: Tools) -> tuple[str, ...]:
         return (_TAG, *(f'{{"name": {spaced(name)}, "{key}"' for name in tools for key in ("parameters", "arguments")))
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         if (yield from scanner.accept(_TAG)):
             return []
         if opener == "[" and (yield from scanner.peek(*(f"[{name}(" for name in tools))):

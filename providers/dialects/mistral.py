@@ -5,9 +5,9 @@ from ..prompts.templates import MISTRAL, Turn
 from ..request import Tool
 from .base import (
     Called,
+    CallScan,
     Dialect,
     Parsed,
-    Reading,
     Result,
     Tools,
     as_arguments,
@@ -51,7 +51,7 @@ class Mistral(Dialect):
     def call_start(self, name: str | None) -> str:
         return f"{_MARKER}[{call_object_start(name)}"
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
         if (yield from at_bracket(scanner)):
             return (yield from read_call_objects(scanner, _MARKER))

@@ -2,8 +2,8 @@
 
 import re
 
-from ..endpoints.writer import new_id
-from ..events import CallArguments, CallStart, Event, Finish, Reasoning, Text
+from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from ..ids import new_id
 from ..jsonio import spaced
 from .base import Dialect, Parsed, Tools
 from .scanner import MAX_CALL_SIZE, SPACE, Malformed, Scan, Scanner
@@ -49,7 +49,9 @@ class OutputParser:
             self._out.append(Text("".join(self._blank)))
         if reason == "stop" and finish.guessed and self._ends_in_call:
             reason = "length"
-        self._out.append(Finish("tool_calls" if self.calls and reason == "stop" else reason, finish.usage))
+        if self.calls and reason == "stop":
+            reason = "tool_calls"
+        self._out.append(Finish(reason, finish.usage, stop_string=finish.stop_string))
 
     def _prose(self, text: str) -> None:
         if self._unwritten:
@@ -71,7 +73,8 @@ class OutputParser:
         for name, values in named:
             arguments = _SURROGATE.sub("\ufffd", spaced(values))
             if name in self._tools:
-                self._out += (CallStart(new_id("call_"), name), CallArguments(arguments))
+                call_id = new_id("call_")
+                self._out += (CallStart(call_id, name), CallArguments(call_id, arguments), CallEnd(call_id))
                 self._blank, self.calls = [], self.calls + 1
             else:
                 self._prose(f'{{"name": {_SURROGATE.sub("\ufffd", spaced(name))}, "arguments": {arguments}}}')

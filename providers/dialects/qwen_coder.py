@@ -6,7 +6,7 @@ from typing import Any
 from ..jsonio import Json, spaced
 from ..prompts.templates import Turn
 from ..request import Tool
-from .base import Called, Parsed, Reading, Tools, at_bracket, read_call_objects, with_system
+from .base import Called, CallScan, Parsed, Tools, at_bracket, read_call_objects, with_system
 from .hermes import NAME, Hermes
 from .literals import properties_of, resolved, typed, types_of
 from .scanner import SPACE, Malformed, Scan, Scanner
@@ -91,7 +91,7 @@ class QwenCoder(Hermes):
     def call_start(self, name: str | None) -> str:
         return "<tool_call>\n<function=" + (f"{name}>\n" if name else "")
 
-    def read(self, scanner: Scanner, opener: str, tools: Tools) -> Reading:
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         if (yield from scanner.accept("<tool_call>")) and (yield from at_bracket(scanner, "{")):
             calls = yield from read_call_objects(scanner, "</tool_call>")
             yield from scanner.after_space("</tool_call>")

@@ -1,13 +1,17 @@
-"""Parses /v1/chat/completions."""
+"""/v1/chat/completions."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ..changes import Changes
 from ..errors import bad_request
-from ..job import Changes
-from ..jsonio import Json, compact, is_object, without_none
-from ..request import JsonFormat, MediaPart, Message, Part, Request, TextPart, ToolCall
+from ..jsonio import Json, compact, is_list, is_object, without_none
+from ..request import JsonFormat, MediaPart, Message, Part, Request, TextPart, ToolCall, ToolResult
+from ..store import CallerStore
+from .base import GenerationEndpoint, Translation
+from .chat_writer import ChatWriter
+from .choices_watcher import ChoicesWatcher
 from .fields import (
     Body,
     Cacheable,
@@ -162,18 +166,20 @@ def _messages(given: list[Any], changes: Changes) -> list[Message]:
             call_id = function_id if role == "function" else entry.tool_call_id
             if call_id is None:
                 raise bad_request(f"messages[{index}].tool_call_id", "is required in a tool message.")
-            messages.append(Message("tool", parts, index, call_id=call_id))
+            messages.append(Message("tool", [ToolResult(call_id, parts)], index))
             function_id = ""
             continue
-        message = Message("system" if role == "developer" else role, parts, name=entry.name, index=index)
+        calls: list[ToolCall] = []
         if entry.tool_calls and role == "assistant":
-            message.calls = tuple(call.function.call(call.id, call.cache_control) for call in entry.tool_calls)
+            calls = [call.function.call(call.id, call.cache_control) for call in entry.tool_calls]
         elif entry.function_call and role == "assistant":
             function_id = f"call_{index}"
-            message.calls = (entry.function_call.call(function_id),)
-        if entry.cache_control and message.calls and not message.text.strip():
-            message.parts, message.calls[-1].cache = [], entry.cache_control
-        messages.append(message)
+            calls = [entry.function_call.call(function_id)]
+        has_text = any(type(part) is TextPart and part.text.strip() for part in parts)
+        if entry.cache_control and calls and not has_text:
+            parts = []
+            calls[-1].cache = entry.cache_control
+        messages.append(Message("system" if role == "developer" else role, [*parts, *calls], index, entry.name))
     return messages
 
 
@@ -207,3 +213,27 @@ def parse_chat(body: Json, changes: Changes) -> Request:
         case _:
             pass
     return request
+
+
+class ChatCompletions(GenerationEndpoint):
+    name = "chat/completions"
+
+    def recognises(self, body: Json) -> bool:
+        return "messages" in body
+
+    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        request = parse_chat(body, changes)
+        return Translation(request, ChatWriter(body, request.answers_in_functions))
+
+    def passthrough_body(self, body: Json, context: str | None) -> Json:
+        messages = body.get("messages")
+        if messages is None:
+            raise bad_request("messages", "is required.")
+        if not (is_list(messages) and all(map(is_object, messages))):
+            raise bad_request("messages", "should be a list of objects.")
+        if not context:
+            return body
+        return body | {"messages": [{"role": "system", "content": context}, *messages]}
+
+    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
+        return ChoicesWatcher()

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import orjson
 
 from ..events import CallArguments, CallStart, Event, Finish, Reasoning, Text, Usage
+from ..ids import new_id
 from ..jsonio import Json, is_object, without_none
-from .writer import DONE, Writer, data_event, new_id
+from .writer import DONE, Writer, data_event
 
 
 def usage_fields(usage: Usage) -> Json:
@@ -41,7 +42,7 @@ class ChoiceWriter(Writer):
         fields = self.envelope | {"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]}
         if self.wants_usage:
             fields["usage"] = None
-        return data_event(fields | self.extra if finish else fields)
+        return data_event(fields | self._extra_fields if finish else fields)
 
     def around(self, choice: Json) -> tuple[bytes, bytes]:
         """A chunk's bytes before and after the text that `choice` marks with NUL, so a token costs one small dump."""
@@ -56,7 +57,7 @@ class ChoiceWriter(Writer):
 
     def document(self, choice: Json, reason: str, usage: Usage | None) -> Json:
         fields = self.envelope | {"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": reason}]}
-        return fields | ({"usage": usage_fields(usage)} if usage else {}) | self.extra
+        return fields | ({"usage": usage_fields(usage)} if usage else {}) | self._extra_fields
 
 
 class ChatWriter(ChoiceWriter):

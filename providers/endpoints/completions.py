@@ -1,16 +1,20 @@
-"""Parses and writes /v1/completions."""
+"""/v1/completions."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import orjson
 
+from ..changes import Changes
 from ..errors import bad_request
 from ..events import Event, Finish, Text
 from ..jsonio import Json, without_none
 from ..request import Request
+from ..store import CallerStore
+from .base import GenerationEndpoint, Translation
 from .chat_writer import ChoiceWriter
-from .fields import Body, Count, base_request, stop_list, validate
+from .choices_watcher import ChoicesWatcher
+from .fields import Body, Count, base_request, stop_list, validate, with_context
 
 
 class _Completion(Body):
@@ -59,3 +63,23 @@ class CompletionWriter(ChoiceWriter):
         assert type(finish) is Finish
         text = self._echo + "".join(event.text for event in events if type(event) is Text)
         return self.document({"text": text}, finish.reason, finish.usage)
+
+
+class Completions(GenerationEndpoint):
+    name = "completions"
+    limit_field = "max_tokens"
+
+    def recognises(self, body: Json) -> bool:
+        return "prompt" in body and "input" not in body
+
+    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        request = parse_completion(body)
+        return Translation(request, CompletionWriter(body, request.prompt or ""))
+
+    def passthrough_body(self, body: Json, context: str | None) -> Json:
+        if body.get("prompt") is None:
+            raise bad_request("prompt", "is required.")
+        return with_context(body, "prompt", context)
+
+    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
+        return ChoicesWatcher()

@@ -1,14 +1,15 @@
-"""Parses and writes /v1/embeddings."""
+"""/v1/embeddings."""
 
 import base64
 import struct
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import StrictInt
 
 from ..errors import bad_request
 from ..jsonio import Json, without_none
 from ..request import EmbeddingRequest
+from .base import EmbeddingEndpoint
 from .fields import Count, Shape, validate
 
 _MOST_INPUTS = 16384
@@ -20,25 +21,37 @@ class _Embeddings(Shape):
     dimensions: Count | None = None
 
 
-def parse_embeddings(body: Json) -> EmbeddingRequest:
-    fields = without_none(body)
-    parsed = validate(_Embeddings, fields)
-    inputs = fields["input"]
-    if isinstance(inputs, str) or (inputs and isinstance(inputs[0], int)):
-        inputs = [inputs]
-    if not 0 < len(inputs) <= _MOST_INPUTS:
-        raise bad_request("input", f"must not be empty, and may hold at most {_MOST_INPUTS} texts.")
-    for index, entry in enumerate(inputs):
-        if not entry:
-            raise bad_request("input", f"entry {index} is empty.")
-    options = {name: value for name, value in fields.items() if name not in (*_Embeddings.model_fields, "model")}
-    return EmbeddingRequest(inputs, parsed.dimensions, parsed.encoding_format == "base64", options)
+def _packed(vector: list[float]) -> str:
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
 
 
-def embeddings_reply(model: str, vectors: list[list[float]], tokens: int | None, packed: bool) -> Json:
-    def encoded(vector: list[float]) -> str | list[float]:
-        return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode() if packed else vector
+class Embeddings(EmbeddingEndpoint):
+    name = "embeddings"
 
-    data = [{"object": "embedding", "index": at, "embedding": encoded(vector)} for at, vector in enumerate(vectors)]
-    usage = {} if tokens is None else {"usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
-    return {"object": "list", "data": data, "model": model, **usage}
+    def recognises(self, body: Json) -> bool:
+        has_signs = "embed" in str(body.get("model")).lower() or "encoding_format" in body or "dimensions" in body
+        return "input" in body and has_signs
+
+    def parse(self, body: Json) -> EmbeddingRequest:
+        fields = without_none(body)
+        parsed = validate(_Embeddings, fields)
+        given = parsed.input
+        is_single = isinstance(given, str) or (given and isinstance(given[0], int))
+        inputs: list[Any] = [given] if is_single else fields["input"]
+        if not 0 < len(inputs) <= _MOST_INPUTS:
+            raise bad_request("input", f"must not be empty, and may hold at most {_MOST_INPUTS} texts.")
+        for index, entry in enumerate(inputs):
+            if not entry:
+                raise bad_request("input", f"entry {index} is empty.")
+        options = {name: value for name, value in fields.items() if name not in (*_Embeddings.model_fields, "model")}
+        return EmbeddingRequest(inputs, parsed.dimensions, parsed.encoding_format == "base64", options)
+
+    def reply(self, body: Json, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
+        data = [
+            {"object": "embedding", "index": index, "embedding": _packed(vector) if request.base64 else vector}
+            for index, vector in enumerate(vectors)
+        ]
+        reply: Json = {"object": "list", "data": data, "model": body["model"]}
+        if tokens is not None:
+            reply["usage"] = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return reply

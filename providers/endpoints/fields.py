@@ -3,14 +3,13 @@
 import base64
 import binascii
 import re
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
 
 from ..errors import bad_request
+from ..field_paths import dotted, error_path
 from ..jsonio import Json, is_list, is_object, without_none
 from ..request import JsonFormat, MediaPart, Request, Tool
 
@@ -77,30 +76,12 @@ class Schema(Shape):
         return JsonFormat(schema, self.name or "answer", self.strict)
 
 
-def fault_path(error: ErrorDetails, data: Any) -> list[str | int]:
-    """pydantic's location without the names of union members, which are not in the data."""
-    path: list[str | int] = []
-    for place, step in enumerate(error["loc"], 1):
-        if (is_object(data) and step in data) or (is_list(data) and isinstance(step, int)):
-            data = data[step]  # pyright: ignore[reportArgumentType, reportCallIssue, reportUnknownVariableType]
-            path.append(step)
-        elif error["type"] == "missing" and place == len(error["loc"]):
-            path.append(step)
-    if error["type"].startswith("union_tag"):
-        path.append(error.get("ctx", {})["discriminator"].strip("'"))
-    return path
-
-
-def dotted(path: Sequence[str | int]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-
-
 def validate[T: BaseModel](shape: type[T], data: Json, *within: str | int) -> T:
     try:
         return shape.model_validate(data)
     except ValidationError as invalid:
         # Of a union's complaints, the deepest is about the member that the caller meant.
-        faults = [(fault_path(error, data), error) for error in invalid.errors(include_url=False)[:20]]
+        faults = [(error_path(error, data), error) for error in invalid.errors(include_url=False)[:20]]
         path, error = max(faults, key=lambda fault: len(fault[0]))
         cause = "should be an object" if error["type"] == "model_type" else error["msg"][:300]
         raise bad_request(dotted([*within, *path]), f"{cause}.") from None
@@ -114,6 +95,16 @@ def base_request(body: Json, parsed: Body, consumed: frozenset[str]) -> Request:
         if options.pop(name, 1) != 1:
             raise bad_request(name, "this route gives one choice a request; send several requests.")
     return Request(stream=parsed.stream, options=options)
+
+
+def with_context(body: Json, name: str, context: str | None) -> Json:
+    """The body with a route's context put before the text in its field `name`."""
+    if not context:
+        return body
+    text = body.get(name) or ""
+    if not isinstance(text, str):
+        raise bad_request(name, "must be one text on a route with a context.")
+    return body | {name: f"{context}\n\n{text}" if text else context}
 
 
 def stop_list(stop: str | list[str] | None) -> list[str]:

@@ -1,11 +1,14 @@
-"""Parses /v1/responses."""
+"""/v1/responses."""
 
 from typing import Any, Literal
 
+from ..changes import Changes
 from ..errors import bad_request
-from ..job import Changes
 from ..jsonio import Json, is_list, is_object, without_none
-from ..request import JsonFormat, Message, Part, Request, TextPart, ToolCall, said
+from ..request import JsonFormat, Message, Part, Request, TextPart, ToolCall, ToolResult, text_message
+from ..steps import Steps
+from ..store import CallerStore
+from .base import GenerationEndpoint, Translation
 from .fields import (
     Body,
     Cacheable,
@@ -19,7 +22,11 @@ from .fields import (
     media,
     stop_list,
     validate,
+    with_context,
 )
+from .responses_watcher import ResponsesWatcher
+from .responses_writer import ResponsesWriter
+from .stored import OWN_ID_PREFIX, load_response, unknown_response
 
 
 class _Part(Cacheable):
@@ -119,18 +126,18 @@ def _add_item(messages: list[Message], item: Json, index: int) -> None:
         message = validate(_Message, item, "input", index)
         parts = _parts(message.content, f"input[{index}].content")
         if message.role == "assistant" and last and last.calls:  # text that followed a call in the same turn
-            last.parts += parts
+            last.blocks += parts
         else:
-            messages.append(Message("system" if message.role == "developer" else message.role, parts, index=index))
+            messages.append(Message("system" if message.role == "developer" else message.role, [*parts], index))
     elif kind == "function_call":
         call = validate(_Call, item, "input", index)
         if last is None or last.role != "assistant":
             messages.append(last := Message("assistant", [], index=index))
-        last.calls += (ToolCall(call.call_id, call.name, call.arguments),)
+        last.blocks.append(ToolCall(call.call_id, call.name, call.arguments))
     elif kind == "function_call_output":
         output = validate(_Output, item, "input", index)
         parts = _parts(output.output, f"input[{index}].output")
-        messages.append(Message("tool", parts, call_id=output.call_id, index=index))
+        messages.append(Message("tool", [ToolResult(output.call_id, parts)], index))
     elif kind != "reasoning":  # signed thinking is found again by its call's id
         raise bad_request(f"input[{index}].type", f"items of type {kind!r} need a provider that speaks Responses.")
 
@@ -142,7 +149,7 @@ def parse_responses(body: Json, earlier: list[Json], changes: Changes) -> Reques
         if body.get(name):
             raise bad_request(name, "needs a provider that speaks Responses.")
     if parsed.instructions:
-        request.messages.append(said("system", parsed.instructions))
+        request.messages.append(text_message("system", parsed.instructions))
     for index, item in enumerate([*earlier, *input_items(body)], -len(earlier)):
         _add_item(request.messages, item, index)
     if not request.messages:
@@ -171,3 +178,42 @@ def parse_responses(body: Json, earlier: list[Json], changes: Changes) -> Reques
         changes.note("reasoning.summary", "taken as auto: the reasoning comes as the provider gives it")
     changes.drop(request.take(*_ONLY_IN_RESPONSES), "it needs a provider that speaks Responses")
     return request
+
+
+class Responses(GenerationEndpoint):
+    name = "responses"
+    limit_field = "max_output_tokens"
+
+    def recognises(self, body: Json) -> bool:
+        return "input" in body
+
+    def route_field_paths(self, name: str, body: Json) -> list[tuple[str, ...]]:
+        if name == "reasoning_effort":
+            return [("reasoning", "effort")]
+        return super().route_field_paths(name, body)
+
+    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+        previous = body.get("previous_response_id")
+        if not isinstance(previous, str):
+            return None
+        entry = yield from load_response(store, previous)
+        if entry:
+            return entry.get("items")
+        # With client keys, an id that isn't in the store might be another caller's.
+        if store.caller or previous.startswith(OWN_ID_PREFIX):
+            raise unknown_response(previous, "previous_response_id")
+        return None
+
+    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        previous = body.get("previous_response_id")
+        if history is None and previous and isinstance(previous, str):
+            raise unknown_response(previous, "previous_response_id")
+        earlier = history or []
+        request = parse_responses(body, earlier, changes)
+        return Translation(request, ResponsesWriter(body, earlier + input_items(body), store, changes))
+
+    def passthrough_body(self, body: Json, context: str | None) -> Json:
+        return with_context(body, "instructions", context)
+
+    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
+        return ResponsesWatcher(store, changes)

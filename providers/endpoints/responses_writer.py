@@ -6,13 +6,15 @@ from typing import Any
 
 import orjson
 
+from ..changes import Changes
 from ..errors import ApiError
-from ..events import CallArguments, CallStart, Event, Finish, Reasoning, Text, Usage
-from ..job import Job
+from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text, Usage
+from ..ids import new_id
 from ..jsonio import Json
 from ..steps import Steps
-from .stored import OWN_ID, save_response
-from .writer import Writer, data_event, new_id
+from ..store import CallerStore
+from .stored import OWN_ID_PREFIX, save_response
+from .writer import Writer, data_event
 
 _ECHOED: Json = {
     "instructions": None,
@@ -55,13 +57,15 @@ def failed_event(response: Json, error: ApiError, sequence_number: int) -> bytes
 
 
 class ResponsesWriter(Writer):
-    def __init__(self, body: Json, history: list[Json]) -> None:
+    def __init__(self, body: Json, history: list[Json], store: CallerStore, changes: Changes) -> None:
         super().__init__()
+        self._store = store
+        self._changes = changes
         self._history = history
         self._streams = bool(body.get("stream"))
         self._output: list[Json] = []
         self._response: Json = {
-            "id": new_id(OWN_ID),
+            "id": new_id(OWN_ID_PREFIX),
             "object": "response",
             "created_at": int(time.time()),
             "model": body["model"],
@@ -134,10 +138,12 @@ class ResponsesWriter(Writer):
             elif type(event) is CallArguments:
                 self._pieces.append(event.text)
                 self._emit_in_item("function_call_arguments.delta", delta=event.text)
+            elif type(event) is CallEnd:
+                self._close("completed")
             elif type(event) is Finish:
                 cause = _INCOMPLETE.get(event.reason)
                 self._close(status := "incomplete" if cause else "completed")
-                self._response |= self.extra | {
+                self._response |= self._extra_fields | {
                     "status": status,
                     "incomplete_details": cause and {"reason": cause},
                     "usage": event.usage and _usage_fields(event.usage),
@@ -152,11 +158,11 @@ class ResponsesWriter(Writer):
         self._add(events)
         return self._response
 
-    def conclude(self, job: Job, events: list[Event], stream: bool) -> Steps[bytes]:
+    def conclude(self, events: list[Event], stream: bool) -> Steps[bytes]:
         response = self.whole(events)
         if response["store"]:
             entry = {"response": response, "items": self._history + self._output}
-            response["store"] = yield from save_response(job, response["id"], entry)
+            response["store"] = yield from save_response(self._store, response["id"], entry, self._changes)
         self._emit(response["status"], response=response)
         return self.stream(()) if stream else orjson.dumps(response)
 

@@ -1,34 +1,35 @@
-"""The contract between the pipeline and an endpoint's reply format."""
+"""The base of what writes a translated reply in an endpoint's format."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
 
 import orjson
 
 from ..errors import ApiError
 from ..events import Event
-from ..job import Job
 from ..jsonio import Json
 from ..steps import Steps, immediately
 
 DONE = b"data: [DONE]\n\n"
-
-
-def new_id(prefix: str) -> str:
-    return prefix + os.urandom(12).hex()
+KEEP_ALIVE_COMMENT = b": waiting\n\n"
 
 
 def data_event(payload: Json, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + orjson.dumps(payload) + b"\n\n"
+    """One server-sent event."""
+    name_line = f"event: {name}\n".encode() if name else b""
+    return name_line + b"data: " + orjson.dumps(payload) + b"\n\n"
 
 
 class Writer(ABC):
+    keep_alive = KEEP_ALIVE_COMMENT
     wants_usage = True
 
     def __init__(self) -> None:
-        self.extra: Json = dict[str, Any]()  # further top-level fields of the reply
+        self._extra_fields: Json = {}
+
+    def add_fields(self, fields: Json) -> None:
+        """Add top-level fields to the finished reply."""
+        self._extra_fields |= fields
 
     @abstractmethod
     def stream(self, events: Iterable[Event]) -> bytes:
@@ -38,9 +39,11 @@ class Writer(ABC):
     def whole(self, events: list[Event]) -> Json:
         """The reply to a caller that does not stream."""
 
-    def conclude(self, job: Job, events: list[Event], stream: bool) -> Steps[bytes]:
+    def conclude(self, events: list[Event], stream: bool) -> Steps[bytes]:
         """The last piece, or the whole body. Whatever must be stored is stored before the caller has it."""
-        return immediately(self.stream(events) if stream else orjson.dumps(self.whole(events)))
+        if stream:
+            return immediately(self.stream(events))
+        return immediately(orjson.dumps(self.whole(events)))
 
     def failure(self, error: ApiError) -> bytes:
         """The last piece of a stream that broke."""

@@ -1,1 +1,1 @@
-"""The path of one request through a provider. `dispatch.serve` is the way in."""
+"""One attempt at a request: translated or passed through, and the stages between. `dispatch.serve` is the way in."""

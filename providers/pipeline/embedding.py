@@ -4,34 +4,50 @@ import math
 
 import orjson
 
-from ..endpoints.embeddings import embeddings_reply, parse_embeddings
+from ..endpoints.base import EmbeddingEndpoint
 from ..errors import bad_request
 from ..events import Usage
-from ..job import Job
 from ..jsonio import Json
+from ..request import EmbeddingRequest
 from ..steps import Offload, Steps, compute
+from ..token_counter import TokenCounter
+from .attempt import Attempt
+
+_BYTES_PER_NUMBER = 20  # in JSON, roughly
 
 
 def _shortened(vector: list[float], size: int) -> list[float]:
-    length = math.hypot(*vector[:size]) or 1
-    return [value / length for value in vector[:size]]
+    start = vector[:size]
+    length = math.hypot(*start) or 1
+    return [value / length for value in start]
 
 
-def embed(job: Job, body: Json) -> Steps[None]:
-    request = yield from job.compute(lambda: parse_embeddings(body))
-    vectors, tokens = yield from job.provider.embed(job, request)
+def _count_tokens(counter: TokenCounter, request: EmbeddingRequest) -> int:
+    return sum(counter.count(entry) if isinstance(entry, str) else len(entry) for entry in request.inputs)
+
+
+def embed(attempt: Attempt, endpoint: EmbeddingEndpoint, body: Json) -> Steps[None]:
+    job = attempt.job
+    request = yield from job.compute(lambda: endpoint.parse(body))
+    vectors, tokens = yield from attempt.provider.embed(job, request)
     job.changes.drop(request.options)
-    size, wanted = len(vectors[0]), request.dimensions
-    if wanted and wanted > size:
+
+    size = len(vectors[0])
+    wanted_size = request.dimensions or size
+    if wanted_size > size:
         raise bad_request("dimensions", f"the model's vectors have only {size}.")
-    if wanted and wanted < size:
+    if wanted_size < size:
         job.changes.note("dimensions", "applied by the proxy, which cut each vector and normalised it")
-    if tokens is None and (counter := job.plan.counter):
-        tokens = yield Offload(lambda: sum(counter.count(t) if isinstance(t, str) else len(t) for t in request.inputs))
-    job.usage = None if tokens is None else Usage(tokens, 0)
+
+    counter = attempt.plan.counter
+    if tokens is None and counter:
+        tokens = yield Offload(lambda: _count_tokens(counter, request))
+    if tokens is not None:
+        attempt.outcome.usage = Usage(tokens, 0)
 
     def encode() -> bytes:
-        sized = [_shortened(vector, wanted) for vector in vectors] if wanted and wanted < size else vectors
-        return orjson.dumps(embeddings_reply(body["model"], sized, tokens, request.base64))
+        sized = vectors if wanted_size == size else [_shortened(vector, wanted_size) for vector in vectors]
+        return orjson.dumps(endpoint.reply(body, request, sized, tokens))
 
-    yield from job.answer((yield from compute(20 * size * len(vectors), encode)))
+    reply = yield from compute(_BYTES_PER_NUMBER * size * len(vectors), encode)
+    yield from attempt.answer(reply)

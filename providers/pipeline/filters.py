@@ -3,7 +3,9 @@
 import re
 from typing import Protocol
 
-from ..events import CallArguments, CallStart, Event, Finish, Text
+from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text, Usage
+from ..request import Request
+from ..token_counter import TokenCounter
 
 
 class Filter(Protocol):
@@ -13,7 +15,9 @@ class Filter(Protocol):
 class StopCutter:
     """Ends the answer at a stop string, for providers that keep it, miss it or refuse it."""
 
-    def __init__(self, stops: list[str]) -> None:
+    def __init__(self, stops: list[str], callers_stops: list[str]) -> None:
+        self._callers_stops = callers_stops  # the others are the template's
+        self._stop_string: str | None = None
         self._stops, self._longest = stops, max(map(len, stops))
         self._first_characters = {stop[0] for stop in stops}
         self._held = ""
@@ -27,7 +31,10 @@ class StopCutter:
         # The stop that is complete first wins, as it would while the model writes.
         if found := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.cut = True
-            return text[: min(found)[1]]
+            end, start = min(found)
+            if text[start:end] in self._callers_stops:
+                self._stop_string = text[start:end]
+            return text[:start]
         for at in range(max(len(text) - self._longest + 1, 0), len(text)):
             if text[at] in self._first_characters and any(stop.startswith(text[at:]) for stop in self._stops):
                 self._held = text[at:]
@@ -39,7 +46,7 @@ class StopCutter:
         for event in events:
             if self.cut:
                 if type(event) is Finish:
-                    out.append(Finish("tool_calls" if self._called else "stop", event.usage))
+                    out.append(Finish("tool_calls" if self._called else "stop", event.usage, False, self._stop_string))
             elif type(event) is Text:
                 if text := self._pass(event.text):
                     out.append(Text(text))
@@ -130,6 +137,27 @@ class FirstCallOnly:
         out: list[Event] = []
         for event in events:
             self._calls += type(event) is CallStart
-            if self._calls < 2 or not isinstance(event, CallStart | CallArguments):
+            if self._calls < 2 or not isinstance(event, CallStart | CallArguments | CallEnd):
                 out.append(event)
         return out
+
+
+class UsageCounter:
+    """Notes what the model wrote, to count its tokens if the provider doesn't."""
+
+    def __init__(self, counter: TokenCounter, request: Request) -> None:
+        self._counter = counter
+        self._request = request
+        self._written: list[str] = []
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            if isinstance(event, Text | Reasoning | CallArguments):
+                self._written.append(event.text)
+            elif type(event) is CallStart:
+                self._written.append(event.name)
+        return events
+
+    def usage(self) -> Usage:
+        """It blocks."""
+        return Usage(self._counter.count_request(self._request), self._counter.count("".join(self._written)))

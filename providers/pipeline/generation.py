@@ -1,138 +1,149 @@
-"""A translated request: from the request model, through a provider, to an endpoint's writer."""
+"""One answer of a model, as events. It knows no writer, so several can feed one reply."""
 
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ..endpoints.writer import Writer
-from ..errors import ApiError, bad_gateway
+from ..dialects.parser import OutputParser
+from ..errors import bad_gateway
 from ..events import CallStart, Event, Finish
-from ..job import Job
-from ..request import Request, said
+from ..formats.decoder import Decoder
+from ..request import Request
 from ..steps import HangUp, Offload, Steps
-from . import thinking
-from .counting import Tally, fit_to_limit
-from .filters import EchoRemover, Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter
-from .prompting import Prompted, Wording, prompted, wording_for
-from .reading import Reading
+from .attempt import Attempt
+from .filters import EchoRemover, Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
+from .prompting import PromptedRequest, PromptFormat, build_prompt
+from .reading import EventReader
+from .thinking import ThinkingRecorder
 
 
-class _Generation:
-    def __init__(self, job: Job, request: Request, writer: Writer, wording: Wording | None) -> None:
-        self._job, self._request, self._writer, self._wording = job, request, writer, wording
-        self._held: list[Event] = []
-        self._keeper = thinking.Keeper() if job.provider.signs_thinking and request.tools else None
-        self._tally: Tally | None = None
+def is_finished(events: list[Event]) -> bool:
+    return bool(events) and type(events[-1]) is Finish
 
-    def _prompted(self, opener: str) -> Prompted:
-        request = self._request
-        if self._wording:
-            return prompted(self._job, request, self._wording, opener)
-        return Prompted(request, request.stop)
 
-    def _filters(self, asked: Prompted) -> list[Filter]:
-        job, prompt = self._job, asked.request.prompt
-        filters: list[Filter | None] = [EchoRemover(prompt) if job.echoes and prompt else None]
-        self._tally = Tally(job.plan.counter, asked.request) if job.plan.counter else None
-        filters += [StopCutter(asked.stops) if asked.stops else None, self._tally]
-        filters += [LeadingSpaceRemover() if asked.trims_answer else None, asked.parser]
-        filters += [None if self._request.parallel_calls else FirstCallOnly(), self._keeper]
-        return [each for each in filters if each]
+@dataclass(frozen=True, slots=True)
+class _SentCall:
+    """A call to the provider, with those of its filters that are asked something afterwards."""
 
-    def _ask(self, opener: str = "", probing: bool = False) -> Steps[tuple[Reading, Prompted]]:
-        job = self._job
+    reader: EventReader
+    parser: OutputParser | None
+    usage_counter: UsageCounter | None
+    thinking: ThinkingRecorder | None
 
-        def encode() -> tuple[Reading, Prompted]:
-            asked = self._prompted(opener)
-            asked.request.stream |= probing
-            call, decoder = job.provider.encode(job, asked.request)
-            job.changes.drop(asked.request.options)
-            return Reading(job, call, decoder, self._filters(asked), self._writer.wants_usage), asked
 
-        foreign_code = self._wording and self._wording.template.is_code
-        reading, asked = (yield Offload(encode)) if foreign_code else (yield from job.compute(encode))
-        yield from reading.start(asked.request.stream)
-        return reading, asked
+class Generation:
+    """Call `start` once, and then `next` until it has given `Finish`."""
 
-    def _finished(self) -> bool:
-        return bool(self._held) and type(self._held[-1]) is Finish
+    _sent: _SentCall  # the latest
 
-    def _probe(self) -> Steps[Reading]:
-        """Arch-Function's way: an answer that doesn't open a call is asked for again, as a question."""
-        reading, asked = yield from self._ask(probing=True)
-        assert asked.parser
-        while asked.parser.began_with_call is None and not self._finished():
-            self._held += yield from reading.next()
-        if asked.parser.began_with_call:
-            return reading
-        yield HangUp()
-        self._held, openers = [], self._job.plan.openers
-        # Chosen by the question and not by chance, so that a record of the call replays.
-        opener = openers[zlib.crc32(self._request.messages[-1].text.encode()) % len(openers)]
-        return (yield from self._ask(opener))[0]
+    def __init__(
+        self, attempt: Attempt, request: Request, prompt_format: PromptFormat | None, wants_usage: bool
+    ) -> None:
+        self._attempt = attempt
+        self._request = request
+        self._prompt_format = prompt_format
+        self._wants_usage = wants_usage
+        has_dialect_tools = bool(prompt_format and request.tools)
+        self._awaits_forced_call = has_dialect_tools and request.tool_choice == "required"
+        self._probes = (
+            has_dialect_tools
+            and bool(attempt.plan.openers)
+            and request.tool_choice in (None, "auto")
+            and request.messages[-1].role == "user"
+        )
 
-    def _await_forced_call(self, reading: Reading) -> Steps[None]:
-        """Nothing binds a text model to call. Holding its output back leaves room to say that it didn't."""
-        while not self._finished():
-            events = yield from reading.next()
-            self._held += events
-            if any(type(event) is CallStart for event in events):
-                return
-        if isinstance(finish := self._held[-1], Finish) and finish.reason == "stop":
-            if self._job.changes.strict:
-                raise bad_gateway(
-                    "tool_choice asks for a call, but the model wrote none that can be read.", "no_tool_call"
-                )
-            self._job.changes.note("tool_choice", "not honoured: the model wrote no call that can be read")
+    def start(self) -> Steps[None]:
+        """Send the request, without waiting for the reply."""
+        return self._send(opener="")
 
-    def run(self) -> Steps[None]:
-        job, request, writer = self._job, self._request, self._writer
-        offers_tools = bool(self._wording and request.tools)
-        free_choice = request.tool_choice in (None, "auto")
-        if job.plan.openers and offers_tools and free_choice and request.messages[-1].role == "user":
-            reading = yield from self._probe()
+    def next(self) -> Steps[list[Event]]:
+        """The events that the provider's next bytes give, which may be none."""
+        if self._probes:
+            events = yield from self._probe()
+        elif self._awaits_forced_call:
+            events = yield from self._read_until_call()
         else:
-            reading, _ = yield from self._ask()
-        if offers_tools and request.tool_choice == "required":
-            yield from self._await_forced_call(reading)
-        job.failure = writer.failure
-        while not self._finished():
-            if request.stream:
-                piece, self._held = writer.stream(self._held) if self._held else b"", []
-                yield from job.send(piece)
-            self._held += yield from reading.next()
-        finish = self._held[-1]
-        assert type(finish) is Finish
-        if self._tally and finish.usage is None:
-            finish.usage = yield Offload(self._tally.usage)
-        job.usage = finish.usage
-        if self._keeper:
-            yield from self._keeper.save(job)
-        last = yield from writer.conclude(job, self._held, request.stream)
-        yield from job.send(last) if request.stream else job.answer(last)
+            events = yield from self._sent.reader.next()
+        if events and type(events[-1]) is Finish:
+            yield from self._finish(events[-1])
+        return events
 
+    def _prompted(self, opener: str) -> PromptedRequest:
+        if self._prompt_format:
+            return build_prompt(self._attempt, self._request, self._prompt_format, opener)
+        return PromptedRequest(self._request, self._request.stop)
 
-def generate(job: Job, request: Request, writer: Writer) -> Steps[None]:
-    provider = job.provider
-    if request.prompt is not None and not provider.takes_prompt(job.model):
-        request.messages, request.prompt = [said("user", request.prompt)], None
-    if job.plan.context and request.prompt is None:
-        request.messages.insert(0, said("system", job.plan.context))
-    elif job.plan.context:
-        request.prompt = f"{job.plan.context}\n\n{request.prompt}"
-    wording = wording_for(job) if request.prompt is None else None
-    yield from provider.prepare(job, uses_tools=bool(request.tools) and request.tool_choice != "none" and not wording)
-    if job.plan.counter and request.prompt is None and "max_prompt_tokens" in request.options:
-        yield Offload(lambda: fit_to_limit(job, request, wording, writer))
-    job.changes.drop(request.take("max_prompt_tokens"), "it takes messages, and a route with a tokenizer")
-    restored = provider.signs_thinking and not wording and (yield from thinking.restore(job, request))
-    first = replace(request, options=dict(request.options)) if restored else request  # encoding uses a request up
-    try:
-        yield from _Generation(job, first, writer, wording).run()
-    except ApiError as error:
-        if not (restored and not job.started and thinking.was_refused(error)):
-            raise
-        # The app has changed what came before the signature. The thinking is lost, but not the request.
-        job.changes.reasons["reasoning_content"] = "dropped earlier thinking, whose signature the provider refused"
-        yield HangUp()
-        request.messages = [replace(message, thinking=()) for message in request.messages]
-        yield from _Generation(job, request, writer, wording).run()
+    def _thinking_recorder(self, decoder: Decoder) -> ThinkingRecorder | None:
+        is_needed = self._attempt.provider.signs_thinking and bool(self._request.tools) and decoder.keeps_thinking
+        return ThinkingRecorder() if is_needed else None
+
+    def _encode(self, opener: str) -> _SentCall:
+        attempt = self._attempt
+        prompted = self._prompted(opener)
+        request = replace(prompted.request, stream=True) if self._probes else prompted.request
+        call, decoder = attempt.provider.encode(attempt.job, request)
+        attempt.job.changes.drop(request.options)
+
+        usage_counter = UsageCounter(attempt.plan.counter, request) if attempt.plan.counter else None
+        thinking = self._thinking_recorder(decoder)
+        stages: list[Filter | None] = [
+            EchoRemover(request.prompt) if decoder.echoes_prompt and request.prompt else None,
+            StopCutter(prompted.stops, self._request.stop) if prompted.stops else None,
+            usage_counter,
+            LeadingSpaceRemover() if prompted.trims_answer else None,
+            prompted.parser,
+            None if self._request.parallel_calls else FirstCallOnly(),
+            thinking,
+        ]
+        filters = [stage for stage in stages if stage]
+        reader = EventReader(attempt, call, decoder, filters, request.stream, self._wants_usage)
+        return _SentCall(reader, prompted.parser, usage_counter, thinking)
+
+    def _send(self, opener: str) -> Steps[None]:
+        job = self._attempt.job
+        if self._prompt_format and self._prompt_format.template.is_code:
+            self._sent = yield Offload(lambda: self._encode(opener))
+        else:
+            self._sent = yield from job.compute(lambda: self._encode(opener))
+        yield from job.start(self._sent.reader.call)
+
+    def _probe(self) -> Steps[list[Event]]:
+        """The route's `prefill`: if the answer doesn't begin with a call, ask again with an opening word for it."""
+        parser = self._sent.parser
+        assert parser
+        events: list[Event] = []
+        while parser.began_with_call is None and not is_finished(events):
+            events += yield from self._sent.reader.next()
+        self._probes = False
+        if parser.began_with_call:
+            return events
+        yield HangUp(self._sent.reader.call)
+        # Chosen by the question and not by chance, so that a record of the call replays.
+        openers = self._attempt.plan.openers
+        question = self._request.messages[-1].text
+        yield from self._send(openers[zlib.crc32(question.encode()) % len(openers)])
+        return []
+
+    def _read_until_call(self) -> Steps[list[Event]]:
+        """A text model may ignore a forced call. Its output is held back, so that the reply's headers can say so."""
+        self._awaits_forced_call = False
+        held: list[Event] = []
+        while not is_finished(held):
+            events = yield from self._sent.reader.next()
+            held += events
+            if any(type(event) is CallStart for event in events):
+                return held
+        finish = held[-1]
+        if type(finish) is Finish and finish.reason == "stop":
+            changes = self._attempt.job.changes
+            if changes.strict:
+                message = "tool_choice asks for a call, but the model wrote none that can be read."
+                raise bad_gateway(message, "no_tool_call")
+            changes.note("tool_choice", "not honoured: the model wrote no call that can be read")
+        return held
+
+    def _finish(self, finish: Finish) -> Steps[None]:
+        sent = self._sent
+        if finish.usage is None and sent.usage_counter:
+            finish.usage = yield Offload(sent.usage_counter.usage)
+        if sent.thinking:
+            yield from sent.thinking.save(self._attempt)

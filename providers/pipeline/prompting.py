@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from ..changes import Changes
 from ..dialects import DIALECTS
 from ..dialects.base import Called, Dialect, Result, with_system
 from ..dialects.hermes import NAME
@@ -12,18 +13,18 @@ from ..dialects.literals import read_value
 from ..dialects.parser import THINKING, OutputParser
 from ..dialects.scanner import Malformed
 from ..errors import bad_request
-from ..job import Changes, Job
 from ..jsonio import Json, is_object, spaced
 from ..prompts.escaping import Escaper
 from ..prompts.templates import CHATML, TEMPLATES, Template, Turn
-from ..request import JsonFormat, MediaPart, Message, Request, Role, Tool, ToolCall, in_call_order, said
+from ..request import JsonFormat, MediaPart, Message, Request, Role, Tool, ToolCall, in_call_order, text_message
+from .attempt import Attempt
 
 _CHAT_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
 
 
 @dataclass(slots=True)
-class Wording:
-    """How a job's conversation reaches its model."""
+class PromptFormat:
+    """How a conversation reaches its model."""
 
     template: Template
     dialect: Dialect | None
@@ -31,26 +32,29 @@ class Wording:
 
 
 @dataclass(slots=True)
-class Prompted:
+class PromptedRequest:
     request: Request
     stops: list[str]  # for the proxy to cut at
     parser: OutputParser | None = None
     trims_answer: bool = False
 
 
-def wording_for(job: Job) -> Wording | None:
+def prompt_format_for(attempt: Attempt) -> PromptFormat | None:
     """None if the provider takes the conversation as it is."""
-    plan, provider = job.plan, job.provider
-    usual_dialect, usual_template = provider.default_dialect(job.model), provider.default_template(job.model)
+    plan, provider = attempt.plan, attempt.provider
+    usual_dialect, usual_template = (
+        provider.default_dialect(attempt.job.model),
+        provider.default_template(attempt.job.model),
+    )
     dialect = plan.dialect or (DIALECTS.find(usual_dialect)() if usual_dialect else None)
     as_prompt = bool(plan.template or (dialect and (dialect.needs_prompt or provider.prefers_prompt)))
-    as_prompt = as_prompt or not provider.takes_messages(job.model)
-    if as_prompt and not provider.takes_prompt(job.model):
+    as_prompt = as_prompt or not provider.takes_messages(attempt.job.model)
+    if as_prompt and not provider.takes_prompt(attempt.job.model):
         raise bad_request(
-            "model", f"this route's template or dialect makes a prompt, and {job.model} takes only messages."
+            "model", f"this route's template or dialect makes a prompt, and {attempt.job.model} takes only messages."
         )
     template = plan.template or TEMPLATES.get(usual_template or "") or (dialect.template if dialect else CHATML)
-    return Wording(template, dialect, as_prompt) if as_prompt or dialect else None
+    return PromptFormat(template, dialect, as_prompt) if as_prompt or dialect else None
 
 
 def _called(call: ToolCall, number: int, escape: Escaper, changes: Changes) -> Called:
@@ -140,9 +144,9 @@ def _offered(request: Request, dialect: Dialect | None) -> list[Tool]:
     return [tool for tool in tools if request.forced_tool in (None, tool.name)]
 
 
-def _answer_start(request: Request, wording: Wording, tools: list[Tool], opener: str) -> str:
+def _answer_start(request: Request, prompt_format: PromptFormat, tools: list[Tool], opener: str) -> str:
     """The part of the answer that the proxy writes for the model."""
-    dialect = wording.dialect
+    dialect = prompt_format.dialect
     if dialect is None:
         return ""
     if opener or (dialect.lead and not tools):
@@ -183,59 +187,64 @@ def _escaped_tools(offered: list[Tool], markers: tuple[str, ...], changes: Chang
     return tools
 
 
-def _fit_format(job: Job, sent: Request, dialect: Dialect | None, offered: list[Tool]) -> None:
+def _fit_format(attempt: Attempt, sent: Request, dialect: Dialect | None, offered: list[Tool]) -> None:
     """Leave in `sent.json_format` only what the server is to enforce."""
-    if (wanted := sent.json_format) and not job.provider.enforces_json(job):
-        job.changes.note("response_format", "asked for in the system prompt, but not enforced")
+    if (wanted := sent.json_format) and not attempt.provider.enforces_json(attempt.job):
+        attempt.job.changes.note("response_format", "asked for in the system prompt, but not enforced")
         first = sent.messages[0]
         [system, *_] = with_system([Turn(first.role, first.text)], wanted.instruction())
-        sent.messages, sent.json_format = [said("system", system.text), *sent.messages[first.role == "system" :]], None
+        sent.messages, sent.json_format = (
+            [text_message("system", system.text), *sent.messages[first.role == "system" :]],
+            None,
+        )
     elif wanted and offered:
-        job.changes.note("response_format", "dropped: enforcing it would keep the model from calling tools")
+        attempt.job.changes.note("response_format", "dropped: enforcing it would keep the model from calling tools")
         sent.json_format = None
-    if sent.forced_tool and dialect and dialect.json_arguments and job.provider.constrains_calls:
+    if sent.forced_tool and dialect and dialect.json_arguments and attempt.provider.constrains_calls:
         sent.json_format = JsonFormat({"type": "object"} | offered[0].parameters)
 
 
-def _finished_prompt(job: Job, wording: Wording, prompt: str, start: str) -> tuple[str, str]:
+def _finished_prompt(attempt: Attempt, prompt_format: PromptFormat, prompt: str, start: str) -> tuple[str, str]:
     """The prompt with the answer's start, and the marker that will end the thinking if the template has opened it."""
-    if not (job.plan.bos if job.plan.bos is not None else not job.provider.adds_bos):
-        prompt = prompt.removeprefix(wording.template.bos)
+    if not (attempt.plan.bos if attempt.plan.bos is not None else not attempt.provider.adds_bos):
+        prompt = prompt.removeprefix(prompt_format.template.bos)
     closer = next((closer for opener, closer in THINKING.items() if prompt[-40:].rstrip().endswith(opener)), "")
     if start and closer:
         prompt, closer = f"{prompt}\n{closer}\n\n", ""
     space = " " if start and prompt.endswith(":") else ""
-    return prompt.removesuffix(wording.dialect.lead if wording.dialect else "") + space + start, closer
+    return prompt.removesuffix(prompt_format.dialect.lead if prompt_format.dialect else "") + space + start, closer
 
 
-def prompted(job: Job, request: Request, wording: Wording, opener: str = "") -> Prompted:
-    template, dialect, changes = wording.template, wording.dialect, job.changes
+def build_prompt(attempt: Attempt, request: Request, prompt_format: PromptFormat, opener: str = "") -> PromptedRequest:
+    template, dialect, changes = prompt_format.template, prompt_format.dialect, attempt.job.changes
     offered, markers = _offered(request, dialect), template.markers + (dialect.markers if dialect else ())
     tools, escape = _escaped_tools(offered, markers, changes), Escaper(markers)
     sent = replace(request, options=dict(request.options))
-    _fit_format(job, sent, dialect, offered)
+    _fit_format(attempt, sent, dialect, offered)
     entries = _entries(sent.messages, escape, changes)
     if escape.changed:
         changes.note("messages", "broke up the prompt's own markers in their text")
-    turns, start = _turns(entries, dialect), _answer_start(request, wording, tools, opener)
-    prefill = _mend_ends(turns, template, changes, may_continue=not start) if wording.as_prompt else ""
+    turns, start = _turns(entries, dialect), _answer_start(request, prompt_format, tools, opener)
+    prefill = _mend_ends(turns, template, changes, may_continue=not start) if prompt_format.as_prompt else ""
     if dialect:
         demands = ["You must call a function now."] * (request.tool_choice == "required")
         demands += ["Make at most one call at a time."] * bool(tools and not request.parallel_calls)
         turns = dialect.offer(turns, tools, " ".join(demands))
 
     start, thinks_until = start or prefill, ""
-    stops = [*request.stop, *(template.stops if wording.as_prompt else ())]
+    stops = [*request.stop, *(template.stops if prompt_format.as_prompt else ())]
     sent.messages, sent.tools, sent.tool_choice, sent.forced_tool = [], [], None, None
     sent.stop = list(dict.fromkeys([*(dialect.stops if dialect and tools else ()), *stops]))
     sent.special_tokens = dialect.special_tokens if dialect else ()
-    if wording.as_prompt:
+    if prompt_format.as_prompt:
         rendered = _render(template, dialect, entries, tools, turns)
-        sent.prompt, thinks_until = _finished_prompt(job, wording, rendered, start)
+        sent.prompt, thinks_until = _finished_prompt(attempt, prompt_format, rendered, start)
     else:
-        sent.messages = [said(_CHAT_ROLES.get(turn.role, "user"), turn.text) for turn in turns]
-        sent.messages += [said("assistant", start)] if start else []
+        sent.messages = [text_message(_CHAT_ROLES.get(turn.role, "user"), turn.text) for turn in turns]
+        sent.messages += [text_message("assistant", start)] if start else []
         sent.continues = bool(start)
     parser = OutputParser(dialect, {tool.name: tool for tool in offered}, start, opener, thinks_until)
     parser.may_be_stopped = bool(request.stop) and not (request.forced_tool and sent.json_format)
-    return Prompted(sent, stops, parser, template.trims_answer and wording.as_prompt and not (opener or prefill))
+    return PromptedRequest(
+        sent, stops, parser, template.trims_answer and prompt_format.as_prompt and not (opener or prefill)
+    )

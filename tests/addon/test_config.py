@@ -1,9 +1,9 @@
 import codecs
 
 import pytest
-from dragoman.addon.config.document import Fault
-from dragoman.addon.config.setup import Setup, Source
-from dragoman.addon.config.watcher import Watcher
+from dragoman.addon.config.document import ConfigError
+from dragoman.addon.config.setup import ConfigSource, Setup
+from dragoman.addon.config.watcher import ConfigWatcher
 from support.fakes import claude, openai_host
 from support.offline import Offline, routed
 from support.upstream import Reply, as_json
@@ -24,7 +24,7 @@ routes:
 def load(tmp_path):
     def load(text, **source):
         (path := tmp_path / "mitm.conf").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Setup(Source(path, **source))
+        return Setup(ConfigSource(path, **source))
 
     return load
 
@@ -88,7 +88,7 @@ def test_files_as_people_save_them(load, saved):
     ],
 )
 def test_a_fault_has_its_file_line_and_cause(load, text, line, words):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(ConfigError) as caught:
         load(text)
     assert f"mitm.conf:{line}: " in str(caught.value) and words in str(caught.value)
 
@@ -97,7 +97,7 @@ def test_a_fault_has_its_file_line_and_cause(load, text, line, words):
     "text", ['client_keys: ["hunter2 hunter2"]', 'client_keys: ["hunter2\n', "client_keys: [*hunter2]"]
 )
 def test_a_fault_shows_no_key(load, text):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(ConfigError) as caught:
         load(text)
     assert "hunter2" not in str(caught.value)
 
@@ -124,10 +124,10 @@ def test_patterns(load, pattern, matching, other):
 
 
 def test_to_needs_no_file_but_a_key(monkeypatch):
-    with pytest.raises(Fault, match="set ANTHROPIC_API_KEY"):
-        Setup(Source(None, "anthropic/claude-haiku-4-5"))
+    with pytest.raises(ConfigError, match="set ANTHROPIC_API_KEY"):
+        Setup(ConfigSource(None, "anthropic/claude-haiku-4-5"))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "k")
-    assert Setup(Source(None, "anthropic/claude-haiku-4-5")).router.find("gpt-4o").model == "claude-haiku-4-5"
+    assert Setup(ConfigSource(None, "anthropic/claude-haiku-4-5")).router.find("gpt-4o").model == "claude-haiku-4-5"
 
 
 def test_defaults_and_overrides_know_the_limits_other_names():
@@ -159,7 +159,7 @@ def test_models_and_a_mistyped_one(tmp_path):
 
 
 def test_a_reload_cannot_open_a_public_listener(load):
-    watcher = Watcher(load(f"{CLEAN}client_keys: [k]\n"), ["0.0.0.0"])
+    watcher = ConfigWatcher(load(f"{CLEAN}client_keys: [k]\n"), ["0.0.0.0"])
     before = watcher.setup
     load(CLEAN)
     assert not watcher.poll(forced=True) and watcher.setup is before
@@ -179,7 +179,7 @@ def test_to_keeps_the_settings_of_its_route_and_leaves_embeddings_to_theirs(load
 def test_what_calls_no_provider_needs_no_key(load):
     text = CLEAN.replace("    base_url", "    api_key: ${NOT_SET}\n    base_url")
     assert load(text, offline=True).router.find("m")
-    with pytest.raises(Fault, match="NOT_SET"):
+    with pytest.raises(ConfigError, match="NOT_SET"):
         load(text)
 
 

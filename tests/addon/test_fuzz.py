@@ -7,8 +7,8 @@ import random
 from pathlib import Path
 
 import pytest
-from dragoman.addon.config.document import Fault
-from dragoman.addon.config.setup import Setup, Source
+from dragoman.addon.config.document import ConfigError
+from dragoman.addon.config.setup import ConfigSource, Setup
 from dragoman.addon.observe.records import parse_record
 from dragoman.addon.observe.render import render
 from dragoman.providers.errors import ApiError
@@ -149,6 +149,6 @@ def test_configurations(tmp_path):
     )
     for seed in range(250):
         (path := tmp_path / "mitm.conf").write_bytes(mangled_bytes(good, random.Random(seed)))
-        with contextlib.suppress(Fault):
-            loaded += bool(Setup(Source(path)))
+        with contextlib.suppress(ConfigError):
+            loaded += bool(Setup(ConfigSource(path)))
     assert 0 < loaded < 250

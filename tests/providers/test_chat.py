@@ -141,7 +141,7 @@ def test_completions(stream):
 
 
 def test_an_exception_of_ours_is_a_500_and_lets_nothing_out(proxy, monkeypatch):
-    monkeypatch.setattr("dragoman.providers.backends.anthropic.tune", lambda *_: 1 / 0)
+    monkeypatch.setattr("dragoman.providers.backends.anthropic.encode_messages", lambda *_: 1 / 0)
     answer = proxy.request(
         "POST", "/v1/chat/completions", {"model": "m", "messages": [user("x")]}, host="api.openai.com"
     )

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from dragoman.addon.config.setup import Setup, Source
+from dragoman.addon.config.setup import ConfigSource, Setup
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.gateway import Gateway
 from dragoman.addon.exchange.incoming import Incoming
@@ -118,7 +118,7 @@ class Offline(Script):
         super().__init__()
         if isinstance(config, str):
             (folder / "mitm.conf").write_text(config)
-        source = Source(folder / "mitm.conf") if isinstance(config, str) else Source(None, defaults=config)
+        source = ConfigSource(folder / "mitm.conf") if isinstance(config, str) else ConfigSource(None, defaults=config)
         self.gateway = Gateway(Setup(source))
         self.split, self.slept, self.hosts = None, [], []
 

@@ -1,0 +1,1 @@
+"""Towards the caller: the two fronts, forwarding of untranslated requests, and tunnels."""

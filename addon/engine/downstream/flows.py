@@ -1,0 +1,72 @@
+"""Between mitmproxy's flows and an exchange's plain data."""
+
+import copy
+import time
+from dataclasses import replace
+
+from mitmproxy import http
+from mitmproxy.net.http import status_codes
+
+from ....providers.steps import Respond
+from ...exchange.edge import HeaderEdits
+from ...exchange.passing import PassOn
+from ...observe.secrets import Masker
+
+
+def plain_headers(headers: http.Headers) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in headers.fields:
+        key, text = name.decode("latin-1").lower(), value.decode(errors="surrogateescape")
+        found[key] = f"{found[key]}, {text}" if key in found else text
+    return found
+
+
+def edit_headers(headers: http.Headers, edits: HeaderEdits) -> None:
+    for name, value in edits.items():
+        if value is not None:
+            headers[name] = value
+        elif name in headers:
+            del headers[name]
+
+
+def response_for(step: Respond, request: http.Request) -> http.Response:
+    is_http1 = request.is_http11 or request.is_http10
+    headers = {name: value for name, value in step.headers.items() if is_http1 or name != "connection"}
+    if step.body is not None:
+        headers["content-length"] = str(len(step.body))
+    elif request.is_http11:
+        headers["transfer-encoding"] = "chunked"
+    fields = http.Headers([(name.encode(), value.encode(errors="replace")) for name, value in headers.items()])
+    version, reason = (
+        b"HTTP/1.1" if is_http1 else request.data.http_version,
+        status_codes.RESPONSES.get(step.status, ""),
+    )
+    response = http.Response(version, step.status, reason.encode(), fields, None, None, time.time(), None)
+    response.stream = step.body is None
+    return response
+
+
+def rewrite_request(request: http.Request, passed: PassOn) -> None:
+    incoming, origin = passed.incoming, passed.incoming.origin
+    if passed.moved:
+        request.scheme, request.data.host, request.data.port = (
+            "https" if origin.tls else "http",
+            origin.host,
+            origin.port,
+        )
+        request.host_header = origin.authority
+    if request.path != incoming.target:
+        request.path = incoming.target
+    if passed.body is not None:
+        request.raw_content = passed.body
+    edit_headers(request.headers, passed.headers)
+
+
+def masked_request(request: http.Request, masker: Masker) -> http.Request:
+    """A copy for views and saved flows. The request itself may still be waiting to be sent."""
+    fields = [(name, value.decode("latin-1")) for name, value in request.headers.fields]
+    headers = [(name, masker.header(name.decode("latin-1"), value).encode("latin-1")) for name, value in fields]
+    masked = copy.copy(request)
+    masked.data = replace(request.data, headers=http.Headers(headers))
+    masked.path = masker.url(request.path)
+    return masked

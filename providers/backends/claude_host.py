@@ -1,0 +1,45 @@
+"""What the hosts of Claude have in common."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from ..job import Job
+from ..settings import Settings, lower
+from .base import Provider
+
+_TEXT_MODEL = re.compile(r"claude-(v?[12](?!\d)|instant)")
+_READS_SYSTEM = re.compile(r"claude-(2\.1|v2:1)")
+
+
+class ClaudeHostSettings(Settings):
+    temperature: Annotated[Literal["clamp", "scale"], BeforeValidator(lower)] = "clamp"
+    """How OpenAI's range of 0 to 2 becomes 0 to 1: cut off at 1, or halved."""
+
+
+class ClaudeHost[S: ClaudeHostSettings](Provider[S]):
+    """A provider whose oldest models, known by name, take a prompt and no messages."""
+
+    signs_thinking = True
+
+    @property
+    def scales_temperature(self) -> bool:
+        return self.settings.temperature == "scale"
+
+    def enforces_json(self, job: Job) -> bool:
+        return self.takes_messages(job.model)
+
+    def takes_prompt(self, model: str) -> bool:
+        return _TEXT_MODEL.search(model) is not None
+
+    def takes_messages(self, model: str) -> bool:
+        return not self.takes_prompt(model)
+
+    def default_template(self, model: str) -> str | None:
+        if self.takes_prompt(model):
+            return "claude-2.1" if _READS_SYSTEM.search(model) else "claude-2"
+        return None
+
+    def default_dialect(self, model: str) -> str | None:
+        return "claude-xml" if self.takes_prompt(model) else None

@@ -1,0 +1,59 @@
+"""Keeps track of the request fields that were dropped or altered."""
+
+from urllib.parse import quote
+
+from .errors import ApiError
+from .jsonio import Json
+
+# OpenAI's defaults. Dropping a field that has its default changes nothing, so it is not reported.
+_DEFAULT_VALUES: Json = {
+    "n": 1,
+    "best_of": 1,
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "logprobs": False,
+    "top_logprobs": 0,
+    "logit_bias": {},
+    "metadata": {},
+    "store": False,
+    "modalities": ["text"],
+    "service_tier": "auto",
+    "verbosity": "medium",
+}
+_MAX_REASON_LENGTH = 500
+_MAX_NAMES_IN_HEADER = 48
+
+
+class Changes:
+    """The reason for each changed field, by the field's name."""
+
+    def __init__(self, strict: bool = False, reasons: dict[str, str] | None = None) -> None:
+        self.strict = strict
+        self.reasons: dict[str, str] = dict(reasons or {})
+
+    def note(self, name: str, reason: str) -> None:
+        """Report a change. A strict route refuses the request instead."""
+        if self.strict:
+            message = f"{name}: {reason}. The route is strict, so the request is refused instead."
+            raise ApiError(400, message, param=name, code="unsupported_parameter")
+        self.inform(name, reason)
+
+    def inform(self, name: str, reason: str) -> None:
+        """Report a change that a strict route allows, such as one that the caller or the route asked for."""
+        known = self.reasons.setdefault(name, reason)
+        if reason not in known and len(known) < _MAX_REASON_LENGTH:
+            self.reasons[name] = f"{known}; {reason}"
+
+    def drop(self, fields: Json, reason: str = "the provider has no such setting") -> None:
+        for name, value in fields.items():
+            if value != _DEFAULT_VALUES.get(name):
+                self.note(name, f"dropped: {reason}")
+
+    def header(self) -> str:
+        # Unknown fields are named by the caller, so the names are escaped and the header is bounded.
+        names = [quote(name[:64], safe="[]") for name in self.reasons]
+        if len(names) > _MAX_NAMES_IN_HEADER:
+            names = [*names[:_MAX_NAMES_IN_HEADER], "..."]
+        return ", ".join(names)

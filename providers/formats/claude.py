@@ -1,0 +1,38 @@
+"""What Anthropic's Messages and Bedrock's Converse share: stop reasons and image types."""
+
+from ..changes import Changes
+from ..errors import bad_gateway, bad_request
+from ..events import FinishReason
+from ..request import MediaPart
+from .decoder import Decoder
+
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+STOP_REASONS: dict[str, FinishReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "content_filter",
+    "guardrail_intervened": "content_filter",
+    "content_filtered": "content_filter",
+}
+_FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
+
+
+def stop_for(decoder: Decoder, reason: str | None) -> None:
+    if reason in _FAILURES:
+        raise bad_gateway(f"The model's output is unusable, and its tool calls must not be run: {reason}.", str(reason))
+    if reason:
+        decoder.stop(reason, STOP_REASONS)
+
+
+def image_format(part: MediaPart, changes: Changes) -> str:
+    if part.detail not in (None, "auto"):
+        changes.note("messages", "dropped the detail setting of an image")
+    if not part.url and part.media_type not in IMAGE_TYPES:
+        raise bad_request(
+            "messages", f"an image is {part.media_type or 'of no known type'}, not JPEG, PNG, GIF or WebP."
+        )
+    return part.media_type

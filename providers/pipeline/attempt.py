@@ -1,0 +1,74 @@
+"""One try at serving a request with one provider."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backends.base import Provider
+from ..dialects.base import Dialect
+from ..errors import ApiError, request_id
+from ..events import Usage
+from ..job import Job
+from ..prompts.templates import Template
+from ..reply import Reply, StreamFormat
+from ..steps import Call, Head, Steps
+from ..store import CallerStore
+from ..token_counter import TokenCounter
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """How a route wants its model treated."""
+
+    max_event_size: int
+    template: Template | None = None
+    dialect: Dialect | None = None
+    openers: tuple[str, ...] = ()  # the route's `prefill`
+    counter: TokenCounter | None = None
+    context: str | None = None
+    bos: bool | None = None
+
+    @property
+    def needs_translation(self) -> bool:
+        """Even for a provider that speaks the caller's API."""
+        return bool(self.dialect or self.template or self.counter)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What an attempt has learnt so far. The exchange logs it, however the attempt ends."""
+
+    model: str  # as the provider knows it
+    usage: Usage | None = None
+    relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
+    headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    job: Job
+    provider: Provider[Any]
+    provider_name: str
+    plan: Plan
+    store: CallerStore
+    reply: Reply
+    outcome: Outcome
+
+    def head(self, call: Call) -> Steps[Head]:
+        """Wait for the head of the call whose reply is the answer."""
+        head = yield from self.job.head(call)
+        provider_request_id = request_id(head.headers)
+        if provider_request_id:
+            self.outcome.headers["x-request-id"] = provider_request_id
+        return head
+
+    def _reply_headers(self) -> dict[str, str]:
+        changes = self.job.changes
+        if not changes.reasons:
+            return self.outcome.headers
+        return {"x-dragoman-changed": changes.header()} | self.outcome.headers
+
+    def answer(self, body: bytes) -> Steps[None]:
+        return self.reply.answer(body, self._reply_headers())
+
+    def send(self, piece: bytes, stream: StreamFormat) -> Steps[None]:
+        return self.reply.send(piece, stream, self._reply_headers)

@@ -1,0 +1,80 @@
+"""A request to a provider that speaks the endpoint itself. Bodies pass as they are, but failures are still caught."""
+
+from ..endpoints.base import GenerationEndpoint, ProviderResource
+from ..endpoints.watcher import ReplyWatcher
+from ..errors import ApiError, unintelligible
+from ..framing import framing_for
+from ..jsonio import Json
+from ..payloads import SHAPE_ERRORS, load_payload
+from ..steps import Call, Steps, compute
+from .attempt import Attempt
+from .reading import FrameReader
+
+
+def _check_whole(watcher: ReplyWatcher, body: bytes) -> None:
+    try:
+        watcher.whole(load_payload(body))
+    except SHAPE_ERRORS:
+        raise unintelligible(body) from None
+
+
+def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_wanted: bool) -> Steps[None]:
+    body = yield from attempt.job.body(call)
+    yield from compute(len(body), lambda: _check_whole(watcher, body))
+    if stream_wanted:
+        raise unintelligible(b"a whole reply, where a stream was asked for")
+    if watcher.has_unsaved_id:
+        yield from watcher.save_id(attempt.provider_name)
+    yield from attempt.answer(body)
+
+
+def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -> Steps[None]:
+    while not frames.ended:
+        data = yield frames.read
+        frames.feed(data, watcher.feed)
+        if watcher.has_unsaved_id:
+            yield from watcher.save_id(attempt.provider_name)
+        yield from attempt.send(watcher.take_output(), watcher)
+        if frames.failure:
+            raise frames.failure
+    watcher.end()
+    yield from attempt.send(watcher.take_output(), watcher)
+
+
+def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[None]:
+    job = attempt.job
+    outcome = attempt.outcome
+    sent = endpoint.passthrough_body(body, attempt.plan.context) | {"model": job.model}
+    uses_tools = bool(body.get("tools")) and body.get("tool_choice") != "none"
+    yield from attempt.provider.prepare(job, uses_tools)
+    call = yield from job.compute(lambda: attempt.provider.call(path, sent))
+    yield from job.start(call)
+    head = yield from attempt.head(call)
+    outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith("x-ratelimit-")}
+
+    watcher = endpoint.watcher(body, attempt.store, job.changes)
+    stream_wanted = body.get("stream") is True
+    framing = framing_for(head.headers.get("content-type", ""), stream_wanted, attempt.plan.max_event_size)
+    try:
+        if framing and stream_wanted:
+            yield from _pass_stream(attempt, FrameReader(call, job.timeout, framing), watcher)
+        else:
+            yield from _pass_whole(attempt, call, watcher, stream_wanted)
+    finally:  # also when the caller hangs up
+        outcome.usage = watcher.usage
+        outcome.relayed_error = watcher.relayed_error
+
+
+def pass_resource(attempt: Attempt, resource: ProviderResource, method: str, query: str) -> Steps[None]:
+    """Fetch, cancel or delete something that the provider keeps."""
+    job = attempt.job
+    path = attempt.provider.native_path(job.model, resource.path)
+    if path is None:
+        raise ApiError(404, f"The provider {resource.provider} keeps no {resource.path[:200]}.", code="unknown_url")
+    call = attempt.provider.call(f"{path}?{query}" if query else path)
+    call.method = method
+    yield from job.start(call)
+    yield from attempt.head(call)
+    body = yield from job.body(call)
+    yield from resource.after_success()
+    yield from attempt.answer(body)
