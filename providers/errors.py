@@ -54,6 +54,11 @@ class ApiError(Exception):
         self.headers = dict(headers or {})
         self.upstream = upstream
 
+    @property
+    def lacks_endpoint(self) -> bool:
+        """Whether this is how a provider answers at a path that it doesn't serve."""
+        return self.upstream and (self.status in (404, 405, 501) or self.code == "upstream_unintelligible")
+
     def body(self) -> Json:
         return {"error": {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}}
 

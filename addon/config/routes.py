@@ -1,28 +1,18 @@
 """Routes, ready to use, and the search for a model's route."""
 
-import importlib.util
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from pathlib import Path
 from typing import NamedTuple
 
 from ...providers.backends import PROVIDERS
-from ...providers.dialects import DIALECTS
-from ...providers.errors import missing_extra
 from ...providers.jsonio import Json
-from ...providers.model_files import HUB_NAME
 from ...providers.pipeline.attempt import Plan
-from ...providers.prompts.templates import TEMPLATES, Template
 from ...providers.registry import suggestion
-from ...providers.textfile import read_text
-from ...providers.token_counter import TokenCounter
 from . import schema
 from .document import Document, Place
 from .patterns import Matcher, model_matcher
+from .plans import PlanBuilder
 from .upstreams import Upstream, advice_for
-
-_OPENERS = ("May", "Could", "Sure", "Definitely", "Certainly", "Of course", "Can")
 
 
 @dataclass(slots=True)
@@ -87,55 +77,10 @@ class Router:
 
 class RouteBuilder:
     def __init__(self, document: Document, upstreams: dict[str, Upstream], max_event_size: int) -> None:
-        self._document, self._upstreams, self._max_event_size = document, upstreams, max_event_size
-        self._folder = document.path.parent if document.path else Path()
-        self.files: list[Path] = []  # a change to one of these is a change of configuration
-
-    def _template(self, given: schema.Route) -> Template | None:
-        if given.template is None or given.template.lower() in TEMPLATES:
-            return TEMPLATES.get((given.template or "").lower())
-        if not (path := self._folder / Path(given.template).expanduser()).is_file():
-            raise ValueError(f"{path} is no file, nor a built-in template; {suggestion(given.template, [*TEMPLATES])}")
-        from ...providers.prompts.published import load_template  # Jinja is slow to import
-
-        self.files.append(path)
-        return load_template(path, given.template_variables)
-
-    def _counter(self, name: str | None) -> TokenCounter | None:
-        if name is None:
-            return None
-        path = self._folder / Path(name).expanduser()
-        if not path.exists() and (name.endswith(".json") or not HUB_NAME.fullmatch(name)):
-            raise ValueError(f"there is no file {path}; give a tokenizer.json, or a model's name on Hugging Face")
-        if importlib.util.find_spec("tokenizers") is None:
-            raise ValueError(missing_extra("A tokenizer", "tokenizer").message)
-        return TokenCounter(name, self._folder)
-
-    def _context(self, name: str | None) -> str | None:
-        if not name:
-            return None
-        self.files.append(Path(name))
-        return read_text(Path(name)).strip()
-
-    def _plan(self, given: schema.Route, place: Place) -> Plan:
-        def load[T](key: str, loader: Callable[[], T]) -> T:
-            try:
-                return loader()
-            except (ValueError, OSError) as error:
-                raise self._document.error((*place, key), str(error)) from None
-
-        plan = Plan(
-            max_event_size=self._max_event_size,
-            template=load("template", lambda: self._template(given)),
-            dialect=load("tools", lambda: DIALECTS.find(given.tools)() if given.tools else None),
-            openers=_OPENERS if given.prefill is True else tuple(given.prefill or ()),
-            counter=load("tokenizer", lambda: self._counter(given.tokenizer)),
-            context=load("context", lambda: self._context(given.context)),
-            bos=given.bos,
-        )
-        if plan.openers and not plan.dialect:
-            raise self._document.error((*place, "prefill"), "needs a dialect; add `tools: hermes`")
-        return plan
+        self._document = document
+        self._upstreams = upstreams
+        self._plans = PlanBuilder(document, max_event_size)
+        self.files = self._plans.files
 
     def _advice(self, name: str) -> str:
         if advice := advice_for(name):
@@ -157,7 +102,7 @@ class RouteBuilder:
             matches=model_matcher(given.model),
             upstream=self._upstreams[name],
             model=model or None,
-            plan=self._plan(given, place),
+            plan=self._plans.build(given, self._upstreams[name], place),
             quirks=given.quirks.model_dump(exclude_unset=True) if given.quirks else {},
         )
 

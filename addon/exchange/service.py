@@ -81,6 +81,7 @@ class Service:
             plan=route.plan,
             store=self._store(),
             reply=self.reply,
+            request_headers=self.incoming.headers,
             outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
         )
         self.report.attempt_began(route.settings.model, attempt)

@@ -133,6 +133,18 @@ class Provider[S: Settings]:
     def learn_responses(self, spoken: bool) -> None:
         """The same shorthand for `learn`."""
 
+    def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:
+        """The call for a caller's body that is not translated. A host may drop here what it is known to refuse."""
+        return self.call(path, body)
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        """Have the provider count a request's tokens, without generating. None if it cannot."""
+        return immediately(None)
+
+    def readiness_paths(self, model: str) -> list[str]:
+        """Paths that answer a GET with 200 when this address can serve the model. Empty if there are none."""
+        return []
+
     def prepare(self, job: Job, uses_tools: bool) -> Steps[Any]:
         """Look up whatever `encode` needs to know. It finds the result in `job.model_info`."""
         return immediately(None)

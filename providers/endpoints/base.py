@@ -92,6 +92,7 @@ class ModelEndpoint(Endpoint):
 
     embeds = False  # it needs a provider with embeddings
     limit_field: str | None = None  # its only name for the token limit, if it has just one
+    passthrough_headers: tuple[str, ...] = ()  # the caller's headers that belong to a body that passes through
 
     @cached_property
     def _direct_path(self) -> re.Pattern[str]:
@@ -152,6 +153,26 @@ class GenerationEndpoint(ModelEndpoint):
     @abstractmethod
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ReplyWatcher:
         """For the reply to that body."""
+
+
+class CountingEndpoint(ModelEndpoint):
+    """Counts the tokens of a request that is not run."""
+
+    def takes_route_field(self, name: str) -> bool:
+        return False
+
+    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+        """As for a `GenerationEndpoint`."""
+        return immediately(None)
+
+    def passthrough_body(self, body: Json) -> Json:
+        return body
+
+    @abstractmethod
+    def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request: ...
+
+    @abstractmethod
+    def reply(self, tokens: int) -> Json: ...
 
 
 class EmbeddingEndpoint(ModelEndpoint):

@@ -1,5 +1,6 @@
 """One try at serving a request with one provider."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,10 @@ class Attempt:
     store: CallerStore
     reply: Reply
     outcome: Outcome
+    request_headers: Mapping[str, str]  # the caller's
+
+    def callers_headers(self, names: tuple[str, ...]) -> dict[str, str]:
+        return {name: self.request_headers[name] for name in names if name in self.request_headers}
 
     def head(self, call: Call) -> Steps[Head]:
         """Wait for the head of the call whose reply is the answer."""

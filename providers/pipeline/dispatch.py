@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ..endpoints.base import EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
+from ..endpoints.base import CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
 from ..errors import ApiError
 from ..jsonio import Json
 from ..steps import HangUp, Steps
 from .attempt import Attempt
+from .counting import count_tokens
 from .embedding import embed
 from .passthrough import pass_through
 from .translation import translate
@@ -16,10 +17,6 @@ def _with_first_model(attempt: Attempt) -> Steps[Attempt]:
     model = yield from attempt.provider.first_model(attempt.job)
     attempt.outcome.model = model
     return replace(attempt, job=replace(attempt.job, model=model))
-
-
-def _lacks_endpoint(error: ApiError) -> bool:
-    return error.status in (404, 405, 501) or error.code == "upstream_unintelligible"
 
 
 def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json) -> Steps[None]:
@@ -35,7 +32,7 @@ def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json) -> Ste
     try:
         yield from pass_through(attempt, endpoint, path, body)
     except ApiError as error:
-        if speaks or attempt.reply.started or not _lacks_endpoint(error):
+        if speaks or attempt.reply.started or not error.lacks_endpoint:
             raise
     else:
         provider.learn(endpoint.name, spoken=True)
@@ -50,6 +47,8 @@ def serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
         attempt = yield from _with_first_model(attempt)
     if isinstance(endpoint, GenerationEndpoint):
         yield from _generate(attempt, endpoint, body)
+    elif isinstance(endpoint, CountingEndpoint):
+        yield from count_tokens(attempt, endpoint, body)
     else:
         assert isinstance(endpoint, EmbeddingEndpoint)
         yield from embed(attempt, endpoint, body)

@@ -47,7 +47,8 @@ def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body
     sent = endpoint.passthrough_body(body, attempt.plan.context) | {"model": job.model}
     uses_tools = bool(body.get("tools")) and body.get("tool_choice") != "none"
     yield from attempt.provider.prepare(job, uses_tools)
-    call = yield from job.compute(lambda: attempt.provider.call(path, sent))
+    call = yield from job.compute(lambda: attempt.provider.passthrough_call(job, endpoint.name, path, sent))
+    call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
     yield from job.start(call)
     head = yield from attempt.head(call)
     outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith("x-ratelimit-")}

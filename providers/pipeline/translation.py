@@ -1,40 +1,20 @@
 """A translated request: from an endpoint's parser, through a provider, to the endpoint's writer."""
 
-from dataclasses import replace
-
 from ..endpoints.base import GenerationEndpoint
 from ..endpoints.writer import Writer
 from ..errors import ApiError
 from ..events import Event, Finish
 from ..jsonio import Json
-from ..request import Request, text_message
+from ..request import Request
 from ..steps import HangUp, Offload, Steps
 from .attempt import Attempt
 from .generation import Generation, is_finished
-from .prompting import PromptFormat, prompt_format_for
+from .preparation import prepare
+from .prompting import PromptFormat
 from .thinking import is_signature_refusal, with_stored_thinking, without_thinking
 from .truncation import drop_oldest_turns
 
 _MAX_INDICES_IN_HEADER = 200  # the body has them all
-
-
-def _fit_to_route(attempt: Attempt, request: Request) -> None:
-    """Turn a prompt into a message if the model takes no prompts, and add the route's context."""
-    if request.prompt is not None and not attempt.provider.takes_prompt(attempt.job.model):
-        request.messages = [text_message("user", request.prompt)]
-        request.prompt = None
-    context = attempt.plan.context
-    if context and request.prompt is None:
-        request.messages.insert(0, text_message("system", context))
-    elif context:
-        request.prompt = f"{context}\n\n{request.prompt}"
-
-
-def _look_up_model(attempt: Attempt, uses_tools: bool) -> Steps[Attempt]:
-    model_info = yield from attempt.provider.prepare(attempt.job, uses_tools)
-    if model_info is None:
-        return attempt
-    return replace(attempt, job=replace(attempt.job, model_info=model_info))
 
 
 def _apply_prompt_limit(
@@ -76,10 +56,7 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, histor
     changes = attempt.job.changes
     store = attempt.store
     request, writer = yield from attempt.job.compute(lambda: endpoint.parse(body, history, store, changes))
-    _fit_to_route(attempt, request)
-    prompt_format = prompt_format_for(attempt) if request.prompt is None else None
-    uses_native_tools = bool(request.tools) and request.tool_choice != "none" and prompt_format is None
-    attempt = yield from _look_up_model(attempt, uses_native_tools)
+    attempt, prompt_format = yield from prepare(attempt, request)
     if "max_prompt_tokens" in request.options:
         yield from _apply_prompt_limit(attempt, request, prompt_format, writer)
 

@@ -1,0 +1,85 @@
+"""Answers a request to count tokens. It never has the model generate."""
+
+import orjson
+
+from ..endpoints.base import CountingEndpoint
+from ..errors import ApiError
+from ..jsonio import Json
+from ..request import MediaPart, Request
+from ..steps import HangUp, Offload, Steps
+from ..token_counter import request_text
+from .attempt import Attempt
+from .preparation import prepare
+from .prompting import build_prompt
+
+_BYTES_PER_TOKEN = 4  # about right for English and for code
+_TOKENS_PER_MEDIA_PART = 1500  # about what a large image takes on Claude
+_TOKENS_PER_MESSAGE = 4  # for its role and separators
+
+
+def _media_tokens(request: Request) -> int:
+    parts = (part for message in request.messages for part in message.parts)
+    return _TOKENS_PER_MEDIA_PART * sum(type(part) is MediaPart for part in parts)
+
+
+def _estimate(request: Request) -> int:
+    text_tokens = -(-len(request_text(request).encode()) // _BYTES_PER_TOKEN)
+    return text_tokens + _TOKENS_PER_MESSAGE * len(request.messages) + _media_tokens(request)
+
+
+def _ask_natively(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> Steps[Json | None]:
+    """The provider's own answer to this very body, if it has the endpoint."""
+    job = attempt.job
+    provider = attempt.provider
+    if provider.speaks(endpoint.name) is False or attempt.plan.needs_translation or attempt.plan.context:
+        return None
+    path = provider.native_path(job.model, endpoint.name)
+    if path is None:
+        return None
+    sent = endpoint.passthrough_body(body) | {"model": job.model}
+    call = yield from job.compute(lambda: provider.passthrough_call(job, endpoint.name, path, sent))
+    call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
+    try:
+        return (yield from job.fetch(call))
+    except ApiError as error:
+        if not error.lacks_endpoint:
+            raise
+    yield HangUp()
+    return None
+
+
+def _count(attempt: Attempt, request: Request) -> Steps[tuple[int, str]]:
+    """The count, and where it comes from."""
+    attempt, prompt_format = yield from prepare(attempt, request)
+    if prompt_format:
+        prompted = yield Offload(lambda: build_prompt(attempt, request, prompt_format))
+        request = prompted.request
+    try:
+        tokens = yield from attempt.provider.count_tokens(attempt.job, request)
+    except ApiError as error:
+        if not error.lacks_endpoint:
+            raise
+        yield HangUp()
+        tokens = None
+    if tokens is not None:
+        return tokens, "provider"
+    counter = attempt.plan.counter
+    if counter:
+        tokens = yield Offload(lambda: counter.count_request(request) + _media_tokens(request))
+        return tokens, "tokenizer"
+    tokens = yield from attempt.job.compute(lambda: _estimate(request))
+    return tokens, "estimate"
+
+
+def count_tokens(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> Steps[None]:
+    history = yield from endpoint.load_history(body, attempt.store)
+    reply = None
+    source = "provider"
+    if history is None:
+        reply = yield from _ask_natively(attempt, endpoint, body)
+    if reply is None:
+        request = yield from attempt.job.compute(lambda: endpoint.parse(body, history, attempt.job.changes))
+        tokens, source = yield from _count(attempt, request)
+        reply = endpoint.reply(tokens)
+    attempt.outcome.headers["x-dragoman-token-count"] = source
+    yield from attempt.answer(orjson.dumps(reply))
