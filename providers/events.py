@@ -7,6 +7,7 @@ limit cut short has no `CallEnd`: `Finish` comes next.
 from dataclasses import dataclass
 from typing import Literal
 
+from .jsonio import Json
 from .request import ProviderState
 
 type FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
@@ -20,6 +21,13 @@ class Text:
 @dataclass(slots=True)
 class Reasoning:
     text: str
+
+
+@dataclass(slots=True)
+class Logprobs:
+    """For the tokens of the text before it. Each entry is {token, logprob, bytes, top_logprobs}, as at OpenAI."""
+
+    entries: list[Json]
 
 
 @dataclass(slots=True)
@@ -68,4 +76,4 @@ class Finish:
     stop_string: str | None = None  # the caller's, if one is known to have ended the answer
 
 
-type Event = Text | Reasoning | Signature | CallStart | CallArguments | CallEnd | Finish
+type Event = Text | Reasoning | Logprobs | Signature | CallStart | CallArguments | CallEnd | Finish

@@ -25,6 +25,8 @@ class Job:
     headers: dict[str, str]  # for every call: the caller's that are forwarded, and the provider's fixed ones
     authorize: Callable[["Job", Call], Steps[None]]  # adds the credentials to a finished call
     secrets: list[str]  # a provider adds the credentials that it fetches, so that logs mask them
+    connect_timeout: float | None = None  # None leaves it to `timeout`
+    adds_cache_marks: bool = True  # the route's `prompt_cache`
     offline: bool = False  # nothing will reach the provider, so no credentials are fetched
     assumptions: list[str] | None = None  # a list if nothing may be looked up; it then says what was assumed
     model_info: Any = None  # what the provider's `prepare` returned
@@ -46,6 +48,7 @@ class Job:
         if call.body:
             defaults["content-type"] = "application/json"
         call.headers = defaults | call.headers | self.headers
+        call.connect_timeout = self.connect_timeout
         yield from self.authorize(self, call)
         yield call
 

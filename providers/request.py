@@ -165,6 +165,7 @@ class Request:
     continues: bool = False  # the last message is the start of the answer, written by the proxy
     special_tokens: tuple[str, ...] = ()  # the server must not strip these from its output
     options: Json = field(default_factory=dict[str, Any])
+    images: list[MediaPart] = field(default_factory=list[MediaPart])  # those that `prompt` has placeholders for
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

@@ -34,6 +34,7 @@ class Call:
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict[str, str])
     settled: bool = False  # all that matters was read, so the connection may be drained and kept
+    connect_timeout: float | None = None  # for the connection and its handshake
 
     @property
     def url(self) -> str:

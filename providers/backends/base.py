@@ -111,6 +111,26 @@ class Provider[S: Settings]:
         """If not, a conversation that becomes a prompt asks for JSON in words."""
         return True
 
+    def adds_first_token(self, job: Job) -> bool:
+        """Whether the server puts the tokenizer's first token (BOS) before a prompt."""
+        return self.adds_bos
+
+    def enforces_calls(self, job: Job) -> bool:
+        """Whether the server can hold a forced call to its schema, as it does a JSON answer."""
+        return self.constrains_calls
+
+    def keeps_special_tokens(self, job: Job) -> bool:
+        """Whether `Request.special_tokens` will be in the output. If not, a dialect's markers may be missing."""
+        return True
+
+    def takes_images(self, job: Job) -> bool:
+        """Whether a prompt may come with `Request.images`."""
+        return False
+
+    def interpret_error(self, error: ApiError) -> ApiError:
+        """The provider's error with the status that says whose fault it is. That decides on retries and fallbacks."""
+        return error
+
     def native_path(self, model: str, endpoint: str) -> str | None:
         """The path at which the provider serves the endpoint with this name, if it `speaks` it."""
         return None

@@ -13,6 +13,7 @@ from ..events import (
     Event,
     Finish,
     FinishReason,
+    Logprobs,
     Reasoning,
     Signature,
     Text,
@@ -102,6 +103,10 @@ class Decoder(ABC):
     def reasoning(self, text: Any) -> None:
         if text:
             self._add(Reasoning(_string(text)))
+
+    def logprobs(self, entries: list[Json]) -> None:
+        if entries:
+            self._add(Logprobs(entries))
 
     def signed(self, block: Json) -> None:
         """End a block of reasoning. `block` is what the provider wants back, in its own form."""

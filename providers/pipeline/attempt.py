@@ -40,6 +40,7 @@ class Outcome:
 
     model: str  # as the provider knows it
     usage: Usage | None = None
+    finish_reason: str | None = None  # in the words of Chat Completions
     relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
     headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
 

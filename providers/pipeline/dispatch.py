@@ -42,7 +42,7 @@ def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json) -> Ste
     provider.learn(endpoint.name, spoken=False)
 
 
-def serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
+def _serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
     if attempt.job.model == "auto" and not attempt.job.model_is_callers:
         attempt = yield from _with_first_model(attempt)
     if isinstance(endpoint, GenerationEndpoint):
@@ -52,3 +52,12 @@ def serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
     else:
         assert isinstance(endpoint, EmbeddingEndpoint)
         yield from embed(attempt, endpoint, body)
+
+
+def serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
+    try:
+        yield from _serve(attempt, endpoint, body)
+    except ApiError as error:
+        if not error.upstream:
+            raise
+        raise attempt.provider.interpret_error(error) from None

@@ -63,6 +63,7 @@ def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body
             yield from _pass_whole(attempt, call, watcher, stream_wanted)
     finally:  # also when the caller hangs up
         outcome.usage = watcher.usage
+        outcome.finish_reason = watcher.finish_reason
         outcome.relayed_error = watcher.relayed_error
 
 

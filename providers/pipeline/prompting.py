@@ -200,13 +200,13 @@ def _fit_format(attempt: Attempt, sent: Request, dialect: Dialect | None, offere
     elif wanted and offered:
         attempt.job.changes.note("response_format", "dropped: enforcing it would keep the model from calling tools")
         sent.json_format = None
-    if sent.forced_tool and dialect and dialect.json_arguments and attempt.provider.constrains_calls:
+    if sent.forced_tool and dialect and dialect.json_arguments and attempt.provider.enforces_calls(attempt.job):
         sent.json_format = JsonFormat({"type": "object"} | offered[0].parameters)
 
 
 def _finished_prompt(attempt: Attempt, prompt_format: PromptFormat, prompt: str, start: str) -> tuple[str, str]:
     """The prompt with the answer's start, and the marker that will end the thinking if the template has opened it."""
-    if not (attempt.plan.bos if attempt.plan.bos is not None else not attempt.provider.adds_bos):
+    if not (attempt.plan.bos if attempt.plan.bos is not None else not attempt.provider.adds_first_token(attempt.job)):
         prompt = prompt.removeprefix(prompt_format.template.bos)
     closer = next((closer for opener, closer in THINKING.items() if prompt[-40:].rstrip().endswith(opener)), "")
     if start and closer:

@@ -45,6 +45,7 @@ def _write_reply(attempt: Attempt, request: Request, prompt_format: PromptFormat
     finish = events[-1]
     assert type(finish) is Finish
     attempt.outcome.usage = finish.usage
+    attempt.outcome.finish_reason = finish.reason
     last_piece = yield from writer.conclude(events, request.stream)
     if request.stream:
         yield from attempt.send(last_piece, writer)
