@@ -9,10 +9,12 @@ from ..formats.quirks import quirks_for
 from ..job import Job
 from ..jsonio import Json
 from ..request import Request
-from ..steps import Call
-from .claude_host import ClaudeHost, ClaudeHostSettings
+from ..steps import Call, Steps
+from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
 
 _VERSION = "2023-06-01"  # the later version refuses any temperature, on every model
+_NATIVE_ENDPOINTS = ("messages", "messages/count_tokens")
+_COUNTED_FIELDS = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
 
 
 class Anthropic(ClaudeHost[ClaudeHostSettings]):
@@ -33,6 +35,27 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
         call = super().call(path, body)
         call.headers["anthropic-version"] = _VERSION
         return call
+
+    def speaks(self, endpoint: str) -> bool | None:
+        return endpoint in _NATIVE_ENDPOINTS
+
+    def native_path(self, model: str, endpoint: str) -> str | None:
+        if endpoint in _NATIVE_ENDPOINTS and self.takes_messages(model):
+            return f"/v1/{endpoint}"
+        return None
+
+    def _count_call(self, job: Job, request: Request) -> Call:
+        quirks = quirks_for(job.model, job.quirks, claude_by_default=True)
+        fields, _ = encode_messages(request, quirks, job.changes, self.scales_temperature)
+        counted = {name: fields[name] for name in _COUNTED_FIELDS if name in fields}
+        return self.call("/v1/messages/count_tokens", {"model": job.model} | counted)
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        if request.prompt is not None:
+            return None
+        call = yield from job.compute(lambda: self._count_call(job, request))
+        reply = yield from job.fetch(call)
+        return token_count(reply, "input_tokens")
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         body: Json = {"model": job.model}

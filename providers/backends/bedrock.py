@@ -1,13 +1,14 @@
 """Amazon Bedrock: addresses, credentials and embeddings."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import bad_request
+from ..errors import ApiError, bad_request
 from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
 from ..formats.converse import STATE_FORMAT, encode_converse
 from ..formats.decoder import Decoder
@@ -16,13 +17,15 @@ from ..job import Job
 from ..jsonio import Json, is_object
 from ..request import EmbeddingRequest, Request
 from ..settings import lower
-from ..steps import Call, Head, Steps
+from ..steps import Call, HangUp, Head, Steps
 from .aws_signing import Signer
 from .base import Embedded, path_segment, texts_of
-from .claude_host import ClaudeHost, ClaudeHostSettings
+from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
 
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
+_CLAUDE_ID = re.compile(r"anthropic\.claude[^/]*$")  # also at the end of an inference profile's id, or of an ARN
+_COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 
 def _usual_region() -> str | None:
@@ -83,6 +86,27 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         quirks = quirks_for(job.model, job.quirks, claude_by_default=False)
         body, decoder = encode_converse(request, quirks, job.changes, scale)
         return self._invoke(job, "converse-stream" if request.stream else "converse", body), decoder
+
+    def _count_call(self, job: Job, request: Request, model_id: str) -> Call:
+        quirks = quirks_for(job.model, job.quirks, claude_by_default=False)
+        body, _ = encode_converse(request, quirks, job.changes, self.scales_temperature)
+        counted = {name: body[name] for name in _COUNTED_FIELDS if name in body}
+        return self.call(f"/model/{path_segment(model_id)}/count-tokens", {"input": {"converse": counted}})
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        """CountTokens serves only some Claude models, by their plain ids, and needs a permission of its own."""
+        model_id = _CLAUDE_ID.search(job.quirks.get("like") or job.model)
+        if model_id is None or request.prompt is not None:
+            return None
+        call = yield from job.compute(lambda: self._count_call(job, request, model_id[0]))
+        try:
+            reply = yield from job.fetch(call)
+        except ApiError as error:
+            if error.status not in (400, 403, 404):
+                raise
+            yield HangUp(call)
+            return None
+        return token_count(reply, "inputTokens")
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         texts, family = texts_of(request), job.quirks.get("like") or job.model

@@ -5,12 +5,21 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
+from ..errors import unintelligible
 from ..job import Job
+from ..jsonio import Json, compact
 from ..settings import Settings, lower
 from .base import Provider
 
 _TEXT_MODEL = re.compile(r"claude-(v?[12](?!\d)|instant)")
 _READS_SYSTEM = re.compile(r"claude-(2\.1|v2:1)")
+
+
+def token_count(reply: Json, field: str) -> int:
+    count = reply.get(field)
+    if type(count) is not int:
+        raise unintelligible(compact(reply).encode())
+    return count
 
 
 class ClaudeHostSettings(Settings):

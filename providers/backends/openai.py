@@ -4,6 +4,7 @@ import base64
 import os
 import struct
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from .base import Embedded, Provider, path_segment, texts_of
 from .presets import PRESETS, Preset
 
 _MOST_TOKENS_A_CALL = 300_000
+_RESPONSES_EXTRAS = ("responses/compact", "responses/input_tokens")  # not every host of Responses has these
 
 
 class OpenAISettings(Settings):
@@ -32,7 +34,11 @@ class OpenAISettings(Settings):
 class OpenAICompatible[S: OpenAISettings](Provider[S]):
     settings_model = OpenAISettings
     preset: ClassVar[Preset] = Preset(None)
-    _learnt_responses: bool | None = None
+
+    def __init__(self, settings: S, folder: Path = Path()) -> None:
+        super().__init__(settings, folder)
+        self.keeps_responses = self.preset.keeps_responses
+        self._learnt: dict[str, bool] = {}  # whether the host has an endpoint that was tried
 
     def address(self) -> str:
         url = super().address()
@@ -50,13 +56,20 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         return self.path(model, endpoint)
 
     def speaks_responses(self) -> bool | None:
-        for known in (self.settings.responses, self._learnt_responses):
+        for known in (self.settings.responses, self._learnt.get("responses")):
             if known is not None:
                 return known
         return None if self.preset.responses and not self.at_vendor else self.preset.responses
 
-    def learn_responses(self, spoken: bool) -> None:
-        self._learnt_responses = spoken
+    def speaks(self, endpoint: str) -> bool | None:
+        if endpoint not in _RESPONSES_EXTRAS:
+            return super().speaks(endpoint)
+        if self.speaks_responses() is False:
+            return False
+        return self._learnt.get(endpoint)
+
+    def learn(self, endpoint: str, spoken: bool) -> None:
+        self._learnt[endpoint] = spoken
 
     def list_models(self, job: Job) -> Steps[list[str]]:
         listing = yield from job.fetch(self.call(self.path("", "models")))

@@ -10,6 +10,7 @@ class Preset(NamedTuple):
     batch_size: int = 64  # embedding inputs a call; the default is cautious, for hosts that document no limit
     token_ids: bool = False  # embeds OpenAI's token ids
     limit_field: str = "max_tokens"
+    keeps_responses: bool = True  # false if its Responses API is stateless, and so has no previous_response_id
 
 
 PRESETS = {
@@ -25,14 +26,14 @@ PRESETS = {
     "deepseek": Preset("https://api.deepseek.com", "DEEPSEEK_API_KEY"),
     "fireworks": Preset("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", True),
     "gemini": Preset("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
-    "groq": Preset("https://api.groq.com/openai/v1", "GROQ_API_KEY", True),
+    "groq": Preset("https://api.groq.com/openai/v1", "GROQ_API_KEY", True, keeps_responses=False),
     "huggingface": Preset("https://router.huggingface.co/v1", "HF_TOKEN", True),
     "minimax": Preset("https://api.minimax.io/v1", "MINIMAX_API_KEY", True),
     "mistral": Preset("https://api.mistral.ai/v1", "MISTRAL_API_KEY", batch_size=32),
     "moonshot": Preset("https://api.moonshot.ai/v1", "MOONSHOT_API_KEY"),
     "nebius": Preset("https://api.tokenfactory.nebius.com/v1", "NEBIUS_API_KEY", True),
     "nvidia": Preset("https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY"),
-    "openrouter": Preset("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", True),
+    "openrouter": Preset("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", True, keeps_responses=False),
     "qwen": Preset("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", True, 10),
     "qwen-cn": Preset("https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", True, 10),
     "sambanova": Preset("https://api.sambanova.ai/v1", "SAMBANOVA_API_KEY"),

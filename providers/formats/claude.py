@@ -6,6 +6,7 @@ from ..events import FinishReason
 from ..request import MediaPart
 from .decoder import Decoder
 
+CLAUDE_STATE_FORMAT = "messages"  # the tag on a block of thinking as Claude itself writes it
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 STOP_REASONS: dict[str, FinishReason] = {
     "end_turn": "stop",

@@ -1,5 +1,6 @@
 """Bedrock's Converse format."""
 
+import base64
 import re
 from collections.abc import Sequence
 
@@ -28,6 +29,15 @@ _DOCUMENT_FORMATS = {
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
 }
 _MOST_STOPS = 4
+
+
+def _reasoning_block(thinking: Json) -> Json:
+    """Claude's own block of thinking, as Converse writes it."""
+    if thinking.get("type") == "redacted_thinking":
+        redacted = base64.b64encode(str(thinking.get("data", "")).encode()).decode()
+        return {"reasoningContent": {"redactedContent": redacted}}
+    signed = {"text": thinking.get("thinking", ""), "signature": thinking.get("signature", "")}
+    return {"reasoningContent": {"reasoningText": signed}}
 
 
 class _Encoder:
@@ -61,13 +71,18 @@ class _Encoder:
         if isinstance(block, TextPart):
             return {"text": block.text}
         if isinstance(block, ProviderState):
-            return block.data
+            return block.data if block.format == STATE_FORMAT else _reasoning_block(block.data)
         if isinstance(block, MediaPart):
             return self._media(block)
         if isinstance(block, ToolUse):
             return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
         content = [self._block(part) for part in block.parts] or [{"text": "(no output)"}]
-        return {"toolResult": {"toolUseId": block.id, "content": content}}
+        result: Json = {"toolUseId": block.id, "content": content}
+        if block.failed and self._quirks.claude:
+            result["status"] = "error"
+        elif block.failed:
+            content.insert(0, {"text": "The tool failed."})
+        return {"toolResult": result}
 
     def blocks(self, blocks: Sequence[TurnBlock]) -> list[Json]:
         encoded: list[Json] = []

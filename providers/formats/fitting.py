@@ -7,6 +7,7 @@ from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, is_object
 from ..request import Request, TextPart, Tool, ToolChoice
+from .claude import CLAUDE_STATE_FORMAT
 from .decoder import Decoder
 from .history import History, legal, normalise
 from .quirks import Quirks
@@ -168,8 +169,9 @@ def fit_request(request: Request, quirks: Quirks, limits: FormatLimits, changes:
 
     if quirks.prefill and (fitted.on_budget or fitted.schema or fitted.tool_choice == "required"):
         quirks = quirks.model_copy(update={"prefill": False})
+    state_formats = (limits.state_format, CLAUDE_STATE_FORMAT) if quirks.claude else (limits.state_format,)
     history = fitted.history = normalise(
-        request.messages, quirks, changes, bool(request.tools), longest_name, limits.state_format
+        request.messages, quirks, changes, bool(request.tools), longest_name, state_formats
     )
     if instruction:
         (history.system if quirks.system else history.turns[0].blocks).append(TextPart(instruction))

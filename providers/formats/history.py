@@ -78,7 +78,7 @@ def _input(call: ToolCall, changes: Changes) -> Any:
     return {"arguments": call.arguments}
 
 
-def _calling_turn(message: Message, uses: list[ToolUse], state_format: str) -> list[TurnBlock]:
+def _assistant_turn(message: Message, uses: list[ToolUse], state_formats: tuple[str, ...]) -> list[TurnBlock]:
     """Claude wants results straight after their calls, so text that followed a call moves before the first."""
     before_calls: list[TurnBlock] = []
     from_first_call: list[TurnBlock] = []
@@ -88,7 +88,7 @@ def _calling_turn(message: Message, uses: list[ToolUse], state_format: str) -> l
             from_first_call.append(next(remaining_uses))
         elif type(block) is TextPart:
             before_calls += _visible([block])
-        elif type(block) is Thinking and block.state and block.state.format == state_format:
+        elif type(block) is Thinking and block.state and block.state.format in state_formats:
             (from_first_call or before_calls).append(block.state)
     return before_calls + from_first_call
 
@@ -101,7 +101,12 @@ def _as_prose(message: Message) -> list[TurnBlock]:
 
 
 def normalise(
-    messages: list[Message], quirks: Quirks, changes: Changes, has_tools: bool, longest_name: int, state_format: str
+    messages: list[Message],
+    quirks: Quirks,
+    changes: Changes,
+    has_tools: bool,
+    longest_name: int,
+    state_formats: tuple[str, ...],
 ) -> History:
     history = History()
     used_ids: set[str] = set()
@@ -142,7 +147,9 @@ def normalise(
                 used_ids.add(call_id)
                 open_ids.append(call_id)
                 uses.append(ToolUse(call_id, legal(call.name, longest_name), _input(call, changes), call.cache))
-            history.add(role, _calling_turn(message, uses, state_format))
+            history.add(role, _assistant_turn(message, uses, state_formats))
+        elif role == "assistant" and parts and message.thinking:
+            history.add(role, _assistant_turn(message, [], state_formats))
         else:
             if quirks.results_alone and role == "user" and parts and _ends_in_result(history):
                 changes.note("messages", "added an assistant turn between tool results and the user's text")

@@ -45,6 +45,8 @@ def _message(message: Message) -> Json:
     encoded: Json = {"role": message.role, "content": message.text if only_text else [*map(_part, message.parts)]}
     if message.role == "tool":
         encoded["tool_call_id"] = message.call_id
+        if message.result and message.result.failed:  # the format has no field for that
+            encoded["content"] = f"The tool failed.\n{message.text}"
     elif message.name:
         encoded["name"] = message.name
     if message.calls:

@@ -70,7 +70,11 @@ def _with_rows(message: Message, rows: list[_Row], state_format: str) -> Message
 
 def with_stored_thinking(attempt: Attempt, request: Request) -> Steps[Request | None]:
     """A copy of the request with the thinking of its earlier calls, or None if none is stored."""
-    first_calls = {at: message.calls[0] for at, message in enumerate(request.messages) if message.calls}
+    first_calls = {
+        at: message.calls[0]
+        for at, message in enumerate(request.messages)
+        if message.calls and not any(thinking.state for thinking in message.thinking)
+    }
     if not first_calls:
         return None
     try:
