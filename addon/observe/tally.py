@@ -1,0 +1,41 @@
+"""What became of an app's calls, for the line that `dragoman run` ends with."""
+
+from dataclasses import dataclass, field
+
+from .trace import Trace
+
+_MAX_HOSTS = 20
+_PASSED_ON = "(passed on)"  # in place of a provider's name
+_UPGRADE_REQUIRED = 426  # no failure: the app repeats the call over HTTP
+
+
+@dataclass(slots=True)
+class Tally:
+    translated: int = 0
+    failed: int = 0  # of those that were translated
+    passed_on: int = 0
+    refused: int = 0  # by the proxy itself, before any provider was tried
+    saw_model_call: bool = False
+    other_hosts: list[str] = field(default_factory=list[str])  # the app went to these, and they are not intercepted
+    has_more_hosts: bool = False
+
+    def count_call(self, trace: Trace) -> None:
+        if trace.asked is not None:
+            self.saw_model_call = True
+        if trace.provider == _PASSED_ON:
+            self.passed_on += 1
+        elif trace.attempts:
+            self.translated += 1
+            if trace.error_status:
+                self.failed += 1
+        elif trace.error_status and trace.error_status != _UPGRADE_REQUIRED:
+            self.refused += 1
+
+    def note_other_host(self, host: str, port: int) -> None:
+        address = host if port in (80, 443) else f"{host}:{port}"
+        if address in self.other_hosts:
+            return
+        if len(self.other_hosts) < _MAX_HOSTS:
+            self.other_hosts.append(address)
+        else:
+            self.has_more_hosts = True
