@@ -5,7 +5,16 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+)
 
 FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"})
 
@@ -38,6 +47,12 @@ def _key(value: str) -> str:
     return value
 
 
+def _seconds(value: Any) -> Any:
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", value.strip().lower())):
+        return float(found[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+    return value
+
+
 def beside_config(name: str, info: ValidationInfo) -> Path:
     folder: Path = info.context["folder"] if info.context else Path()
     return folder / Path(name).expanduser()
@@ -49,6 +64,7 @@ def _existing_file(name: str, info: ValidationInfo) -> str:
     return str(path)
 
 
+type Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
 type HeaderName = Annotated[str, AfterValidator(_header_name)]
 type HeaderValue = Annotated[str, AfterValidator(_header_value)]
 type Key = Annotated[str, AfterValidator(_key)]
@@ -79,6 +95,8 @@ class Settings(Section):
     """A private CA to verify this provider with, in place of the public ones."""
     http2: bool | None = None
     """Whether to offer HTTP/2 over TLS. By default it is offered when the caller speaks it."""
+    connect_timeout: Seconds | None = None
+    """How long connecting and the TLS handshake may last. The default is the route's timeout, or 10s for replicas."""
     batch_size: Annotated[int, Field(ge=1)] | None = None
     """The most embedding inputs in one call. The default is the provider's limit."""
     concurrency: Annotated[int, Field(ge=1, le=64)] = 4

@@ -22,6 +22,10 @@ def is_exact(pattern: str) -> bool:
     return not pattern.startswith("~") and "*" not in pattern and "?" not in pattern
 
 
+def matches_everything(pattern: str) -> bool:
+    return bool(re.fullmatch(r"[*?]*\*|~\s*\^?\(?\.[*+]\)?\$?", pattern)) and pattern.count("?") <= 1
+
+
 def model_matcher(pattern: str) -> Matcher:
     """A regex must match the whole name, unless it has an anchor of its own."""
     if not pattern.startswith("~"):

@@ -10,7 +10,7 @@ from ...providers.pipeline.attempt import Plan
 from ...providers.registry import suggestion
 from . import schema
 from .document import Document, Place
-from .patterns import Matcher, model_matcher
+from .patterns import Matcher, matches_everything, model_matcher
 from .plans import PlanBuilder
 from .upstreams import Upstream, advice_for
 
@@ -53,6 +53,10 @@ class Router:
                 return Target(route, route.model or model, model)
         provider, _, rest = model.partition("/")
         return Target(self._by_provider[provider], rest, model) if rest and provider in self._by_provider else None
+
+    @property
+    def routes_every_name(self) -> bool:
+        return any(matches_everything(route.settings.model) for route in self.routes)
 
     def provider_names(self) -> list[str]:
         return [*self._by_provider]

@@ -1,13 +1,14 @@
 """The keys of mitm.conf. Each provider's own are with that provider."""
 
 import re
+import ssl
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from ...providers.formats.quirks import Quirks
 from ...providers.jsonio import Json, is_object, load_object
-from ...providers.settings import ExistingFile, HeaderName, HeaderValue, Key, Section, listed, lower
+from ...providers.settings import ExistingFile, HeaderName, HeaderValue, Key, Seconds, Section, listed, lower
 from .patterns import PLACEHOLDER, model_matcher, parse_address, parse_listen, path_pattern
 
 _MEGABYTE = 1024 * 1024
@@ -22,12 +23,6 @@ def _size(value: Any) -> Any:
     if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]?)(?:i?b)?", value.strip().lower())):
         raise ValueError("should be a size, like 512k or 64m")
     return int(float(found[1]) * 1024 ** " kmg".index(found[2] or " "))
-
-
-def _seconds(value: Any) -> Any:
-    if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", value.strip().lower())):
-        return float(found[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
-    return value
 
 
 def _checked(parse: Any) -> AfterValidator:
@@ -57,6 +52,13 @@ def _request_fields(fields: Json) -> Json:
     return fields
 
 
+def _caller_name(name: str) -> str:
+    name = name.strip()
+    if not 0 < len(name) <= 100 or not name.isprintable():
+        raise ValueError("should be a name of up to 100 characters, on one line")
+    return name
+
+
 def _store(url: str) -> str:
     if url != "memory" and not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("should be `memory`, or an address like redis://localhost:6379")
@@ -65,7 +67,6 @@ def _store(url: str) -> str:
 
 type Many[T] = Annotated[list[T], BeforeValidator(listed)]
 type Size = Annotated[int, Field(ge=1), BeforeValidator(_size), WithJsonSchema({"type": ["integer", "string"]})]
-type Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
 type ModelPattern = Annotated[str, Field(min_length=1), _checked(model_matcher)]
 type HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 type RequestFields = Annotated[dict[str, Any], AfterValidator(_request_fields)]
@@ -73,6 +74,8 @@ type RequestFields = Annotated[dict[str, Any], AfterValidator(_request_fields)]
 
 class ClientKey(Section):
     key: Key = Field(repr=False)
+    name: Annotated[str, AfterValidator(_caller_name)] | None = None
+    """Who holds the key. It stands for the caller in logs, metrics and rules."""
     models: Many[ModelPattern] | None = None
     """The models that this key may ask for. The default is all."""
 
@@ -80,6 +83,17 @@ class ClientKey(Section):
     @classmethod
     def _bare_key(cls, value: Any) -> Any:
         return value if is_object(value) else {"key": value}
+
+
+class Price(Section):
+    """In dollars for a million tokens."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)] = 0
+    cache_read: Annotated[float, Field(ge=0)] | None = None
+    """The default is the price of input."""
+    cache_write: Annotated[float, Field(ge=0)] | None = None
+    """The default is the price of input."""
 
 
 class Route(Section):
@@ -114,6 +128,10 @@ class Route(Section):
     """A tokenizer.json or a name on Hugging Face, for usage and max_prompt_tokens."""
     quirks: Quirks | None = None
     """What the model accepts on Anthropic or Bedrock, where the built-in table is wrong."""
+    prompt_cache: Annotated[Literal["auto", "none"], BeforeValidator(lower)] = "auto"
+    """Whether to add cache marks to a conversation that has none, for a provider that caches only when asked."""
+    price: Price | None = None
+    """What the model costs, in place of its published price."""
 
 
 class Match(Section):
@@ -160,6 +178,21 @@ class Rule(Section):
     response: ReplyEdits = Field(default_factory=ReplyEdits)
 
 
+class Tls(Section):
+    cert_file: ExistingFile
+    """The certificate in PEM form, followed by any intermediate ones."""
+    key_file: ExistingFile
+    """Its private key in PEM form, without a password."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> "Tls":
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            raise ValueError(f"should be a certificate and its own key, as PEM without a password ({error})") from None
+        return self
+
+
 class Log(Section):
     format: Annotated[Literal["text", "json"], BeforeValidator(lower)] = "text"
     level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lower)] = "info"
@@ -171,8 +204,12 @@ class Config(Section):
     """mitm.conf, the configuration of Dragoman. Every key is optional."""
 
     listen: Annotated[str, _checked(parse_listen)] = "127.0.0.1:8080"
+    tls: Tls | None = None
+    """The proxy's own certificate, for `listen: https://HOST:PORT`."""
     intercept: Many[HostPattern] = ["api.openai.com"]
     """The hosts whose TLS is opened (globs). All others are tunnelled untouched."""
+    unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] = "pass"
+    """`refuse` answers 403 to whatever would go on, untranslated, to an intercepted host."""
     client_keys: Many[ClientKey] = []
     """If there are any, a caller must present one."""
     allow_anonymous: bool = False
@@ -212,3 +249,8 @@ class Config(Section):
     """The first that matches the request's model applies."""
     rules: list[Rule] = []
     """Each that matches applies, in order, before the translation."""
+
+    @property
+    def listener_tls(self) -> Tls | None:
+        """The certificate to listen with, if `listen` asks for TLS."""
+        return self.tls if self.listen.lower().startswith("https://") else None

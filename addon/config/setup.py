@@ -42,6 +42,7 @@ class ClientKey:
     def __init__(self, given: schema.ClientKey) -> None:
         self.digest = hashlib.sha256(given.key.encode()).digest()
         self.id = hashlib.sha256(self.digest).hexdigest()[:24]  # names its entries in the store
+        self.name = given.name
         self.models = None if given.models is None else [model_matcher(pattern) for pattern in given.models]
 
     def allows(self, model: str) -> bool:
@@ -120,6 +121,8 @@ def _config(document: Document, source: ConfigSource) -> schema.Config:
     for key, value in source.overrides.items():
         data[key] = data[key] | value if is_object(value) and is_object(data.get(key)) else value
     config = validated(schema.Config, data, document)
+    if config.listen.lower().startswith("https://") and config.tls is None:
+        raise document.error(("listen",), "https needs a certificate; add `tls: {cert_file: FILE, key_file: FILE}`")
     if config.mitmproxy:
         from .options import check_options  # mitmproxy is slow to import
 

@@ -166,6 +166,9 @@ class Exchange:
         if runs_model or (edge.grants_access and (edge.moved or not endpoint)):
             access.require_model(self._key, model or (body and body.get("model")))
         if match and not edge.moved:
+            if self._must_refuse_websocket(match):
+                message = "Dragoman routes this endpoint over HTTP, not over a WebSocket. Send the request as a POST."
+                raise ApiError(426, message, code="websocket_not_supported")
             service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key)
             is_answered = False
             if isinstance(endpoint, ResourceEndpoint):
@@ -179,7 +182,21 @@ class Exchange:
                 raise fault
         if incoming.direct:
             raise _unknown_url(incoming, match)
+        if self.ours and not edge.moved and self.setup.config.unrouted == "refuse":
+            raise _unrouted(incoming, model)
         return (yield from self._pass_on(raw, body))
+
+    def _must_refuse_websocket(self, match: EndpointMatch) -> bool:
+        """A socket names its model only in its frames, so it would carry a prompt past the routes."""
+        headers = self._incoming.headers
+        if "websocket" not in headers.get("upgrade", "").lower() or not match.endpoint.has_websocket:
+            return False
+        router = self.setup.router
+        if self._incoming.direct or router.routes_every_name:
+            return True
+        # Codex takes the refusal as a cue to use HTTP. Other clients may not, so their sockets pass.
+        is_codex = any(headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))
+        return is_codex and bool(router.routes or self._gateway.records or self._gateway.replay)
 
     def _parsed(self, raw: bytes) -> Steps[tuple[Json | None, ApiError | None]]:
         """A body that isn't JSON may still be right for the host that it was meant for."""
@@ -212,6 +229,12 @@ def _as_api_error(error: Exception) -> ApiError:
         return error
     logger.error("Dragoman failed on a request.", exc_info=error)
     return ApiError(500, f"Dragoman failed with {type(error).__name__}; its log has more.", code="internal_error")
+
+
+def _unrouted(incoming: Incoming, model: object) -> ApiError:
+    what = f"the model {model[:200]!r}" if isinstance(model, str) else f"{incoming.method} {incoming.path[:200]!r}"
+    message = f"No route takes {what}, and `unrouted: refuse` keeps it from going on to {incoming.origin.authority}."
+    return ApiError(403, message, code="unrouted")
 
 
 def _unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:

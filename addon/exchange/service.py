@@ -67,6 +67,8 @@ class Service:
             changes=Changes(route.settings.strict, self.edge.changed),
             quirks=route.quirks,
             timeout=route.settings.timeout,
+            connect_timeout=provider.settings.connect_timeout,
+            adds_cache_marks=route.settings.prompt_cache == "auto",
             size=size,
             headers=self._forwarded_headers(provider.settings.forward_headers) | provider.settings.headers,
             authorize=provider.authorize,
