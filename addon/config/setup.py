@@ -10,6 +10,7 @@ from ...providers.backends import PROVIDERS
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json, is_object
 from ...providers.registry import suggestion
+from ...providers.settings import listed
 from ...providers.store import MemoryStore, RedisStore, Store
 from ..observe.secrets import Masker, is_secret_name
 from . import schema
@@ -30,6 +31,7 @@ class ConfigSource:
     defaults: Json = field(default_factory=dict[str, object])
     overrides: Json = field(default_factory=dict[str, object])
     offline: bool = False  # no provider will be called, so none needs a key
+    more_hosts: list[str] = field(default_factory=list[str])  # to intercept, besides the file's
 
     @staticmethod
     def find(given: str | None) -> Path | None:
@@ -120,6 +122,9 @@ def _config(document: Document, source: ConfigSource) -> schema.Config:
     data = source.defaults | given
     for key, value in source.overrides.items():
         data[key] = data[key] | value if is_object(value) and is_object(data.get(key)) else value
+    if source.more_hosts:
+        hosts = data.get("intercept", schema.Config.model_fields["intercept"].default)
+        data["intercept"] = [*listed(hosts), *source.more_hosts]
     config = validated(schema.Config, data, document)
     if config.listen.lower().startswith("https://") and config.tls is None:
         raise document.error(("listen",), "https needs a certificate; add `tls: {cert_file: FILE, key_file: FILE}`")
