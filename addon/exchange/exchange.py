@@ -189,7 +189,7 @@ class Exchange:
     def _must_refuse_websocket(self, match: EndpointMatch) -> bool:
         """A socket names its model only in its frames, so it would carry a prompt past the routes."""
         headers = self._incoming.headers
-        if "websocket" not in headers.get("upgrade", "").lower() or not match.endpoint.has_websocket:
+        if "websocket" not in headers.get("upgrade", "").lower() or not getattr(match.endpoint, "has_websocket", False):
             return False
         router = self.setup.router
         if self._incoming.direct or router.routes_every_name:
