@@ -1,73 +1,201 @@
-"""Stands in for the network, with the provider's bytes from a record."""
+"""Stands in for the network, with the provider's bytes from a record.
 
+A call is found by the bytes that go upstream. Those change between releases, and some are random, so a call that
+is not found that way is found by the caller's request.
+"""
+
+import hashlib
+import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
+import orjson
+
 from ...providers.errors import ApiError
+from ...providers.jsonio import load_object
 from ...providers.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
+from ..compression import decompress, is_encoded
 from .recording import fingerprint
 from .records import Record, UpstreamCall
+from .secrets import Masker
 
-_EXCERPT = 60
+_EXCERPT_LENGTH = 120
+_MAX_REQUEST_SIZE = 256 * 1024 * 1024
+_PROXYS_ID = re.compile(rb"\b([a-z]+[_-])[0-9a-f]{24}\b")  # a replay makes new ones, which the caller then sends back
+
+type Result = Head | bytes | ApiError
+
+
+class CallersRequest(NamedTuple):
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def _request_key(method: str, url: str, body: bytes) -> bytes:
+    """The same for any host, and however the JSON is laid out."""
+    document = load_object(body)
+    if document is not None:
+        body = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
+    parts = urlsplit(url)
+    first_line = f"{method} {parts.path}?{parts.query}\n".encode(errors="replace")
+    return hashlib.sha256(first_line + _PROXYS_ID.sub(rb"\1", body)).digest()
+
+
+def _live_request_key(request: CallersRequest, masker: Masker) -> bytes:
+    """The request is first made as a record would have it: decompressed and masked."""
+    body = request.body
+    encoding = request.headers.get("content-encoding", "")
+    if is_encoded(encoding):
+        try:
+            body = decompress(body, encoding, _MAX_REQUEST_SIZE)
+        except ValueError:
+            return b""
+    return _request_key(request.method, masker.url(request.url), masker.data(body))
+
+
+def _destination(method: str, url: str, body: bytes) -> tuple[str, str, Any]:
+    """What must stay the same, so that one model's answer never passes for another's."""
+    return method, urlsplit(url).path, (load_object(body) or {}).get("model")
+
+
+def _take[T](queue: deque[T]) -> T:
+    """Each in its turn, and then the last one again."""
+    return queue.popleft() if len(queue) > 1 else queue[0]
+
+
+def _has_failed(recorded: UpstreamCall) -> bool:
+    return recorded.response is None or recorded.response.status >= 400
+
+
+def _results(recorded: UpstreamCall) -> deque[Result]:
+    results = deque[Result]()
+    if response := recorded.response:
+        if response.omitted_bytes:
+            message = "The recording of this reply is cut short. Record it again with a larger max_record_size."
+            raise ApiError(404, message, code="replay_miss")
+        results.append(Head(response.status, response.headers))
+        if content := response.content:
+            results.append(content)
+    if error := recorded.error:
+        results.append(ApiError(error.status, error.message, code=error.code, upstream=True))
+    return results
 
 
 class Replay:
-    """Equal calls get their recorded answers in order, and then the last one again."""
+    """All the answers in a record. Equal calls get theirs in the recorded order."""
 
     def __init__(self, records: Iterable[tuple[int, Record]]) -> None:
-        self._answers: dict[str, deque[UpstreamCall]] = {}
-        self._known: list[tuple[int, UpstreamCall]] = []
-        self._under_way = WeakKeyDictionary[Call, deque[Head | bytes | ApiError]]()
+        self._by_fingerprint: dict[str, deque[UpstreamCall]] = {}
+        self._by_request: dict[bytes, deque[list[UpstreamCall]]] = {}
+        self._numbered: list[tuple[int, UpstreamCall]] = []
         for number, record in records:
-            for upstream in record.upstream:
-                if upstream.response or upstream.error:
-                    self._answers.setdefault(upstream.fingerprint, deque()).append(upstream)
-                    self._known.append((number, upstream))
+            answered = [call for call in record.upstream if call.response or call.error]
+            for call in answered:
+                self._by_fingerprint.setdefault(call.fingerprint, deque()).append(call)
+                self._numbered.append((number, call))
+            request = record.request
+            if answered and not request.omitted_bytes:
+                key = _request_key(request.method, request.url, request.content)
+                self._by_request.setdefault(key, deque()).append(answered)
 
     def __len__(self) -> int:
-        return len(self._known)
+        return len(self._numbered)
 
-    def _miss(self, call: Call) -> ApiError:
+    def answer(self, step: Step) -> Steps[Any]:
+        if not hasattr(self, "_shared"):
+            self._shared = ReplayedExchange(self, CallersRequest("", "", {}, b""), Masker(()))
+        return self._shared.answer(step)
+
+    def take_call(self, call: Call) -> UpstreamCall | None:
+        answers = self._by_fingerprint.get(fingerprint(call))
+        return _take(answers) if answers else None
+
+    def take_exchange(self, request_key: bytes) -> list[UpstreamCall]:
+        exchanges = self._by_request.get(request_key)
+        return _take(exchanges) if exchanges else []
+
+    def miss(self, call: Call) -> ApiError:
+        """Names the nearest recording, and where it differs."""
+
         def text(url: str, body: bytes) -> str:
             return f"{urlsplit(url).path} {body.decode(errors='replace')}"
 
-        def shared(other: str) -> int:
-            return len(commonprefix([sent, other])) + len(commonprefix([sent[::-1], other[::-1]]))
-
         sent = text(call.url, call.body)
-        recorded = ((number, text(each.request.url, each.request.content)) for number, each in self._known)
-        number, nearest = max(recorded, key=lambda pair: shared(pair[1]))
-        start = max(len(commonprefix([sent, nearest])) - _EXCERPT // 2, 0)
-        ours, theirs = (each[start : start + 2 * _EXCERPT] for each in (sent, nearest))
+        sent_backwards = sent[::-1]
+
+        def likeness(numbered: tuple[int, str]) -> int:
+            _, other = numbered
+            return len(commonprefix([sent, other])) + len(commonprefix([sent_backwards, other[::-1]]))
+
+        recorded = ((number, text(each.request.url, each.request.content)) for number, each in self._numbered)
+        number, nearest = max(recorded, key=likeness)
+        start = max(len(commonprefix([sent, nearest])) - _EXCERPT_LENGTH // 4, 0)
+        excerpt = slice(start, start + _EXCERPT_LENGTH)
         message = (
             f"No recording matches {call.method} {call.path}. The nearest is call {number}, "
-            f"which has `{theirs}` where this request has `{ours}`."
+            f"which has `{nearest[excerpt]}` where this request has `{sent[excerpt]}`."
         )
         return ApiError(404, message, code="replay_miss")
 
+
+class ReplayedExchange:
+    """Answers the upstream calls of one exchange."""
+
+    def __init__(self, replay: Replay, request: CallersRequest, masker: Masker) -> None:
+        self._replay = replay
+        self._request = request
+        self._masker = masker
+        self._recorded: list[UpstreamCall] | None = None  # the calls that the same request made; found when needed
+        self._used: set[int] = set()  # by their ids
+        self._under_way = WeakKeyDictionary[Call, deque[Result]]()
+
+    def _find_by_request(self, call: Call) -> Steps[UpstreamCall | None]:
+        """Retries, batches and parallel calls to one destination get their answers in the recorded order."""
+        if self._recorded is None:
+            key = yield Offload(lambda: _live_request_key(self._request, self._masker))
+            self._recorded = self._replay.take_exchange(key)
+        recorded = self._recorded
+
+        def find() -> UpstreamCall | None:
+            wanted = _destination(call.method, call.url, call.body)
+            last = None
+            for each in recorded:
+                if id(each) in self._used and not _has_failed(each):
+                    last = None
+                elif _destination(each.request.method, each.request.url, each.request.content) == wanted:
+                    if id(each) not in self._used:
+                        return each
+                    last = each
+            return last  # a failure, which goes on for as long as the call is retried
+
+        return (yield Offload(find))
+
     def _start(self, call: Call) -> Steps[None]:
-        if not (answers := self._answers.get(fingerprint(call))):
-            raise (yield Offload(lambda: self._miss(call)))
-        found = answers.popleft() if len(answers) > 1 else answers[0]
-        results = self._under_way[call] = deque[Head | bytes | ApiError]()
-        if response := found.response:
-            if response.omitted_bytes:
-                message = "The recording of this reply is cut short. Record it again with a larger max_record_size."
-                raise ApiError(404, message, code="replay_miss")
-            results += filter(None, (Head(response.status, response.headers), response.content))
-        if error := found.error:
-            results.append(ApiError(error.status, error.message, code=error.code, upstream=True))
+        recorded = self._replay.take_call(call) or (yield from self._find_by_request(call))
+        if recorded:
+            self._used.add(id(recorded))
+            self._under_way[call] = _results(recorded)
+            return
+        error: ApiError = yield Offload(lambda: self._replay.miss(call))
+        if call.method != "GET":
+            raise error
+        # It may be a look-up that is newer than the record. Providers can do without a page that a server lacks.
+        head = Head(error.status, {"content-type": "application/json"})
+        self._under_way[call] = deque[Result]([head, orjson.dumps(error.body())])
 
     def answer(self, step: Step) -> Steps[Any]:
         if isinstance(step, Call):
             return (yield from self._start(step))
         if isinstance(step, ReadHead | Read):
             results = self._under_way[step.call]
-            if isinstance(result := results.popleft() if results else b"", ApiError):
+            result = results.popleft() if results else b""
+            if isinstance(result, ApiError):
                 raise result
             return result
         return (yield Sleep(0) if isinstance(step, Sleep) else step)

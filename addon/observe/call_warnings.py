@@ -1,0 +1,56 @@
+"""The warnings that follow from one call's facts alone. They quote no prompt, so they may stand in the log."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+from .trace import AttemptTrace
+
+_MAX_NAMES = 8
+_MAX_NAME_LENGTH = 64
+# Dropping these changes nothing that the model reads or writes.
+_HARMLESS_FIELDS = frozenset(
+    {
+        "client_metadata",
+        "include",
+        "metadata",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "store",
+        "stream_options",
+        "user",
+    }
+)
+_ENDINGS = {
+    "length": "The output was cut at the token limit.",
+    "content_filter": "The output was cut by the provider's content filter.",
+}
+_FAILURES = {"timeout": "timed out", "unreachable": "could not be reached", "not_sent": "could not take the request"}
+
+
+def _next_attempt(failed: AttemptTrace, following: AttemptTrace) -> str:
+    cause = _FAILURES.get(failed.outcome) or f"failed with {failed.error_status or 'an error'}"
+    if (failed.provider, failed.model) == (following.provider, following.model):
+        return f"The call was retried, after {failed.provider} at {failed.address} {cause}."
+    return f"The call fell back to {following.provider}/{following.model}, after {failed.provider} {cause}."
+
+
+def _dropped_fields(changed: Mapping[str, str]) -> list[str]:
+    return [
+        name[:_MAX_NAME_LENGTH]
+        for name, reason in changed.items()
+        if ("dropped" in reason or "left out" in reason) and name not in _HARMLESS_FIELDS
+    ]
+
+
+def call_warnings(history: list[AttemptTrace], finish_reason: str | None, changed: Mapping[str, str]) -> list[str]:
+    warnings: list[str] = []
+    if len(history) > 1:
+        warnings += dict.fromkeys(_next_attempt(failed, following) for failed, following in pairwise(history))
+    if finish_reason in _ENDINGS:
+        warnings.append(_ENDINGS[finish_reason])
+    if changed and (dropped := _dropped_fields(changed)):
+        names = ", ".join(dropped[:_MAX_NAMES]) + (" and more" if len(dropped) > _MAX_NAMES else "")
+        warnings.append(f"The provider did not get all of the request; dropped in whole or in part: {names}.")
+    return warnings

@@ -1,0 +1,132 @@
+"""What a call costs. Prices come from the list that genai-prices ships, which is loaded only when one is needed."""
+
+import re
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...providers.backends.base import Provider
+from ...providers.events import Usage
+
+# The name that genai-prices has for each provider type. Other types run on the user's machines, or are not listed.
+_VENDORS = {
+    "anthropic": "anthropic",
+    "azure": "azure",
+    "baseten": "baseten",
+    "bedrock": "aws",
+    "cerebras": "cerebras",
+    "cohere": "cohere",
+    "deepseek": "deepseek",
+    "fireworks": "fireworks",
+    "gemini": "google",
+    "google": "google",
+    "groq": "groq",
+    "minimax": "minimax",
+    "mistral": "mistral",
+    "moonshot": "moonshotai",
+    "openai": "openai",
+    "openrouter": "openrouter",
+    "together": "together",
+    "vertex": "google",
+    "xai": "x-ai",
+    "zai": "zai",
+    "zhipu": "zhipuai",
+}
+_RATES_LIFETIME = 1800  # seconds; some prices depend on the date or the time of day, and change on the half hour
+_MAX_MODELS = 1024
+
+_loader = ThreadPoolExecutor(1, thread_name_prefix="dragoman-prices")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rates:
+    """Dollars for a million tokens. Cached tokens with no rate of their own cost as much as other input."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+    tiers: tuple[tuple[int, "Rates"], ...] = ()  # the rates of a prompt that is longer than each size, highest first
+
+    def cost(self, usage: Usage) -> float:
+        for size, rates in self.tiers:
+            if usage.prompt > size:
+                return rates.cost(usage)
+        read = max(usage.cached or 0, 0)
+        written = max(usage.cache_write or 0, 0)
+        fresh = max(usage.prompt - read - written, 0)
+        read_rate = self.input if self.cache_read is None else self.cache_read
+        write_rate = self.input if self.cache_write is None else self.cache_write
+        total = fresh * self.input + read * read_rate + written * write_rate + max(usage.completion, 0) * self.output
+        return round(total / 1e6, 10)
+
+
+class PricedModel(NamedTuple):
+    """All that a price depends on, but for the time."""
+
+    type: str  # of the provider
+    url: str
+    model: str
+    options: tuple[tuple[str, str], ...] = ()  # the request's `service_tier` and `speed`
+
+
+def _rate(price: Any, prompt_size: int) -> float | None:
+    if price is None:
+        return None
+    if not hasattr(price, "tiers"):
+        return float(price)
+    reached = [tier.price for tier in price.tiers if prompt_size > tier.start]
+    return float(reached[-1] if reached else price.base)
+
+
+def _as_rates(prices: Any) -> Rates | None:
+    if prices.input_mtok is None:
+        return None  # it is billed by something other than tokens
+
+    def for_size(prompt_size: int, tiers: tuple[tuple[int, Rates], ...] = ()) -> Rates:
+        return Rates(
+            input=_rate(prices.input_mtok, prompt_size) or 0,
+            output=_rate(prices.output_mtok, prompt_size) or 0,
+            cache_read=_rate(prices.cache_read_mtok, prompt_size),
+            cache_write=_rate(prices.cache_write_mtok, prompt_size),
+            cache_write_1h=_rate(prices.cache_write_1h_mtok, prompt_size),
+            tiers=tiers,
+        )
+
+    sizes = {tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ())}
+    return for_size(0, tuple((size, for_size(size + 1)) for size in sorted(sizes, reverse=True)))
+
+
+def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
+    """Blocks, the first time for a third of a second."""
+    if priced.type not in _VENDORS:
+        return None
+    from genai_prices.data import providers as vendors
+
+    # The address comes first, since a type such as `openai` also stands for other hosts with the same API.
+    candidates = [vendor for vendor in vendors if re.match(vendor.api_pattern, priced.url)]
+    candidates += [vendor for vendor in vendors if vendor.id == _VENDORS[priced.type]]
+    # Not `calc_price`, whose caches would grow with every name that a caller makes up.
+    model = candidates[0].find_model(priced.model.lower(), all_providers=vendors)
+    return model and _as_rates(model.get_prices(when, dict(priced.options)))
+
+
+@lru_cache(maxsize=_MAX_MODELS)
+def _rates_in_period(priced: PricedModel, period: int) -> Future[Rates | None]:
+    return _loader.submit(find_rates, priced, datetime.fromtimestamp(period * _RATES_LIFETIME, UTC))
+
+
+def current_rates(priced: PricedModel) -> Future[Rates | None] | None:
+    """Starts the look-up on another thread, unless it was made before. None if this type has no prices."""
+    if priced.type not in _VENDORS:
+        return None
+    return _rates_in_period(priced, int(time.time()) // _RATES_LIFETIME)
+
+
+def has_price(provider: Provider[Any], model: str) -> bool:
+    priced = PricedModel(provider.settings.type, provider.address(), model)
+    return find_rates(priced, datetime.now(UTC)) is not None
