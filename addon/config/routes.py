@@ -8,6 +8,7 @@ from ...providers.backends import PROVIDERS
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Plan
 from ...providers.registry import suggestion
+from ..observe.prices import Rates
 from . import schema
 from .document import Document, Place
 from .patterns import Matcher, matches_everything, model_matcher
@@ -23,6 +24,7 @@ class Route:
     model: str | None  # None keeps the caller's name
     plan: Plan
     quirks: Json
+    price: Rates | None = None
 
 
 class Target(NamedTuple):
@@ -108,6 +110,7 @@ class RouteBuilder:
             model=model or None,
             plan=self._plans.build(given, self._upstreams[name], place),
             quirks=given.quirks.model_dump(exclude_unset=True) if given.quirks else {},
+            price=Rates(**given.price.model_dump()) if given.price else None,
         )
 
     def build_forced(self, to: str, routes: list[Route]) -> Route:

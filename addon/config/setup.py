@@ -124,7 +124,7 @@ def _config(document: Document, source: ConfigSource) -> schema.Config:
         data[key] = data[key] | value if is_object(value) and is_object(data.get(key)) else value
     if source.more_hosts:
         hosts = data.get("intercept", schema.Config.model_fields["intercept"].default)
-        data["intercept"] = [*listed(hosts), *source.more_hosts]
+        data["intercept"] = [*listed(hosts), *(host for host in source.more_hosts if host not in listed(hosts))]
     config = validated(schema.Config, data, document)
     if config.listen.lower().startswith("https://") and config.tls is None:
         raise document.error(("listen",), "https needs a certificate; add `tls: {cert_file: FILE, key_file: FILE}`")

@@ -12,7 +12,7 @@ from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEn
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json
 from ...providers.reply import Reply
-from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute, through
+from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute
 from ..compression import is_encoded
 from ..config.setup import ClientKey
 from ..observe import metrics
@@ -68,6 +68,7 @@ class Exchange:
         if self._is_preflight() or (self._own_page and incoming.from_loopback):
             return
         self._key = access.authenticate(setup, incoming, as_proxy=incoming.method == "CONNECT" or not self.ours)
+        self.report.trace.caller = self._key.name if self._key else None
         if self._own_page:
             return
         if self._gateway.draining:
@@ -107,11 +108,7 @@ class Exchange:
 
     def run(self, body: bytes) -> ExchangeSteps:
         """Answers the caller, or returns the request for the front to pass on."""
-        steps, recording = self._guarded(body), self.report.recording
-        if recording:
-            recording.request(*self._asked, body)
-            steps = through(steps, recording.watch)
-        return through(steps, self._gateway.replay.answer) if self._gateway.replay else steps
+        return self.report.observed(self._guarded(body), *self._asked, body)
 
     def _guarded(self, body: bytes) -> ExchangeSteps:
         reply = Reply(self._respond)
@@ -138,6 +135,7 @@ class Exchange:
         return self._respond(error.status, _JSON | error.headers, orjson.dumps(body))
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
+        headers = headers | self.report.reply_headers(headers, body)
         if self._match:
             headers = self._match.endpoint.reply_headers(headers)
         step = Respond(status, edited(headers | self._cors, self.edge.reply), body)
@@ -210,6 +208,8 @@ class Exchange:
 
     def _pass_on(self, raw: bytes, body: Json | None) -> ExchangeSteps:
         edge, trace = self.edge, self.report.trace
+        if self._gateway.tally and not self.ours:
+            self._gateway.tally.note_other_host(self._incoming.origin.host, self._incoming.origin.port)
         withheld = [*access.client_key_headers(self.setup, self._incoming.headers), "proxy-authorization"]
         headers: HeaderEdits = dict.fromkeys(withheld) | edge.headers
         new_body = (yield from compute(len(raw), lambda: orjson.dumps(body))) if edge.body_edited else None

@@ -6,6 +6,7 @@ from ..config.setup import Setup
 from ..observe.metrics import Metrics
 from ..observe.records import RecordFile
 from ..observe.replay import Replay
+from ..observe.tally import Tally
 
 
 @dataclass(slots=True)
@@ -17,6 +18,7 @@ class Gateway:
     draining: bool = False
     assumptions: list[str] | None = None  # a list for `explain`, which may look nothing up
     metrics: Metrics = field(default_factory=Metrics)
+    tally: Tally | None = None  # only `dragoman run` keeps one
 
     @property
     def keeps_bodies(self) -> bool:

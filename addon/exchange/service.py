@@ -86,7 +86,7 @@ class Service:
             request_headers=self.incoming.headers,
             outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
         )
-        self.report.attempt_began(route.settings.model, attempt)
+        self.report.attempt_began(route.settings.model, attempt, price=route.price)
         return attempt
 
     def _find_target(self, model: object, embeds: bool) -> Target | None:
@@ -102,6 +102,7 @@ class Service:
         return target
 
     def run_model(self, endpoint: ModelEndpoint, model: object, body: Json, size: int) -> Steps[bool]:
+        self.report.routed(endpoint, body)
         first = self._find_target(model, endpoint.embeds)
         if first is None:
             return False
