@@ -26,6 +26,7 @@ test-pythons:
 
 servers: .venv/has-dev
 	TRITON_PYTHON="$(call find_python,3.11 3.12)" tests/real/servers/install.sh
+	tests/real/apps/install.sh
 
 test-real: .venv/has-dev
 	.venv/bin/pytest --quiet -m real tests/real

@@ -16,12 +16,14 @@ _DEFAULT_VALUES: Json = {
     "logprobs": False,
     "top_logprobs": 0,
     "logit_bias": {},
-    "metadata": {},
     "store": False,
     "modalities": ["text"],
     "service_tier": "auto",
     "verbosity": "medium",
 }
+# These label a request for its sender's own records, and cannot affect the answer.
+_BOOKKEEPING = frozenset({"client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user"})
+_MAX_FIELDS = 256  # unknown fields are named by the caller
 _MAX_REASON_LENGTH = 500
 _MAX_NAMES_IN_HEADER = 48
 
@@ -42,13 +44,15 @@ class Changes:
 
     def inform(self, name: str, reason: str) -> None:
         """Report a change that a strict route allows, such as one that the caller or the route asked for."""
+        if len(self.reasons) >= _MAX_FIELDS and name not in self.reasons:
+            return
         known = self.reasons.setdefault(name, reason)
         if reason not in known and len(known) < _MAX_REASON_LENGTH:
             self.reasons[name] = f"{known}; {reason}"
 
     def drop(self, fields: Json, reason: str = "the provider has no such setting") -> None:
         for name, value in fields.items():
-            if value != _DEFAULT_VALUES.get(name):
+            if name not in _BOOKKEEPING and value != _DEFAULT_VALUES.get(name):
                 self.note(name, f"dropped: {reason}")
 
     def header(self) -> str:

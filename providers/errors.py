@@ -7,15 +7,19 @@ from typing import Any
 import orjson
 
 from .jsonio import Json, compact, is_list, is_object
+from .overflow import OVERFLOW_CODE, in_openais_words, is_overflow
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_TYPE_BY_STATUS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
-_LONGEST_MESSAGE = 4000
+_MESSAGE_FIELDS = ("message", "Message", "detail", "content")
+_MAX_MESSAGE_LENGTH = 4000
+_NEVER_AN_OVERFLOW = (401, 402, 403, 429)  # a limit on tokens a minute is worded much like one
 
 # An error inside a 200 has no status of its own, only a name.
 _STATUS_BY_NAME = {
     "invalid_request_error": 400,
+    "invalid_prompt": 400,
     "validationexception": 400,
     "authentication_error": 401,
     "billing_error": 402,
@@ -23,6 +27,7 @@ _STATUS_BY_NAME = {
     "not_found_error": 404,
     "modeltimeoutexception": 408,
     "request_too_large": 413,
+    "insufficient_quota": 429,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "throttlingexception": 429,
@@ -49,8 +54,11 @@ class ApiError(Exception):
         upstream: bool = False,
     ) -> None:
         super().__init__(message)
-        self.status, self.message, self.param, self.code = status, message, param, code
-        self.kind = kind or _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        self.status = status
+        self.message = message
+        self.param = param
+        self.code = code
+        self.kind = kind or _TYPE_BY_STATUS.get(status, "invalid_request_error" if status < 500 else "server_error")
         self.headers = dict(headers or {})
         self.upstream = upstream
 
@@ -86,54 +94,105 @@ def missing_extra(feature: str, extra: str) -> ApiError:
 
 
 def excerpt(text: str, size: int) -> str:
-    """Cut between words, since the half of a key could no longer be masked."""
-    return text if len(text) <= size else re.sub(r"(?<![\w./+=-])[\w./+=-]*\Z", "...", text[:size], count=1)
+    """The start of a text. It is cut between words, since half of a key could no longer be masked."""
+    if len(text) <= size:
+        return text
+    return re.sub(r"(?<![\w./+=-])[\w./+=-]*\Z", "...", text[:size], count=1)
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:
-    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+    for name in _REQUEST_ID_HEADERS:
+        if name in headers:
+            return headers[name]
+    return None
 
 
 def error_from_reply(status: int, headers: Mapping[str, str], body: bytes) -> ApiError:
     """A provider's HTTP error. Triton frames some as an event, and load balancers send pages."""
+    if status < 400:
+        where = headers.get("location", "elsewhere")
+        return bad_gateway(f"The provider answered {status}, pointing to {where}. Correct its base_url.")
     text = body.decode(errors="replace").strip()
     try:
         payload = orjson.loads(text.removeprefix("data:"))
     except orjson.JSONDecodeError:
         payload = f"The provider answered {status}: {excerpt(' '.join(text.split()), 300) or 'no body'}"
-    if status < 400:
-        where = headers.get("location", "elsewhere")
-        return bad_gateway(f"The provider answered {status}, pointing to {where}. Correct its base_url.")
-    error = error_from_payload(payload, status, headers.get("x-amzn-errortype", "").partition(":")[0])
+    aws_error_name = headers.get("x-amzn-errortype", "").partition(":")[0]
+    error = error_from_payload(payload, status, aws_error_name)
     error.headers |= {name: headers[name] for name in _KEPT_HEADERS if name in headers}
-    if found := request_id(headers):
-        error.headers["x-request-id"] = found
+    provider_request_id = request_id(headers)
+    if provider_request_id:
+        error.headers["x-request-id"] = provider_request_id
     return error
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _message_in(fields: Json) -> str:
+    message = next((fields[name] for name in _MESSAGE_FIELDS if fields.get(name)), fields)
+    return excerpt(_text(message) or compact(message), _MAX_MESSAGE_LENGTH)
+
+
+def _google_detail(fields: Json, name: str) -> str | None:
+    details = fields.get("details")
+    if not is_list(details):
+        return None
+    return next((_text(detail[name]) for detail in details if is_object(detail) and name in detail), None)
+
+
+def _code_in(fields: Json) -> str | None:
+    details = fields.get("details")
+    anthropic_code = _text(details.get("error_code")) if is_object(details) else None
+    google_code = _google_detail(fields, "reason") or _text(fields.get("status"))
+    return anthropic_code or _text(fields.get("code")) or google_code
+
+
+def _status_in(fields: Json, *names: str | None) -> int:
+    code = fields.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    known = (_STATUS_BY_NAME.get(name.lower()) for name in names if name)
+    return next(filter(None, known), 502)
+
+
+def _headers_for(envelope: Json, fields: Json, code: str | None) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    provider_request_id = _text(envelope.get("request_id"))
+    if provider_request_id and provider_request_id.isprintable():
+        headers["x-request-id"] = provider_request_id[:200]
+    if code == "enforced_spend_limit_reached":
+        headers["x-should-retry"] = "false"
+    delay = re.fullmatch(r"(\d{1,9})(\.\d+)?s", _google_detail(fields, "retryDelay") or "")
+    if delay:
+        headers["retry-after"] = str(int(delay[1]) + bool(delay[2]))
+    return headers
 
 
 def error_from_payload(payload: Any, status: int | None = None, name: str = "") -> ApiError:
+    """An error in any provider's shape. `name` is what AWS calls it, outside the payload."""
     if is_list(payload) and payload:  # Gemini wraps its error in a list
         payload = payload[0]
-    outer: Json = payload if is_object(payload) else {"error": payload}
-    inner = outer.get("error") or outer
+    envelope: Json = payload if is_object(payload) else {"error": payload}
+    inner = envelope.get("error") or envelope
     fields: Json = inner if is_object(inner) else {"message": inner}
-    message = next((fields[key] for key in ("message", "Message", "detail", "content") if fields.get(key)), fields)
-    kind, code, details = fields.get("type"), fields.get("code"), fields.get("details")
-    if is_object(details):
-        code = details.get("error_code") or code
+    message = _message_in(fields)
+    code = _code_in(fields)
+    kind = _text(fields.get("type"))
     if status is None:
-        named = (_STATUS_BY_NAME.get(str(each).lower()) for each in (name, code, kind))
-        status = code if isinstance(code, int) and 400 <= code < 600 else next(filter(None, named), 502)
-    error = ApiError(
+        status = _status_in(fields, name, code, kind)
+    if status not in _NEVER_AN_OVERFLOW and is_overflow(message, code, kind):
+        status = 400
+        message = in_openais_words(message)
+        code = OVERFLOW_CODE
+        kind = "invalid_request_error"
+    return ApiError(
         503 if status == 529 else status,
-        excerpt(message if isinstance(message, str) else compact(message), _LONGEST_MESSAGE),
-        param=fields["param"] if isinstance(fields.get("param"), str) else None,
-        code=code if isinstance(code, str) else name or None,
-        kind=kind if isinstance(kind, str) and kind != "error" else None,
+        message,
+        param=_text(fields.get("param")),
+        code=code or name or None,
+        kind=None if kind == "error" else kind,
+        headers=_headers_for(envelope, fields, code),
         upstream=True,
     )
-    if isinstance(found := outer.get("request_id"), str) and found.isprintable():
-        error.headers["x-request-id"] = found[:200]
-    if code == "enforced_spend_limit_reached":
-        error.headers["x-should-retry"] = "false"
-    return error

@@ -2,11 +2,17 @@
 
 import gc
 import json
+import re
 from typing import Any, TypeGuard
 
 import orjson
 
 type Json = dict[str, Any]
+
+_HIGH_HALF = rb"\\u[dD][89abAB][0-9a-fA-F]{2}"
+_LOW_HALF = rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+# Escaped backslashes and whole pairs are matched too, so that a search never starts inside one.
+SURROGATE_ESCAPE = re.compile(rb"\\\\|%s%s|(?P<high>%s)|(?P<low>%s)" % (_HIGH_HALF, _LOW_HALF, _HIGH_HALF, _LOW_HALF))
 
 
 def is_object(value: Any) -> TypeGuard[Json]:
@@ -37,6 +43,11 @@ def load_object(data: bytes | str) -> Json | None:
     return value if is_object(value) else None
 
 
+def replace_half_pairs(data: bytes) -> bytes:
+    """JSON with U+FFFD for each lone surrogate. JavaScript leaves one when it cuts a string inside an emoji."""
+    return SURROGATE_ESCAPE.sub(lambda found: rb"\ufffd" if found.lastgroup else found[0], data)
+
+
 def without_none(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
@@ -45,6 +56,7 @@ def deeper_than(value: Any, limit: int) -> bool:
     """For parsed JSON only. The collector lists what containers hold, ten times faster than a loop would."""
     level: list[Any] = [value]
     for _ in range(limit):
-        if not (level := gc.get_referents(*level)):
+        level = gc.get_referents(*level)
+        if not level:
             return False
     return any(isinstance(each, dict | list) for each in level)

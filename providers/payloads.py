@@ -1,12 +1,14 @@
 """What reading any provider's reply involves, be it translated or passed through: errors inside a 200, and usage."""
 
+import json
+import re
 from typing import Any
 
 import orjson
 
 from .errors import bad_gateway, error_from_payload
 from .events import Usage
-from .jsonio import Json, is_object, load_object
+from .jsonio import SURROGATE_ESCAPE, Json, is_object, load_object, replace_half_pairs
 
 # What reading a document of the wrong shape raises. The pipeline answers these with a 502.
 SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
@@ -14,9 +16,43 @@ SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
 _FAILED_REASONS = ("error", "abort", "insufficient_system_resource")
 
 
+def load_leniently(data: bytes) -> Any:
+    """Half a surrogate pair, cut UTF-8 or -Infinity costs only that value, and no integer is rounded. It is slow."""
+    text = replace_half_pairs(data).decode(errors="replace")
+    try:
+        return json.loads(text, parse_constant=lambda _: None)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+class SurrogateJoiner:
+    """Mends a surrogate pair that a host split between two events, by moving its first half into the second."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def join(self, data: bytes) -> bytes:
+        held = self._held
+        self._held = b""
+
+        def mend(found: re.Match[bytes]) -> bytes:
+            start, end = found.span()
+            if found.lastgroup == "high" and data[end : end + 1] == b'"':
+                self._held = found[0]
+                return b""
+            if found.lastgroup == "low" and data[start - 1 : start] == b'"':
+                return held + found[0]
+            return found[0]
+
+        return SURROGATE_ESCAPE.sub(mend, data)
+
+
 def load_payload(data: bytes) -> Json:
     """A reply's body, or an event's data. One that reports an error is raised."""
-    payload = orjson.loads(data)
+    try:
+        payload = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        payload = load_leniently(data)
     if payload.get("error"):
         raise error_from_payload(payload)
     return payload

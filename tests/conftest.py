@@ -20,6 +20,10 @@ QUIET = {
 }
 
 
+def refuse_download(address):
+    raise OSError(f"tests download nothing, not {address}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     """No test sees the user's keys, proxies or CA."""
@@ -31,6 +35,7 @@ def home(tmp_path_factory):
                 patch.delenv(name)
         for name, value in (QUIET | {"HOME": str(folder)}).items():
             patch.setenv(name, value)
+        patch.setattr("tiktoken.load.read_file", refuse_download)
         certs.CertStore.from_store(folder / ".mitmproxy", "mitmproxy", 2048)
         yield folder
 

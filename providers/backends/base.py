@@ -14,6 +14,7 @@ from ..errors import ApiError, bad_gateway, bad_request, unintelligible
 from ..formats.decoder import Decoder
 from ..job import Job
 from ..jsonio import Json
+from ..openai_tokens import TextRequired
 from ..payloads import SHAPE_ERRORS, load_payload
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
@@ -37,6 +38,7 @@ class Provider[S: Settings]:
     adds_bos = False
     constrains_calls = False  # a named call's arguments may be held to their schema, as a JSON answer is
     signs_thinking = False  # it wants its thinking back with each call, so the proxy stores that for callers
+    keeps_responses = True  # if it speaks Responses: it stores them, and so honours previous_response_id
     state_format = ""  # the tag on the state that its decoders report
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
@@ -257,8 +259,7 @@ def _checked(decode: Callable[[Json, Head], Embedded], head: Head, body: bytes, 
 def texts_of(request: EmbeddingRequest) -> list[str]:
     texts = [entry for entry in request.inputs if isinstance(entry, str)]
     if len(texts) < len(request.inputs):
-        cause = "this provider takes text, not OpenAI's token ids. In LangChain, set check_embedding_ctx_length=False."
-        raise bad_request("input", cause)
+        raise TextRequired
     return texts
 
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from ..changes import Changes
 from ..errors import ApiError
-from ..jsonio import Json
+from ..jsonio import Json, is_list, is_object
 from ..request import EmbeddingRequest, Request
 from ..steps import Steps, immediately
 from ..store import CallerStore
@@ -20,6 +20,8 @@ from .writer import Writer
 _AZURE_DEPLOYMENT = r"/openai/deployments/(?P<deployment>[^/]+)"
 BASE_URL_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_AZURE_DEPLOYMENT})?"
 _ANY_PREFIX = rf"(?:{_AZURE_DEPLOYMENT}|.*?)"  # each intercepted host has a prefix of its own
+
+_MAX_KEY_LENGTH = 16384
 
 TOKEN_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 EMBEDDING_FIELDS = frozenset({"dimensions", "encoding_format", "input_type", "truncate"})
@@ -35,10 +37,14 @@ class EndpointMatch(NamedTuple):
 
 class Endpoint(ABC):
     name: str  # its path below /v1, and its label in logs and metrics
+    has_websocket = False  # its API also takes requests through a WebSocket on the same path
 
     @abstractmethod
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
         """`direct` says that the proxy is the caller's base URL, and not its way to another host."""
+
+    def error_status(self, error: ApiError) -> int:
+        return error.status
 
     def error_body(self, error: ApiError) -> Json:
         return error.body()
@@ -112,6 +118,18 @@ class ModelEndpoint(Endpoint):
     def model_name(self, match: EndpointMatch, body: Json | None) -> object:
         """Unchecked: the caller may have left it out, or sent something that is no text."""
         return match.model or (body and body.get("model"))
+
+    def conversation_key(self, body: Json) -> bytes:
+        """What stays the same through a conversation: the caller's name for it, or else its first question."""
+        name = body.get("prompt_cache_key")
+        if isinstance(name, str) and name:
+            return name.encode()
+        turns = body.get("messages") or body.get("input") or body.get("prompt")
+        if is_list(turns):
+            turns = next((turn.get("content") for turn in turns if is_object(turn) and turn.get("role") == "user"), "")
+        if is_list(turns):  # only the text, since a cache mark moves on with each turn
+            turns = "".join(str(part.get("text", "")) for part in turns if is_object(part))
+        return str(turns)[-_MAX_KEY_LENGTH:].encode()
 
     def recognises(self, body: Json) -> bool:
         """Whether a body looks like one of this endpoint's. `dragoman explain` goes by this if it is given no path."""

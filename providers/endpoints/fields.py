@@ -3,20 +3,34 @@
 import base64
 import binascii
 import re
+from collections.abc import Set
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote_to_bytes
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ..changes import Changes
 from ..errors import bad_request
 from ..field_paths import dotted, error_path
 from ..jsonio import Json, is_list, is_object, without_none
 from ..request import JsonFormat, MediaPart, Request, Tool
 
-type Count = Annotated[int, Field(ge=1, lt=2**31, strict=True)]
+
+def _whole_number(value: Any) -> Any:
+    """JSON has one kind of number, so 20.0 is an integer too."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+type Integer = Annotated[int, Field(strict=True), BeforeValidator(_whole_number)]
+type Count = Annotated[int, Field(ge=1, lt=2**31, strict=True), BeforeValidator(_whole_number)]
+type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # a plain list would make an error for each bad item
 type Number = Annotated[float, Field(strict=True)]
 type Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+# SDKs return these with a reply's message when they replay it. No model reads them.
+_INNER_BOOKKEEPING = frozenset(
+    {"annotations", "id", "index", "logprobs", "parsed", "parsed_arguments", "provider_specific_fields", "status"}
+)
 _SIGNATURES = {b"\xff\xd8\xff": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "image/gif", b"%PDF": "application/pdf"}
 _DATA_URL = re.compile(r"data:([^;,]{0,100})([^,]{0,200}),", re.IGNORECASE)
 
@@ -95,6 +109,15 @@ def base_request(body: Json, parsed: Body, consumed: frozenset[str]) -> Request:
         if options.pop(name, 1) != 1:
             raise bad_request(name, "this route gives one choice a request; send several requests.")
     return Request(stream=parsed.stream, options=options)
+
+
+def report_unread(given: Json, known: Set[str], field: str, changes: Changes) -> None:
+    """Report the keys of a message, part or tool that the parser doesn't read. `field` is the top-level one."""
+    if given.keys() <= known:
+        return
+    for name, value in given.items():
+        if name not in known and name not in _INNER_BOOKKEEPING and value not in (None, False, "", [], {}):
+            changes.inform(field, f"dropped the field {name[:64]!r}")
 
 
 def with_context(body: Json, name: str, context: str | None) -> Json:

@@ -16,6 +16,7 @@ class ReplyWatcher(ABC):
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
+        self.output_size = 0  # characters that the model wrote, for an estimate if no usage comes
         self.finish_reason: str | None = None  # in the words of Chat Completions
         self.relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
         self.has_unsaved_id = False  # the reply names something that the provider keeps

@@ -20,7 +20,7 @@ from ..events import (
     Usage,
 )
 from ..jsonio import Json
-from ..payloads import load_payload, raise_if_error_event
+from ..payloads import SurrogateJoiner, load_payload, raise_if_error_event
 from ..request import ProviderState
 
 logger = logging.getLogger("dragoman")
@@ -54,6 +54,9 @@ class Decoder(ABC):
         self.usage: Usage | None = None
         self.guessed = False  # the provider gave no reason, and `reason` is assumed
         self.done = False  # the stream's own end marker was seen
+        self.early_usage: Usage | None = None  # counts given before the end, for if the caller leaves
+        self.output_size = 0  # characters of text, reasoning and arguments
+        self._surrogates = SurrogateJoiner()
         self._call_count = 0
         self._open_call: str | None = None  # its id
         self._call_is_answer = False
@@ -73,6 +76,8 @@ class Decoder(ABC):
             self.guessed = self.reason is None
             self.reason = self.reason or self.reason_at_done()
         elif data:
+            if b"\\u" in data:
+                data = self._surrogates.join(data)
             self.event(name, self.document(data))
         return self.done
 
@@ -99,10 +104,12 @@ class Decoder(ABC):
     def text(self, text: Any) -> None:
         if text:
             self._add(Text(_string(text)))
+            self.output_size += len(text)
 
     def reasoning(self, text: Any) -> None:
         if text:
             self._add(Reasoning(_string(text)))
+            self.output_size += len(text)
 
     def logprobs(self, entries: list[Json]) -> None:
         if entries:
@@ -131,6 +138,7 @@ class Decoder(ABC):
         if self._open_call is None:
             raise ValueError("arguments outside any call")
         self._call_has_arguments = True
+        self.output_size += len(text)
         if self._call_is_answer:
             self.events.append(Text(_string(text)))
         else:

@@ -40,6 +40,8 @@ class Outcome:
 
     model: str  # as the provider knows it
     usage: Usage | None = None
+    usage_is_estimate: bool = False  # the reply broke off, or the caller left, before the provider's count came
+    output_size: int = 0  # characters that the model wrote
     finish_reason: str | None = None  # in the words of Chat Completions
     relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
     headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply

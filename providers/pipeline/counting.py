@@ -4,6 +4,7 @@ import orjson
 
 from ..endpoints.base import CountingEndpoint
 from ..errors import ApiError
+from ..estimates import TOKENS_PER_MEDIA_PART, tokens_in
 from ..jsonio import Json
 from ..request import MediaPart, Request
 from ..steps import HangUp, Offload, Steps
@@ -12,18 +13,16 @@ from .attempt import Attempt
 from .preparation import prepare
 from .prompting import build_prompt
 
-_BYTES_PER_TOKEN = 4  # about right for English and for code
-_TOKENS_PER_MEDIA_PART = 1500  # about what a large image takes on Claude
 _TOKENS_PER_MESSAGE = 4  # for its role and separators
 
 
 def _media_tokens(request: Request) -> int:
     parts = (part for message in request.messages for part in message.parts)
-    return _TOKENS_PER_MEDIA_PART * sum(type(part) is MediaPart for part in parts)
+    return TOKENS_PER_MEDIA_PART * sum(type(part) is MediaPart for part in parts)
 
 
 def _estimate(request: Request) -> int:
-    text_tokens = -(-len(request_text(request).encode()) // _BYTES_PER_TOKEN)
+    text_tokens = tokens_in(len(request_text(request).encode()))  # bytes, as other scripts take more tokens
     return text_tokens + _TOKENS_PER_MESSAGE * len(request.messages) + _media_tokens(request)
 
 

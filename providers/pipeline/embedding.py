@@ -8,6 +8,7 @@ from ..endpoints.base import EmbeddingEndpoint
 from ..errors import bad_request
 from ..events import Usage
 from ..jsonio import Json
+from ..openai_tokens import TextRequired, decode_token_arrays
 from ..request import EmbeddingRequest
 from ..steps import Offload, Steps, compute
 from ..token_counter import TokenCounter
@@ -29,7 +30,11 @@ def _count_tokens(counter: TokenCounter, request: EmbeddingRequest) -> int:
 def embed(attempt: Attempt, endpoint: EmbeddingEndpoint, body: Json) -> Steps[None]:
     job = attempt.job
     request = yield from job.compute(lambda: endpoint.parse(body))
-    vectors, tokens = yield from attempt.provider.embed(job, request)
+    try:
+        vectors, tokens = yield from attempt.provider.embed(job, request)
+    except TextRequired:
+        request.inputs = yield Offload(lambda: decode_token_arrays(body["model"], request.inputs), "model")
+        vectors, tokens = yield from attempt.provider.embed(job, request)
     job.changes.drop(request.options)
 
     size = len(vectors[0])

@@ -1,6 +1,5 @@
 """Reads the reply to one generating call as events."""
 
-import json
 import re
 import time
 from collections.abc import Callable
@@ -9,11 +8,12 @@ from ..errors import ApiError, cut_short, unintelligible
 from ..events import Event, Finish
 from ..formats.decoder import Decoder
 from ..framing import AwsEventStream, ServerSentEvents, framing_for
-from ..payloads import SHAPE_ERRORS
+from ..payloads import SHAPE_ERRORS, load_leniently
 from ..steps import Call, Read, Steps, compute
 from .attempt import Attempt
 from .filters import Filter, StopCutter
 
+_ARGUMENTS_OBJECT = re.compile(rb'"(?:input|args|arguments)"\s*:\s*\{')
 _LONG_NUMBER = re.compile(rb"\d{19}")
 _WAIT_FOR_USAGE = 0.5  # seconds after a stop string; a server that stopped there too has ended by then
 
@@ -51,8 +51,8 @@ class EventReader:
         self, attempt: Attempt, call: Call, decoder: Decoder, filters: list[Filter], streamed: bool, wants_usage: bool
     ) -> None:
         self.call = call
+        self.decoder = decoder
         self._attempt = attempt
-        self._decoder = decoder
         self._filters = filters
         self._streamed = streamed
         self._wants_usage = wants_usage
@@ -70,18 +70,18 @@ class EventReader:
             raise frames.failure
         if frames.ended:
             try:
-                self._decoder.end()
+                self.decoder.end()
             except SHAPE_ERRORS:
                 raise cut_short() from None
         else:
             data = yield frames.read
-            frames.feed(data, self._decoder.feed)
+            frames.feed(data, self.decoder.feed)
         return self._filtered()
 
     def _begin(self) -> Steps[list[Event]]:
         attempt = self._attempt
         head = yield from attempt.head(self.call)
-        self._decoder.headers = head.headers
+        self.decoder.headers = head.headers
         framing = framing_for(head.headers.get("content-type", ""), self._streamed, attempt.plan.max_event_size)
         if framing:
             self._frames = FrameReader(self.call, attempt.job.timeout, framing)
@@ -90,19 +90,19 @@ class EventReader:
         return (yield from compute(len(body), lambda: self._decode_whole(body)))
 
     def _filtered(self) -> list[Event]:
-        events = self._decoder.events
-        self._decoder.events = []
+        events = self.decoder.events
+        self.decoder.events = []
         for stage in self._filters:
             events = stage.feed(events)
         return events
 
     def _decode_whole(self, body: bytes) -> list[Event]:
         try:
-            reply = self._decoder.document(body)
-            if b'"input"' in body and _LONG_NUMBER.search(body):
-                reply = json.loads(body.decode(errors="replace"))  # orjson would round a call's long integers
-            self._decoder.whole(reply)
-            self._decoder.end()
+            reply = self.decoder.document(body)
+            if _ARGUMENTS_OBJECT.search(body) and _LONG_NUMBER.search(body):
+                reply = load_leniently(body)  # orjson would round a call's long integers
+            self.decoder.whole(reply)
+            self.decoder.end()
         except SHAPE_ERRORS:
             raise unintelligible(body) from None
         return self._filtered()
@@ -116,9 +116,9 @@ class EventReader:
                 if time_left <= 0:
                     break
                 data = yield Read(self.call, time_left)
-                frames.feed(data, self._decoder.feed)
+                frames.feed(data, self.decoder.feed)
         except ApiError as error:
             if not error.upstream:
                 raise
-        self._decoder.events = [Finish("stop", self._decoder.usage)]
+        self.decoder.events = [Finish("stop", self.decoder.usage)]
         return self._filtered()

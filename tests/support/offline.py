@@ -121,6 +121,7 @@ class Offline(Script):
         source = ConfigSource(folder / "mitm.conf") if isinstance(config, str) else ConfigSource(None, defaults=config)
         self.gateway = Gateway(Setup(source))
         self.split, self.slept, self.hosts = None, [], []
+        self.spawned = []
 
     @property
     def sent(self):
@@ -151,6 +152,8 @@ class Offline(Script):
                         answer = Answer(step.status, step.headers, step.body or b"")
                     case Write():
                         answer.body += step.data
+                    case object(steps=spawned):
+                        self.spawned.append(spawned)
                     case Sleep():
                         self.slept.append(step.seconds)
                     case Offload():

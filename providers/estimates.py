@@ -1,0 +1,40 @@
+"""Rough token counts, for where neither the provider nor a tokenizer gives one."""
+
+from typing import Any
+
+from .events import Usage
+from .jsonio import is_list, is_object
+
+CHARACTERS_PER_TOKEN = 4  # about right for English and for code
+TOKENS_PER_MEDIA_PART = 1500  # about what a large image takes on Claude
+_MIN_BLOB_LENGTH = 4000
+
+
+def tokens_in(characters: int) -> int:
+    return -(-characters // CHARACTERS_PER_TOKEN)
+
+
+def _prompt_tokens(body: Any) -> int:
+    characters = 0
+    blobs = 0
+    waiting = [body]
+    while waiting:
+        value = waiting.pop()
+        if is_object(value):
+            waiting += value.values()
+        elif is_list(value):
+            waiting += value
+        elif isinstance(value, str):
+            if len(value) >= _MIN_BLOB_LENGTH and value.isascii() and " " not in value:  # base64
+                blobs += 1
+            else:
+                characters += len(value)
+    return tokens_in(characters) + TOKENS_PER_MEDIA_PART * blobs
+
+
+def estimate_usage(body: Any, output_size: int, known: Usage | None = None) -> Usage:
+    """From a request's body in any format, the characters of output, and the counts that the provider gave early."""
+    completion = tokens_in(output_size)
+    if known is None:
+        return Usage(_prompt_tokens(body), completion)
+    return Usage(known.prompt, max(known.completion, completion), known.cached, known.cache_write)
