@@ -1,13 +1,11 @@
 """The caller's side of an exchange. One `Reply` serves all of its attempts."""
 
-import time
 from collections.abc import Callable
 from typing import Protocol
 
 from .errors import ApiError
-from .steps import Respond, Steps, Write
+from .steps import KeepAlive, Respond, Steps, Write
 
-_KEEP_ALIVE_INTERVAL = 10  # seconds of silence, after which a caller's read might time out
 _JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -27,12 +25,17 @@ class StreamFormat(Protocol):
 
 
 class Reply:
-    """`respond` makes the step for a status, headers and body. It is where the exchange edits the headers."""
+    """`respond` makes the step for a status, headers and body. It is where the exchange edits the headers.
+
+    A stream's headers wait for its first output or keep-alive, so that an early failure keeps its status.
+    """
 
     def __init__(self, respond: Callable[[int, dict[str, str], bytes | None], Respond]) -> None:
         self._respond = respond
-        self._stream: StreamFormat | None = None
-        self._last_write = 0.0
+        self._stream: StreamFormat | None = None  # the latest attempt's, and likewise its headers
+        self._headers: Callable[[], dict[str, str]] = dict
+        self._sent_headers: dict[str, str] | None = None  # once the stream is open
+        self._sends_keep_alives = False
         self.started = False  # output has gone to the caller, so nothing can be tried again
 
     def answer(self, body: bytes, headers: dict[str, str]) -> Steps[None]:
@@ -40,23 +43,51 @@ class Reply:
         self.started = True
         yield self._respond(200, _JSON_HEADERS | headers, body)
 
-    def send(self, piece: bytes, stream: StreamFormat, headers: Callable[[], dict[str, str]]) -> Steps[None]:
-        """Send a piece of a stream. The headers wait for the first one, so that an early failure keeps its status.
+    def expect_stream(self, stream: StreamFormat, headers: Callable[[], dict[str, str]]) -> None:
+        """Say what form keep-alives take. Each attempt does so before it waits for its provider."""
+        self._stream = stream
+        self._headers = headers
 
-        An empty piece means that the provider is alive but has no output yet.
-        """
+    def provider_answered(self) -> Steps[None]:
+        """The provider has answered 200. From now on, a caller that waits for a stream gets keep-alives."""
+        if self._stream and not self._sends_keep_alives:
+            self._sends_keep_alives = True
+            yield KeepAlive(self._keep_alive)
+
+    def send(self, piece: bytes, stream: StreamFormat, headers: Callable[[], dict[str, str]]) -> Steps[None]:
+        """Send a piece of a stream, unless it is empty."""
         if not piece:
-            is_overdue = self.started and time.monotonic() - self._last_write > _KEEP_ALIVE_INTERVAL
-            if not is_overdue:
-                return
-            piece = stream.keep_alive
+            return
         if not self.started:
             self.started = True
-            self._stream = stream
-            yield self._respond(200, _STREAM_HEADERS | headers(), None)
-        self._last_write = time.monotonic()
+            self.expect_stream(stream, headers)
+            if self._sent_headers is None:
+                yield self._open_stream()
+            else:
+                piece = _as_comments(headers(), self._sent_headers) + piece
+            yield from self.provider_answered()
         yield Write(piece)
 
     def end_with(self, error: ApiError) -> Write | None:
         """The event that ends a stream in failure. None if no stream is open, and an HTTP error can still be sent."""
-        return Write(self._stream.failure(error)) if self._stream else None
+        if self._stream and self._sent_headers is not None:
+            return Write(self._stream.failure(error))
+        return None
+
+    def _open_stream(self) -> Respond:
+        self._sent_headers = dict(self._headers())
+        return self._respond(200, _STREAM_HEADERS | self._sent_headers, None)
+
+    def _keep_alive(self) -> Steps[None]:
+        assert self._stream
+        if self._sent_headers is None:
+            yield self._open_stream()
+        yield Write(self._stream.keep_alive)
+
+
+def _as_comments(headers: dict[str, str], already_sent: dict[str, str]) -> bytes:
+    """Headers that became known after a keep-alive had opened the stream, such as a fallback's."""
+    late = [
+        f": {name}: {' '.join(value.split())}\n\n" for name, value in headers.items() if already_sent.get(name) != value
+    ]
+    return "".join(late).encode(errors="replace")

@@ -1,5 +1,6 @@
 """What a translation asks of its host. It yields these steps and does no I/O itself."""
 
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -88,23 +89,100 @@ class Sleep:
     seconds: float
 
 
+class Signal:
+    """Ends a `Wait`. It is set once, on the event loop."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.on_set: Callable[[], None] | None = None  # the waiting driver's
+
+    def set(self) -> None:
+        self.is_set = True
+        if self.on_set:
+            self.on_set()
+
+
+@dataclass(slots=True)
+class Wait:
+    """Step: gives whether the signal was set within the timeout."""
+
+    signal: Signal
+    timeout: float
+
+
+type LaneName = Literal["work", "template", "model", "store", "metrics", "sizing"]
+
+
 @dataclass(slots=True)
 class Offload:
-    """Step: gives `work()`, run off the event loop. Each lane has its own threads, so none starves another."""
+    """Step: gives `work()`, run off the event loop. Each lane has its own threads, so none starves another.
+
+    Long work should call `raise_if_abandoned` now and then.
+    """
 
     work: Callable[[], Any]
-    lane: Literal["work", "model", "store"] = "work"
+    lane: LaneName = "work"
 
 
-type Step = Call | ReadHead | Read | HangUp | Respond | Write | Sleep | Offload
+@dataclass(slots=True)
+class Reserve:
+    """Step: count so many more bytes against `max_request_memory`. It may wait for room, or raise a 503."""
+
+    size: int
+
+
+@dataclass(slots=True)
+class KeepAlive:
+    """Step: from now on, run `beat` whenever the caller has had nothing for a while. It may only respond and write."""
+
+    beat: "Callable[[], Steps[None]]"
+
+
+@dataclass(slots=True)
+class Background:
+    """Step: start these steps on their own, with no caller. They may outlive the exchange."""
+
+    steps: "Steps[None]"
+
+
+type Step = (
+    Call | ReadHead | Read | HangUp | Respond | Write | Sleep | Wait | Offload | Reserve | KeepAlive | Background
+)
 type Steps[T] = Generator[Step, Any, T]
 
-_LARGE = 512 * 1024
+_MAX_INLINE_SIZE = 512 * 1024
+_COPIES_OF_A_BODY = 6  # as it came, in the parser, as objects, translated, and on its way out
+
+
+class Abandoned(BaseException):
+    """Ends offloaded work whose caller has left. Like `CancelledError`, it passes `except Exception`."""
+
+
+class OffloadState(threading.local):
+    """The driver sets this on the thread that runs an `Offload`."""
+
+    abandoned: threading.Event | None = None
+
+
+offload_state = OffloadState()
+
+
+def raise_if_abandoned() -> None:
+    abandoned = offload_state.abandoned
+    if abandoned and abandoned.is_set():
+        raise Abandoned
+
+
+def memory_for(size: int) -> int:
+    """About what `size` bytes of JSON take while they are translated."""
+    return size * _COPIES_OF_A_BODY
 
 
 def compute[T](size: int, work: Callable[[], T]) -> Steps[T]:
     """Run `work` here if its input is small, since a thread costs more than a small job does."""
-    return (yield Offload(work)) if size > _LARGE else work()
+    if size > _MAX_INLINE_SIZE:
+        return (yield Offload(work))
+    return work()
 
 
 def through[T](steps: Steps[T], handle: Callable[[Step], Steps[Any]]) -> Steps[T]:
