@@ -8,7 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,10 @@ from ..engine.patches import listen_on
 from ..exchange.gateway import Gateway
 from ..hooks import Wiring
 from ..observe.log import StandardError
+from ..observe.log_output import LogOutput
 from ..observe.records import RecordFile, read_records
 from ..observe.replay import Replay
+from ..observe.tally import Tally
 from .memory import tune_memory
 
 
@@ -38,6 +40,8 @@ class Launch:
     record: Path | None = None
     replay: Path | None = None
     web: bool = False
+    log: LogOutput = field(default_factory=LogOutput)
+    tally: Tally | None = None
 
     def open_records(self) -> RecordFile | None:
         try:
