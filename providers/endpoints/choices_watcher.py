@@ -8,7 +8,7 @@ from .writer import DONE
 
 
 class ChoicesWatcher(ReplyWatcher):
-    def __init__(self) -> None:
+    def __init__(self, body: Json | None = None) -> None:
         super().__init__()
         self._finished: dict[int, bool] = {}  # by the index of each choice that has begun
         self._saw_done = False
