@@ -6,111 +6,180 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .config.setup import Setup
 
+
+class _Help(NamedTuple):
+    about: str
+    examples: list[str]
+
+    def parser_options(self) -> dict[str, Any]:
+        return {
+            "description": self.about,
+            "epilog": "\n  ".join(["example:", *self.examples]),
+            "formatter_class": argparse.RawDescriptionHelpFormatter,
+        }
+
+
+_PROGRAM = _Help(
+    "Translates OpenAI's and Anthropic's APIs for other providers.",
+    ["dragoman demo", "dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py"],
+)
 _COMMANDS = {
-    "serve": (
+    "serve": _Help(
         "Run the proxy: one port is both a base URL and an HTTPS_PROXY.",
-        "dragoman serve --to anthropic/claude-sonnet-4-5\ndragoman serve --config mitm.conf --record calls.jsonl",
+        ["dragoman serve --to anthropic/claude-sonnet-4-5", "dragoman serve --config mitm.conf --record calls.jsonl"],
     ),
-    "run": (
+    "run": _Help(
         "Run an unmodified app behind a proxy of its own.",
-        "dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py",
+        [
+            "dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py",
+            "dragoman run --to bedrock/MODEL -- claude",
+            "dragoman run --record calls.jsonl -- codex",
+        ],
     ),
-    "demo": ("Show one request's four messages. It needs no key and no network.", "dragoman demo"),
-    "check": ("Validate the configuration and print its routes. A fault exits with 2.", "dragoman check -c mitm.conf"),
-    "explain": (
+    "demo": _Help("Show one request's four messages. It needs no key and no network.", ["dragoman demo"]),
+    "check": _Help(
+        "Validate the configuration and print its routes. An error exits with 2.", ["dragoman check -c mitm.conf"]
+    ),
+    "explain": _Help(
         "Print what a request would become, and send nothing.",
-        "dragoman explain request.json\ndragoman explain --url /team/blue/v1/chat/completions request.json",
+        ["dragoman explain request.json", "dragoman explain --url /team/blue/v1/chat/completions request.json"],
     ),
-    "show": (
+    "show": _Help(
         "List the calls in a record, and print one: the last, unless a number is given.",
-        "dragoman show calls.jsonl\ndragoman show calls.jsonl 3 --raw",
+        ["dragoman show calls.jsonl", "dragoman show calls.jsonl 3 --raw"],
     ),
-    "script": (
+    "script": _Help(
         "Print the addon's path, for mitmdump, mitmproxy and mitmweb.",
-        'mitmdump -s "$(dragoman script)" --set dragoman_config=mitm.conf',
+        ['mitmdump -s "$(dragoman script)" --set dragoman_config=mitm.conf'],
     ),
 }
 
 
-def _count(text: str) -> int:
+def _positive_number(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError("should be a whole number, from 1")
     return int(text)
 
 
-def _described(about: str, examples: str) -> dict[str, Any]:
-    epilog = "example:\n  " + examples.replace("\n", "\n  ")
-    return {"description": about, "epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
+def _add_config_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-c", "--config", metavar="FILE", help="default: $DRAGOMAN_CONFIG, else ./mitm.conf, else the environment")
+    add("--to", metavar="PROVIDER/MODEL", help="send every model there")
 
 
-def _parser() -> argparse.ArgumentParser:
-    about = "Translates OpenAI's API for other providers."
-    parser = argparse.ArgumentParser("dragoman", **_described(about, f"dragoman demo\n{_COMMANDS['run'][1]}"))
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("dragoman"))
-    choices = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
-    sub = {
-        name: choices.add_parser(name, help=texts[0], allow_abbrev=False, **_described(*texts))
-        for name, texts in _COMMANDS.items()
-    }
-    for name in ("serve", "run", "check", "explain"):
-        add = sub[name].add_argument
-        add("-c", "--config", metavar="FILE", help="default: $DRAGOMAN_CONFIG, else ./mitm.conf, else the environment")
-        add("--to", metavar="PROVIDER/MODEL", help="send every model there")
-    for name, usual in (("serve", "`listen`, else 127.0.0.1:8080"), ("run", "a free port on loopback")):
-        add = sub[name].add_argument
-        add("--listen", metavar="HOST:PORT", help=f"default: {usual}")
-        add("--workers", metavar="N", type=_count, default=1, help="processes that share the port (serve only)")
-        add("--record", metavar="FILE", type=Path, help="append each call's four messages")
-        add("--replay", metavar="FILE", type=Path, help="answer from a record, and call no provider")
-        add("--web", action="store_true", help="show the flows in mitmweb")
-        add("--log-format", choices=("text", "json"), help="default: text")
-        add("--log-prompts", action="store_true", help="log the start of each request's body")
-        add("-q", "--quiet", action="store_true", help="log only warnings and errors")
-    sub["run"].add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
-    add = sub["explain"].add_argument
+def _add_proxy_flags(parser: argparse.ArgumentParser, default_address: str) -> None:
+    add = parser.add_argument
+    add("--listen", metavar="HOST:PORT", help=f"default: {default_address}")
+    add("--intercept", metavar="HOST", action="append", default=[], help="open TLS for this host too; may be repeated")
+    add("--workers", metavar="N", type=_positive_number, default=1, help="processes that share the port (serve only)")
+    add("--record", metavar="FILE", type=Path, help="append each call's four messages")
+    add("--replay", metavar="FILE", type=Path, help="answer from a record, and call no provider")
+    add("--web", action="store_true", help="show the flows in mitmweb")
+    add("--log-file", metavar="FILE", type=Path, help="append the log here, in place of standard error")
+    add("--log-format", choices=("text", "json"), help="default: text")
+    add("--log-prompts", action="store_true", help="log the start of each request's body")
+    add("-q", "--quiet", action="store_true", help="log only warnings and errors")
+
+
+def _add_explain_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("request", metavar="REQUEST.json", type=Path, help="the request's body; - reads standard input")
     add("--url", help="its path, or a whole address to intercept; by default the body tells the endpoint")
     add("-H", "--header", metavar="'NAME: VALUE'", action="append", default=[])
-    add = sub["show"].add_argument
+
+
+def _add_show_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("file", metavar="FILE", type=Path)
-    add("number", metavar="NUMBER", type=_count, nargs="?")
+    add("number", metavar="NUMBER", type=_positive_number, nargs="?")
     add("--list", action="store_true", help="only list the calls")
     add("--raw", action="store_true", help="print bodies as they were, and every event of a stream")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("dragoman", **_PROGRAM.parser_options())
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("dragoman"))
+    subparsers = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+    commands = {
+        name: subparsers.add_parser(name, help=texts.about, allow_abbrev=False, **texts.parser_options())
+        for name, texts in _COMMANDS.items()
+    }
+    for name in ("serve", "run", "check", "explain"):
+        _add_config_flags(commands[name])
+    _add_proxy_flags(commands["serve"], "`listen`, else 127.0.0.1:8080")
+    _add_proxy_flags(commands["run"], "a free port on loopback")
+    commands["run"].add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
+    _add_explain_flags(commands["explain"])
+    _add_show_flags(commands["show"])
     return parser
 
 
+def _parse_arguments() -> argparse.Namespace:
+    parser = _parser()
+    args = parser.parse_args()
+    if args.name == "run":
+        if args.command[:1] == ["--"]:
+            del args.command[0]
+        if not args.command:
+            parser.error("run needs a command, as in: dragoman run -- python app.py")
+        if args.workers > 1:
+            parser.error("run has one worker; --workers is for serve")
+    return args
+
+
 def _setup(args: argparse.Namespace) -> "Setup":
+    """For a command that starts no proxy."""
+    from .config.setup import ConfigSource, Setup
+
+    return Setup(ConfigSource(ConfigSource.find(args.config), args.to, offline=args.name == "explain"))
+
+
+def _proxy_setup(args: argparse.Namespace) -> "Setup":
+    from .commands.known_apps import app_hosts, hosts_in_variables
     from .config.document import ConfigError
     from .config.patterns import parse_listen
     from .config.setup import ConfigSource, Setup
 
-    given = vars(args)
-    source = ConfigSource(
-        ConfigSource.find(args.config), args.to, offline=args.name == "explain" or bool(given.get("replay"))
-    )
-    log = {
-        "format": given.get("log_format"),
-        "prompts": given.get("log_prompts"),
-        "level": given.get("quiet") and "warning",
-    }
+    source = ConfigSource(ConfigSource.find(args.config), args.to, offline=bool(args.replay))
+    log = {"format": args.log_format, "prompts": args.log_prompts, "level": args.quiet and "warning"}
     source.overrides["log"] = {name: value for name, value in log.items() if value}
+    source.more_hosts += args.intercept
     if args.name == "run":  # the app knows no client key, and the port is its own
-        from .commands.run import base_url_hosts
-
         source.overrides |= {"listen": "127.0.0.1:0", "client_keys": [], "allow_anonymous": False}
-        source.defaults["intercept"] = ["api.openai.com", *base_url_hosts().values()]
-    if given.get("listen"):
+        source.defaults["intercept"] = ["api.openai.com", *hosts_in_variables().values()]
+        source.more_hosts += app_hosts(args.command)
+    if args.listen:
         try:
             parse_listen(args.listen)
         except ValueError as error:
             raise ConfigError(f"--listen {error}") from None
         source.overrides["listen"] = args.listen
     return Setup(source)
+
+
+def _start_proxy(args: argparse.Namespace) -> int:
+    setup = _proxy_setup(args)  # first, so that a mistake is told without waiting for mitmproxy to load
+
+    from .commands.proxy import Launch
+    from .commands.run import run
+    from .commands.serve import serve
+    from .config.document import ConfigError
+    from .observe.log_output import LogFile
+
+    launch = Launch(args.record, args.replay, args.web)
+    if args.log_file:
+        try:
+            launch.log = LogFile(args.log_file)
+        except OSError as error:
+            raise ConfigError(f"--log-file: {args.log_file} cannot be written: {error.strerror}") from None
+    if args.name == "run":
+        return run(setup, launch, args.command)
+    return serve(setup, launch, args.workers)
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -133,37 +202,25 @@ def _dispatch(args: argparse.Namespace) -> int:
             logging.getLogger("dragoman").setLevel(logging.ERROR)
             return explain(_setup(args), args.request, args.url, args.header)
         case _:
-            setup = _setup(args)
-            from .commands.proxy import Launch
-            from .commands.run import run
-            from .commands.serve import serve
-
-            launch = Launch(args.record, args.replay, args.web)
-            return run(setup, launch, args.command) if args.name == "run" else serve(setup, launch, args.workers)
+            return _start_proxy(args)
 
 
 def main() -> int:
-    parser = _parser()
-    args = parser.parse_args()
+    args = _parse_arguments()
     if args.name == "script":
         print(Path(__file__).with_name("script.py"))
         return 0
-    if args.name == "run":
-        args.command = args.command[args.command[:1] == ["--"] :]
-        if not args.command:
-            parser.error("run needs a command, as in: dragoman run -- python app.py")
-        if args.workers > 1:
-            parser.error("run has one worker; --workers is for serve")
     terminal: Any = sys.stdout
     if hasattr(terminal, "reconfigure"):
         terminal.reconfigure(errors="backslashreplace")  # a prompt may hold what its encoding lacks
+
     from .config.document import ConfigError
     from .observe.secrets import printable
 
     try:
         return _dispatch(args)
-    except ConfigError as fault:
-        print(printable(str(fault)), file=sys.stderr)
+    except ConfigError as error:
+        print(printable(str(error)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -185,7 +185,9 @@ class Report:
         self._is_closed = True
         trace = self.trace
         trace.duration = trace.elapsed()
-        was_cancelled = trace.status == CALLER_LEFT or (self._is_streaming and self._outcome and not trace.finish_reason)
+        was_cancelled = trace.status == CALLER_LEFT or (
+            self._is_streaming and self._outcome and not trace.finish_reason
+        )
         self.attempt_ended(None, "cancelled" if was_cancelled else outcome_of_status(trace.status))
         trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed)
         if self._is_streaming:

@@ -1,15 +1,13 @@
 """One line for each call, and the log's way to standard error or a file."""
 
-import contextlib
 import json
 import logging
-import os
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from ...providers.jsonio import Json
+from .log_output import LogOutput
 from .secrets import Masker, printable
 from .spool import Spool
 from .trace import Trace
@@ -20,7 +18,6 @@ _needs_no_quotes = re.compile(r"[\w.:/*@,~+\[\]-]+", re.ASCII).fullmatch
 _MAX_VALUE_LENGTH = 2000
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
 _RECORD_OVERHEAD = 1000  # bytes, roughly
-_STANDARD_ERROR = 2
 
 
 def dollars(amount: float) -> str:
@@ -54,17 +51,14 @@ def log_call(trace: Trace, as_json: bool) -> None:
 
 
 class StandardError(logging.Handler):
-    """The log of `dragoman serve` and `run`. mitmproxy's own tools have theirs.
-
-    `settings` gives the current masker, and whether lines are JSON. With `path`, lines are appended to that file
-    instead; `OSError` says that it cannot be opened.
-    """
+    """The log of `dragoman serve` and `run`. mitmproxy's own tools have theirs."""
 
     def __init__(
-        self, settings: Callable[[], tuple[Masker, bool]], threaded: bool = True, path: Path | None = None
+        self, settings: Callable[[], tuple[Masker, bool]], threaded: bool = True, output: LogOutput | None = None
     ) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600) if path else _STANDARD_ERROR
+        """`settings` gives the current masker, and whether lines are JSON."""
         super().__init__()
+        self._output = output or LogOutput()
         self._settings = settings
         self._spool = Spool[logging.LogRecord](self._write, _MAX_WAITING_BYTES) if threaded else None
 
@@ -102,8 +96,4 @@ class StandardError(logging.Handler):
                 lines.append(self._line(record))
             except Exception:
                 self.handleError(record)
-        data = "".join(lines).encode(errors="replace")
-        with contextlib.suppress(OSError):  # there is nowhere left to report it
-            while data:
-                written = os.write(self._file, data)
-                data = data[written:]
+        self._output.write("".join(lines).encode(errors="replace"))
