@@ -1,0 +1,162 @@
+"""Reads a request to /v1/messages into the request model."""
+
+import hashlib
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field
+
+from ..changes import Changes
+from ..errors import bad_request
+from ..jsonio import Json, is_list, is_object, without_none
+from ..request import JsonFormat, Message, Request
+from .fields import Count, Effort, Number, Shape, stop_list, validate
+from .messages_blocks import content_parts, read_shape
+from .messages_history import HistoryReader
+from .messages_tools import Toolbox, ToolChoice
+
+PROVIDER_OPTIONS = "provider_options"  # holds fields that Anthropic's API lacks, such as a route's `seed`
+
+_MAX_USER_LENGTH = 64  # OpenAI's limit
+_SAME_AS_IN_CHAT = ("temperature", "top_p", "top_k", "cache_control", "max_prompt_tokens")
+# Without these the request would mean something else, so they cannot be dropped.
+_NEED_ANTHROPIC = ("mcp_servers", "compaction", "container")
+_BOOKKEEPING = ("model", "diagnostics", "betas")
+_DEFAULTS = {"speed": "standard", "service_tier": "auto", "mcp_servers": list[Any]()}
+_EFFORT_BY_BUDGET: tuple[tuple[int, Effort], ...] = ((16384, "high"), (4096, "medium"), (0, "low"))
+
+
+class _Thinking(Shape):
+    type: Literal["enabled", "adaptive", "disabled", "between_tools"]
+    budget_tokens: Count | None = None
+
+
+class _Format(Shape):
+    type: Literal["json_schema"]
+    definition: Json = Field(alias="schema")
+
+
+class _OutputConfig(Shape):
+    model_config = ConfigDict(extra="allow")
+
+    effort: Effort | None = None
+    format: _Format | None = None
+
+
+class _Metadata(Shape):
+    user_id: str | None = None
+
+
+class _ProviderOptions(Shape):
+    reasoning_effort: Effort | None = None
+    parallel_tool_calls: bool = True
+
+
+class _Body(Shape):
+    messages: Annotated[list[Any], Field(min_length=1)]  # `HistoryReader` checks each
+    max_tokens: Count | None = None
+    system: str | list[Any] | None = None
+    stream: bool = False
+    stop_sequences: str | list[str] | None = None
+    temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31, strict=True)] | None = None
+    tools: list[Any] = []
+    tool_choice: ToolChoice | None = None
+    thinking: _Thinking | None = None
+    output_config: Json = {}
+    output_format: _Format | None = None  # the earlier name of output_config.format
+    metadata: _Metadata | None = None
+    cache_control: Json | None = None
+    max_prompt_tokens: Count | None = None
+    provider_options: Json = {}
+
+
+class ParsedMessages(NamedTuple):
+    request: Request
+    call_ids: frozenset[str]  # those that the conversation has used
+    shows_thinking: bool
+
+
+def _keeps_all_context(management: Any) -> bool:
+    edits = management.get("edits") if is_object(management) else None
+    return is_list(edits) and all(is_object(edit) and edit.get("keep") == "all" for edit in edits)
+
+
+def _drop_other_fields(fields: Json, changes: Changes) -> None:
+    """Most belong to one of Anthropic's betas, and another provider would refuse them."""
+    for name, value in fields.items():
+        if name in _Body.model_fields or name in _BOOKKEEPING or value == _DEFAULTS.get(name):
+            continue
+        continues_thread = name == "thread" and is_object(value) and value.get("type") == "continue"
+        if name in _NEED_ANTHROPIC or continues_thread:
+            raise bad_request(name, "only Anthropic's own API can do this, and this route translates.")
+        if not (name == "context_management" and _keeps_all_context(value)):
+            changes.note(name, "dropped: the provider has no such setting")
+
+
+def _effort_of_thinking(thinking: _Thinking | None) -> Effort | None:
+    if thinking is None or thinking.type == "adaptive":
+        return None
+    if thinking.type != "enabled":
+        return "none"
+    budget = thinking.budget_tokens
+    if budget is None:
+        raise bad_request("thinking.budget_tokens", "is required with this type.")
+    return next(effort for least, effort in _EFFORT_BY_BUDGET if budget >= least)
+
+
+def _set_thinking(request: Request, fields: Json, thinking: _Thinking | None, effort: Effort | None) -> None:
+    """`effort` is the caller's. The request's options may already have the route's, which counts if it has none."""
+    implied = _effort_of_thinking(thinking)
+    if implied == "none":
+        request.options["reasoning_effort"] = "none"
+    elif effort is None and "reasoning_effort" in request.options:
+        return
+    elif effort or implied:
+        request.options["reasoning_effort"] = effort or implied
+    request.claude_thinking = fields.get("thinking")
+
+
+def _user(user_id: str) -> str:
+    return user_id if len(user_id) <= _MAX_USER_LENGTH else hashlib.sha256(user_id.encode()).hexdigest()
+
+
+def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
+    fields = without_none(body)
+    parsed = validate(_Body, fields)
+    _drop_other_fields(fields, changes)
+    output = read_shape(_OutputConfig, parsed.output_config, ("output_config",), changes)
+    options = without_none(parsed.provider_options)
+    known_options = validate(_ProviderOptions, options, PROVIDER_OPTIONS)
+
+    toolbox = Toolbox(parsed.tools, changes)
+    history = HistoryReader(toolbox, changes)
+    for index, message in enumerate(parsed.messages):
+        history.read(message, index)
+    messages = history.messages
+    if not messages:
+        raise bad_request("messages", "no message has any content.")
+    if parsed.system:
+        messages.insert(0, Message("system", [*content_parts(parsed.system, ("system",), changes)]))
+
+    request = Request(
+        messages=messages,
+        max_tokens=parsed.max_tokens,
+        stop=stop_list(parsed.stop_sequences),
+        stream=parsed.stream,
+        options=options | {name: fields[name] for name in _SAME_AS_IN_CHAT if name in fields},
+    )
+    toolbox.offer(request, parsed.tool_choice)
+    request.take("parallel_tool_calls")
+    if not known_options.parallel_tool_calls:
+        request.parallel_calls = False
+    json_format = output.format or parsed.output_format
+    if json_format:
+        request.json_format = JsonFormat(json_format.definition)
+    if parsed.metadata and parsed.metadata.user_id:
+        request.options["user"] = _user(parsed.metadata.user_id)
+    # A route's override has removed the effort at the top, and must beat those of the messages too.
+    is_overridden = output.effort is None and known_options.reasoning_effort is not None
+    _set_thinking(request, fields, parsed.thinking, None if is_overridden else history.effort or output.effort)
+    shows_thinking = parsed.thinking is None or parsed.thinking.type != "disabled"
+    return ParsedMessages(request, frozenset(history.call_ids), shows_thinking)

@@ -1,0 +1,73 @@
+"""Watches an untranslated reply of /v1/messages."""
+
+from ..errors import ApiError, cut_short
+from ..jsonio import Json, is_list, without_none
+from ..payloads import load_payload, raise_if_error_event, usage_with_cache
+from .messages_errors import PING, error_event
+from .watcher import ReplyWatcher
+
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class MessagesWatcher(ReplyWatcher):
+    keep_alive = PING
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: Json = {}
+        self._is_complete = False
+
+    def _count(self, usage: Json | None) -> None:
+        """Counts are running totals, so each replaces the one before it."""
+        self._counts |= without_none(usage or {})
+        counts = self._counts
+        self.usage = usage_with_cache(
+            counts.get("input_tokens"),
+            counts.get("output_tokens"),
+            counts.get("cache_read_input_tokens"),
+            counts.get("cache_creation_input_tokens"),
+        )
+        if self.usage and counts.get("output_tokens_details"):
+            self.usage.reasoning = counts["output_tokens_details"].get("thinking_tokens")
+
+    def _stopped(self, reason: str | None) -> None:
+        if reason:
+            self.finish_reason = _FINISH_REASONS.get(reason, reason[:40])
+
+    def whole(self, reply: Json) -> None:
+        if not is_list(reply["content"]):
+            raise TypeError("expected a list of blocks")
+        self._stopped(reply["stop_reason"])
+        self._count(reply.get("usage"))
+
+    def feed(self, name: str, data: bytes) -> bool:
+        raise_if_error_event(name, data)
+        if not data:
+            return False
+        event = load_payload(data)
+        kind = event["type"]
+        if kind == "message_start":
+            self._count(event["message"].get("usage"))
+        elif kind == "message_delta":
+            self._stopped(event["delta"].get("stop_reason"))
+            self._count(event.get("usage"))
+        elif kind == "message_stop":
+            if self.finish_reason is None:
+                raise cut_short()
+            self._is_complete = True
+        self._pass_on(name or kind, data)  # the SDKs skip an event that has no name
+        return self._is_complete
+
+    def end(self) -> None:
+        if not self._is_complete:
+            raise cut_short()
+
+    def failure(self, error: ApiError) -> bytes:
+        return error_event(error)
