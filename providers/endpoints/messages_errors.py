@@ -2,6 +2,7 @@
 
 from ..errors import ApiError
 from ..jsonio import Json
+from ..overflow import OVERFLOW_CODE, in_providers_words
 from .base import Endpoint
 from .writer import data_event
 
@@ -27,7 +28,7 @@ _OVERFLOW_MARKER = "capability_rejected: prompt_too_long"
 
 
 def _is_overflow(error: ApiError) -> bool:
-    return error.code == "context_length_exceeded"
+    return error.code == OVERFLOW_CODE
 
 
 def _status(error: ApiError) -> int:
@@ -37,11 +38,10 @@ def _status(error: ApiError) -> int:
 
 
 def _overflow_message(message: str) -> str:
-    for anthropics_words in (_PROMPT_TOO_LONG, _LIMIT_TOO_HIGH):
-        start = message.find(anthropics_words)
-        if start >= 0:
-            return message[start:]
-    return f"{_PROMPT_TOO_LONG}: {message} ({_OVERFLOW_MARKER})"
+    words = in_providers_words(message)
+    if words.startswith((_PROMPT_TOO_LONG, _LIMIT_TOO_HIGH)):
+        return words
+    return f"{_PROMPT_TOO_LONG}: {words} ({_OVERFLOW_MARKER})"
 
 
 def _error_body(error: ApiError) -> Json:

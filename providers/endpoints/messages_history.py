@@ -41,12 +41,13 @@ class _EffortChange(Shape):
 
 class _Message(OpenShape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Any]
+    content: str | list[Any] | None = None
     output_config: _EffortChange | None = None
+    clear_at: Literal["next_user_message", "never"] | None = None
 
 
 class HistoryReader:
-    """Call `read` for each message. The tools that the conversation loads or removes go to the toolbox."""
+    """The tools that the conversation loads or removes go to the toolbox."""
 
     def __init__(self, toolbox: Toolbox, changes: Changes) -> None:
         self._toolbox = toolbox
@@ -57,11 +58,22 @@ class HistoryReader:
         self.call_ids: set[str] = set()
         self.effort: Effort | None = None  # the last that a message has set
 
-    def read(self, given: Any, index: int) -> None:
+    def read_all(self, given: list[Any]) -> None:
+        of_user = (index for index, message in enumerate(given) if is_object(message) and message.get("role") == "user")
+        last_of_user = max(of_user, default=-1)
+        for index, message in enumerate(given):
+            self._read(message, index, precedes_user=index < last_of_user)
+
+    def _read(self, given: Any, index: int, precedes_user: bool) -> None:
+        """`precedes_user` says that a message of the user's comes somewhere after this one."""
         place = ("messages", index)
         entry = read_shape(_Message, given, place, self._changes)
         if entry.output_config and entry.output_config.effort:
             self.effort = entry.output_config.effort
+        if entry.content is None and entry.role != "system":
+            raise bad_request(dotted((*place, "content")), "is required.")
+        if entry.content is None or (entry.clear_at == "next_user_message" and precedes_user):
+            return
         blocks: list[Block] = []
         if isinstance(entry.content, str):
             blocks.append(TextPart(entry.content))

@@ -9,7 +9,7 @@ from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, is_list, is_object, without_none
 from ..request import JsonFormat, Message, Request
-from .fields import Count, Effort, Number, Shape, stop_list, validate
+from .fields import Count, Effort, Integer, Items, Number, Shape, stop_list, validate
 from .messages_blocks import content_parts, read_shape
 from .messages_history import HistoryReader
 from .messages_tools import Toolbox, ToolChoice
@@ -56,19 +56,19 @@ class _Body(Shape):
     max_tokens: Count | None = None
     system: str | list[Any] | None = None
     stream: bool = False
-    stop_sequences: str | list[str] | None = None
+    stop_sequences: str | Items[str] | None = None
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31, strict=True)] | None = None
-    tools: list[Any] = []
+    top_k: Annotated[Integer, Field(ge=-1, lt=2**31)] | None = None
+    tools: list[Any] = Field(default_factory=list[Any])
     tool_choice: ToolChoice | None = None
     thinking: _Thinking | None = None
-    output_config: Json = {}
+    output_config: Json = Field(default_factory=dict[str, Any])
     output_format: _Format | None = None  # the earlier name of output_config.format
     metadata: _Metadata | None = None
     cache_control: Json | None = None
     max_prompt_tokens: Count | None = None
-    provider_options: Json = {}
+    provider_options: Json = Field(default_factory=dict[str, Any])
 
 
 class ParsedMessages(NamedTuple):
@@ -131,8 +131,7 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
 
     toolbox = Toolbox(parsed.tools, changes)
     history = HistoryReader(toolbox, changes)
-    for index, message in enumerate(parsed.messages):
-        history.read(message, index)
+    history.read_all(parsed.messages)
     messages = history.messages
     if not messages:
         raise bad_request("messages", "no message has any content.")

@@ -41,7 +41,7 @@ class _Reference(Shape):
 
 
 class Toolbox:
-    """A deferred tool is offered once the conversation has loaded it, and after the others, so that they stay cached."""
+    """A deferred tool is offered once the conversation has loaded it, after the others, which so stay cached."""
 
     def __init__(self, given: list[Any], changes: Changes) -> None:
         self._changes = changes

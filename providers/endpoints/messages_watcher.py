@@ -53,7 +53,10 @@ class MessagesWatcher(ReplyWatcher):
             return False
         event = load_payload(data)
         kind = event["type"]
-        if kind == "message_start":
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            self.output_size += len(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
+        elif kind == "message_start":
             self._count(event["message"].get("usage"))
         elif kind == "message_delta":
             self._stopped(event["delta"].get("stop_reason"))
