@@ -1,7 +1,10 @@
-"""NVIDIA Triton: the generate extension for text, and /infer for embeddings."""
+"""NVIDIA Triton: the generate extension for text, and /infer or the vLLM backend for embeddings."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Literal
 
 import orjson
@@ -9,16 +12,30 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..errors import ApiError, bad_request
 from ..formats.decoder import Decoder
-from ..formats.triton import STANDARD, TextModel, TritonDecoder, tensors
+from ..formats.triton import SAMPLING, LoraAdapter, encode_request
+from ..formats.triton_embeddings import InferEmbedder, find_embedder, finite, vllm_request, vllm_vector
+from ..formats.triton_models import (
+    CURRENT_MODELS,
+    JsonParameter,
+    TextModel,
+    as_shipped,
+    backend_of,
+    configured,
+    input_names,
+    step_names,
+)
 from ..job import Job
 from ..jsonio import Json
+from ..payloads import usage_from_counts
 from ..request import EmbeddingRequest, Request
 from ..settings import Section, Settings, lower
 from ..steps import Call, Head, Steps
 from .base import Embedded, Provider, texts_of
+from .triton_errors import refused_sampling, with_true_status
 
 # Triton does not percent-decode names, so they are checked instead of escaped.
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@:=,~-]{0,254}")
+_MODEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@:=,~-]{0,254}")
+_MAX_STEPS = 8  # of an ensemble, whose configurations are read
 
 
 def _path_template(template: str) -> str:
@@ -33,9 +50,17 @@ type _Path = Annotated[str, AfterValidator(_path_template)] | None
 class Paths(Section):
     metadata: _Path = None
     config: _Path = None
+    ready: _Path = None
     generate: _Path = None
     generate_stream: _Path = None
     infer: _Path = None
+
+
+class Adapter(Section):
+    id: Annotated[int, Field(ge=0, lt=2**63)]
+    """The number by which the engine caches it: the ensemble's lora_task_id, or the LLM API's lora_id."""
+    path: str | None = None
+    """Its folder on the server, for the LLM API model."""
 
 
 class TritonSettings(Settings):
@@ -46,9 +71,13 @@ class TritonSettings(Settings):
     backend: Annotated[
         Literal["auto", "vllm", "tensorrt-llm", "tensorrt-llm-api", "generic"], BeforeValidator(lower)
     ] = "auto"
-    """Naming a backend other than generic skips the look-up and assumes its current inputs."""
+    """By default the model's metadata tells. Naming a backend other than generic skips that look-up."""
     cumulative: bool | None = None
     """Whether each streamed event repeats the text so far. The default follows from the model."""
+    json_parameter: Annotated[JsonParameter, BeforeValidator(lower)] | None = None
+    """How the vLLM backend takes a JSON schema. The default follows from the model."""
+    adapters: dict[str, Adapter] = Field({})
+    """TensorRT-LLM's LoRA adapters, by the name that a request gives as lora_name. vLLM knows its own."""
     paths: Paths = Paths.model_construct()
     """Path templates under base_url, with {model} and {version}."""
     input_tensor: str | None = None
@@ -57,14 +86,131 @@ class TritonSettings(Settings):
     """For embeddings. The default is the model's only output of floats."""
 
 
+def _is_temporary(error: ApiError) -> bool:
+    status = with_true_status(error).status
+    return status >= 500 or status in (408, 429)
+
+
 class Triton(Provider[TritonSettings]):
     settings_model = TritonSettings
     default_url = "http://localhost:8000"
+
+    def __init__(self, settings: TritonSettings, folder: Path = Path()) -> None:
+        super().__init__(settings, folder)
+        self._vllm_models: set[str] = set()  # those whose release was told from their metadata
 
     def address(self) -> str:
         if self.settings.version is None and "{version}" in self.settings.paths.model_dump_json():
             raise ValueError("a path uses {version}, so set version too")
         return super().address()
+
+    def _path(self, model: str, action: str, versioned: bool = True) -> str:
+        if not _MODEL_NAME.fullmatch(model):
+            raise bad_request("model", f"{model[:100]!r} cannot be the name of a Triton model.")
+        version = self.settings.version
+        template: str | None = getattr(self.settings.paths, action)
+        if template:
+            return template.format(model=model, version=version)
+        path = f"/v2/models/{model}"
+        if version and versioned:
+            path += f"/versions/{version}"
+        return path if action == "metadata" else f"{path}/{action}"
+
+    def readiness_paths(self, model: str) -> list[str]:
+        paths = self.settings.paths
+        if not paths.ready and (paths.generate or paths.generate_stream or paths.infer):
+            return []  # a gateway with paths of its own is unlikely to have Triton's
+        if model == "auto" or not _MODEL_NAME.fullmatch(model):
+            return [] if paths.ready else ["/v2/health/ready"]
+        # Not the server's own readiness, which fails as long as any of its models is not ready.
+        return [self._path(model, "ready")]
+
+    def interpret_error(self, error: ApiError) -> ApiError:
+        if refused_sampling(error):
+            # The server may have been replaced by another release since it was looked up.
+            while self._vllm_models:
+                self.forget(self._vllm_models.pop())
+        return with_true_status(error)
+
+    def list_models(self, job: Job) -> Steps[list[str]]:
+        call = self.call("/v2/repository/index", {"ready": True})
+        yield from job.start(call)
+        yield from job.head(call)
+        body = yield from job.body(call)
+        return [entry["name"] for entry in orjson.loads(body)]
+
+    # Looking models up
+
+    def _describe(self, job: Job, action: Literal["metadata", "config"]) -> Steps[Json]:
+        try:
+            return (yield from job.fetch(self.call(self._path(job.model, action))))
+        except ApiError as error:
+            if error.status != 404 or not self.settings.version:
+                raise
+        # All versions share one configuration, and gateways often expose only this path.
+        return (yield from job.fetch(self.call(self._path(job.model, action, versioned=False))))
+
+    @staticmethod
+    def _if_exposed(description: Steps[Json]) -> Steps[Json]:
+        """Empty if the server doesn't offer it. A failure that may pass is raised, so that it is not remembered."""
+        try:
+            return (yield from description)
+        except ApiError as error:
+            if not error.upstream or _is_temporary(error):
+                raise
+            return {}
+
+    def _from_metadata(self, job: Job) -> Steps[TextModel]:
+        is_generic = self.settings.backend == "generic"
+        description = self._describe(job, "metadata")
+        metadata = yield from (self._if_exposed(description) if is_generic else description)
+        if not metadata:
+            return CURRENT_MODELS["generic"]
+        inputs = input_names(metadata)
+        if "text_input" not in inputs:
+            cause = f"the Triton model {job.model} has no text_input to generate from, only: "
+            raise bad_request("model", f"{cause}{', '.join(sorted(inputs))}.")
+        model = as_shipped("generic" if is_generic else backend_of(inputs), inputs)
+        if model.backend == "vllm":
+            self._vllm_models.add(job.model)
+        return model
+
+    def _with_config(self, job: Job, model: TextModel) -> Steps[TextModel]:
+        config = yield from self._if_exposed(self._describe(job, "config"))
+        inputs = input_names(config)
+        if self.settings.backend != "auto" and "text_input" in inputs:
+            model = as_shipped(model.backend, inputs)
+        steps: list[Json] = []
+        for name in step_names(config)[:_MAX_STEPS]:
+            if _MODEL_NAME.fullmatch(name):
+                call = self.call(self._path(name, "config", versioned=False))
+                steps.append((yield from self._if_exposed(job.fetch(call))))
+        return configured(model, config, steps)
+
+    def _text_model(self, job: Job) -> Steps[TextModel]:
+        backend = self.settings.backend
+        assumed = "vllm" if backend == "auto" else backend
+        model = CURRENT_MODELS[assumed]
+        if backend in ("auto", "generic") and not job.assumes(f"the model's metadata shows the {assumed} inputs"):
+            model = yield from self.look_up(f"text model {job.model}", lambda: self._from_metadata(job))
+        if not model.is_tensorrt or job.assumes("the model is decoupled, and has NVIDIA's default settings"):
+            return model
+        try:
+            return (yield from self.look_up(f"the settings of {job.model}", lambda: self._with_config(job, model)))
+        except ApiError as error:
+            if not error.upstream:
+                raise
+            return model  # the call itself may still work, and the next request asks again
+
+    def prepare(self, job: Job, uses_tools: bool) -> Steps[TextModel]:
+        model = yield from self._text_model(job)
+        if self.settings.cumulative is not None:
+            model = replace(model, cumulative=self.settings.cumulative)
+        if self.settings.json_parameter and model.backend == "vllm":
+            model = model.with_json_parameter(self.settings.json_parameter)
+        return model
+
+    # Generating text
 
     def takes_messages(self, model: str) -> bool:
         return False
@@ -72,102 +218,73 @@ class Triton(Provider[TritonSettings]):
     def takes_prompt(self, model: str) -> bool:
         return True
 
-    def _path(self, model: str, action: str, versioned: bool = True) -> str:
-        if not _NAME.fullmatch(model):
-            raise bad_request("model", f"{model[:100]!r} cannot be the name of a Triton model.")
-        version = self.settings.version
-        if template := getattr(self.settings.paths, action):
-            return template.format(model=model, version=version)
-        path = f"/v2/models/{model}/versions/{version}" if version and versioned else f"/v2/models/{model}"
-        return path if action == "metadata" else f"{path}/{action}"
-
-    def _describe(self, job: Job, action: str, required: bool) -> Steps[Json]:
-        try:
-            try:
-                return (yield from job.fetch(self.call(self._path(job.model, action))))
-            except ApiError as error:
-                if error.status != 404 or not self.settings.version:
-                    raise
-                # All versions share one configuration, and gateways often expose only this path.
-                return (yield from job.fetch(self.call(self._path(job.model, action, versioned=False))))
-        except ApiError as error:
-            if required or error.status >= 500 or not error.upstream:
-                raise
-            return {}
-
-    def _inspect(self, job: Job) -> Steps[TextModel]:
-        backend = self.settings.backend
-        metadata = yield from self._describe(job, "metadata", required=backend == "auto")
-        if not metadata:
-            return STANDARD["generic"]
-        model = TextModel.described(metadata, generic=backend == "generic")
-        if "text_input" not in model.inputs:
-            found = ", ".join(sorted(model.inputs))
-            raise bad_request(
-                "model", f"the Triton model {job.model} has no text_input to generate from, only: {found}."
-            )
-        if model.backend.startswith("tensorrt-llm"):
-            model.configure((yield from self._describe(job, "config", required=False)))
-        return model
-
-    def prepare(self, job: Job, uses_tools: bool) -> Steps[TextModel]:
-        backend = self.settings.backend
-        usual = "vllm" if backend == "auto" else backend
-        if backend in ("auto", "generic") and not job.assumes(f"the model's metadata shows the {usual} inputs"):
-            return (yield from self.look_up(f"text model {job.model}", lambda: self._inspect(job)))
-        return STANDARD[usual]
+    def takes_images(self, job: Job) -> bool:
+        return job.model_info.backend == "vllm" and "image" in job.model_info.inputs
 
     def enforces_json(self, job: Job) -> bool:
         return job.model_info.enforces_json
 
+    def enforces_calls(self, job: Job) -> bool:
+        return job.model_info.enforces_json
+
+    def adds_first_token(self, job: Job) -> bool:
+        return job.model_info.adds_first_token
+
+    def keeps_special_tokens(self, job: Job) -> bool:
+        return job.model_info.keeps_special_tokens
+
+    @cached_property
+    def _adapters(self) -> dict[str, LoraAdapter]:
+        return {name: LoraAdapter(adapter.id, adapter.path) for name, adapter in self.settings.adapters.items()}
+
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        model: TextModel = job.model_info
-        body, limit = tensors(model, request, job.changes)
-        cumulative = model.cumulative if self.settings.cumulative is None else self.settings.cumulative
-        call = self.call(self._path(job.model, "generate_stream" if request.stream else "generate"), body)
-        token_an_event = request.stream and model.streams and model.backend == "tensorrt-llm"
-        return call, TritonDecoder(cumulative, limit, token_an_event, model.echoes)
+        body, decoder = encode_request(job.model_info, request, job.changes, self._adapters)
+        if self.settings.backend != "auto" and job.model_info.is_tensorrt:
+            # A named backend promises the usual sampling inputs, so a strict route doesn't refuse these.
+            for name in request.take(*SAMPLING):
+                job.changes.inform(name, "dropped: the model has no input for it")
+        path = self._path(job.model, "generate_stream" if request.stream else "generate")
+        return self.call(path, body), decoder
 
-    def list_models(self, job: Job) -> Steps[list[str]]:
-        yield from job.start(call := self.call("/v2/repository/index", {"ready": True}))
-        yield from job.head(call)
-        return [entry["name"] for entry in orjson.loads((yield from job.body(call)))]
+    # Embeddings
 
-    def _inspect_embedder(self, job: Job) -> Steps[tuple[Json, str, int]]:
-        metadata = yield from self._describe(job, "metadata", required=True)
-        config = yield from self._describe(job, "config", required=False)
-        optional = {tensor["name"] for tensor in config.get("input", ()) if tensor.get("optional")}
-        texts = [t for t in metadata["inputs"] if t["datatype"] == "BYTES"]
-        floats = [t for t in metadata["outputs"] if t["datatype"].startswith("FP")]
+    def _find_embedder(self, job: Job) -> Steps[InferEmbedder | None]:
+        """None for a model on the vLLM backend."""
+        description = self._describe(job, "metadata")
+        metadata = yield from (self._if_exposed(description) if self.settings.backend == "vllm" else description)
+        inputs = input_names(metadata)
+        if not metadata or "embedding_request" in inputs:
+            return None
+        if backend_of(inputs) == "vllm":
+            raise bad_request("model", f"{job.model} is on a vLLM backend before 25.11, which has no embeddings.")
+        config = yield from self._if_exposed(self._describe(job, "config"))
+        return find_embedder(job.model, metadata, config, self.settings.input_tensor, self.settings.output_tensor)
 
-        def only(found: list[Json], likely: list[Json], setting: str) -> Json:
-            named = getattr(self.settings, setting)
-            match [t for t in found if t["name"] == named] if named else found if len(found) == 1 else likely:
-                case [tensor]:
-                    return tensor
-                case _:
-                    names = ", ".join(t["name"] for t in found) or "none of the right type"
-                    raise bad_request("model", f"set the provider's {setting}; {job.model} has: {names}.")
+    def _embed_on_vllm(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
+        path = self._path(job.model, "generate")
 
-        source = only(texts, [t for t in texts if t["name"] not in optional], "input_tensor")
-        target = only(floats, [t for t in floats if t["name"] == "sentence_embedding"], "output_tensor")
-        unbatched = 32 if source["shape"][0] == -1 else 1
-        return source, target["name"], config.get("max_batch_size") or unbatched
-
-    def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
-        texts = texts_of(request)
-        source, target, limit = yield from self.look_up(f"embedder {job.model}", lambda: self._inspect_embedder(job))
-
-        def encode(batch: Sequence[str]) -> Call:
-            shape = [len(batch), *[1] * (len(source["shape"]) - 1)]
-            tensor = {"name": source["name"], "datatype": "BYTES", "shape": shape, "data": batch}
-            return self.call(self._path(job.model, "infer"), {"inputs": [tensor], "outputs": [{"name": target}]})
+        def encode(batch: Sequence[str | list[int]]) -> Call:
+            return self.call(path, vllm_request(batch[0]))
 
         def decode(reply: Json, head: Head) -> Embedded:
-            [output] = [each for each in reply["outputs"] if each["name"] == target]
-            data, width = output["data"], output["shape"][-1]
-            if len(data) % width:
-                raise ValueError("ragged output")
-            return Embedded([data[at : at + width] for at in range(0, len(data), width)], None)
+            usage = usage_from_counts(reply.get("num_input_tokens"), 0)
+            return Embedded([finite(vllm_vector(reply), job.changes)], usage.prompt if usage else None)
 
-        return (yield from self.embed_in_batches(job, texts, limit, encode, decode))
+        return self.embed_in_batches(job, request.inputs, 1, encode, decode)
+
+    def _embed_by_infer(self, job: Job, request: EmbeddingRequest, embedder: InferEmbedder) -> Steps[Embedded]:
+        path = self._path(job.model, "infer")
+
+        def encode(batch: Sequence[str]) -> Call:
+            return self.call(path, embedder.request(batch))
+
+        def decode(reply: Json, head: Head) -> Embedded:
+            return Embedded([finite(vector, job.changes) for vector in embedder.vectors(reply)], None)
+
+        return self.embed_in_batches(job, texts_of(request), embedder.batch_size, encode, decode, embedder.load)
+
+    def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
+        embedder = yield from self.look_up(f"embedder {job.model}", lambda: self._find_embedder(job))
+        if embedder is None:
+            return (yield from self._embed_on_vllm(job, request))
+        return (yield from self._embed_by_infer(job, request, embedder))

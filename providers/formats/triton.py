@@ -1,195 +1,207 @@
-"""The tensors of Triton's text models: the vLLM backend, TensorRT-LLM's two interfaces, and generic ones."""
+"""Requests for Triton's text models: the vLLM backend, TensorRT-LLM's two interfaces, and generic ones."""
 
-import codecs
-import json
-from dataclasses import dataclass
-from typing import Any
-
-import orjson
+import random
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from ..changes import Changes
-from ..errors import bad_gateway, cut_short, error_from_payload
-from ..events import FinishReason
-from ..jsonio import Json, compact, is_list
-from ..payloads import usage_from_counts
-from ..request import Request
-from .decoder import Decoder
+from ..errors import bad_request
+from ..jsonio import Json, compact
+from ..request import MediaPart, Request
 from .fitting import DEFAULT_MAX_TOKENS
+from .triton_decoder import TritonDecoder
+from .triton_models import NO_ECHO_FLAGS, PENALTIES, TOKEN_COUNT_FLAGS, TextModel
 
-_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", *_PENALTIES)
-_COUNTS = ("return_num_input_tokens", "return_num_output_tokens")
-_NO_ECHO = ("exclude_input_in_output", "sampling_param_exclude_input_from_output")
-_OTHER_NAMES = {
-    "max_tokens": ("max_new_tokens",),
-    "seed": ("random_seed",),
-    "min_tokens": ("min_length",),
-    "stream": ("streaming",),
-    "stop": ("stop_words",),
-}
-_REASONS: dict[str, FinishReason] = {"stop": "stop", "eos": "stop", "length": "length"}
+SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", "repetition_penalty", *PENALTIES)
+_INTEGER_INPUTS = ("top_k", "seed", "min_tokens", "lora_task_id")
+_ALWAYS_ON = (*NO_ECHO_FLAGS, "return_finish_reason", *TOKEN_COUNT_FLAGS)
+_MIN_TOP_P = 1e-6  # the engines refuse 0; this too leaves only the likeliest token
+_MAX_TOKEN_LIMIT = 2**30  # Triton wraps a larger number round in a 32-bit tensor
+_MAX_TOP_LOGPROBS = 20  # at OpenAI, and by default in vLLM
+_SPECIAL_TOKEN = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
-@dataclass
-class TextModel:
-    backend: str
-    inputs: frozenset[str]
-    streams: bool = True
-    cumulative: bool = False
+class LoraAdapter(NamedTuple):
+    """What TensorRT-LLM needs in place of an adapter's name."""
 
-    @classmethod
-    def described(cls, metadata: Json, generic: bool) -> "TextModel":
-        """Input names tell the backend. Its `backend` field doesn't: that is empty for an ensemble."""
-        # The LLM API's `stop` is a flag that cancels the request.
-        inputs = frozenset(t["name"] for t in metadata["inputs"] if (t["name"], t["datatype"]) != ("stop", "BOOL"))
-        if generic:
-            return cls("generic", inputs)
-        if "sampling_parameters" in inputs:
-            return cls("vllm", inputs)
-        if "sampling_param_max_tokens" in inputs:
-            return cls("tensorrt-llm-api", inputs, cumulative=True)
-        return cls("tensorrt-llm" if {"max_tokens", "stop_words"} <= inputs else "generic", inputs)
-
-    def configure(self, config: Json) -> None:
-        self.streams = config.get("model_transaction_policy", {}).get("decoupled", True)
-        accumulates = config.get("parameters", {}).get("accumulate_tokens", {}).get("string_value", "")
-        self.cumulative |= accumulates.lower() in ("true", "yes", "1", "t")
-
-    @property
-    def echoes(self) -> bool:
-        return self.inputs.isdisjoint(_NO_ECHO)
-
-    @property
-    def enforces_json(self) -> bool:
-        return self.backend == "vllm" or _GUIDE[0] in self.inputs
-
-    def input_for(self, name: str) -> str | None:
-        names = (f"sampling_param_{name}", *_OTHER_NAMES.get(name, ()), name)
-        return next((each for each in names if each in self.inputs), None)
+    id: int
+    path: str | None
 
 
-def _standard(backend: str, *inputs: str) -> tuple[str, TextModel]:
-    return backend, TextModel(backend, frozenset(("text_input", *inputs)), cumulative=backend == "tensorrt-llm-api")
+def _top_p_in_range(sampling: Json, changes: Changes) -> None:
+    if sampling.get("top_p", 1) < _MIN_TOP_P:
+        sampling["top_p"] = _MIN_TOP_P
+        changes.inform("top_p", f"raised to {_MIN_TOP_P:f}, as the engine refuses 0")
 
 
-_GUIDE = ("guided_decoding_guide_type", "guided_decoding_guide")
-_API_PARAMETERS = [f"sampling_param_{name}" for name in (*_SAMPLING, "max_tokens", "stop")]
-STANDARD = dict(
-    [
-        _standard("vllm", "stream", "sampling_parameters", _NO_ECHO[0], "return_finish_reason", *_COUNTS),
-        _standard("tensorrt-llm", "stream", "max_tokens", "stop_words", _NO_ECHO[0], *_SAMPLING, *_COUNTS, *_GUIDE),
-        _standard("tensorrt-llm-api", "streaming", _NO_ECHO[1], "return_finish_reason", *_API_PARAMETERS),
-        _standard("generic"),
-    ]
-)
+def _drop_disabled_top_k(sampling: Json) -> None:
+    """Callers turn it off with 0 or -1, and some release of each engine refuses one of those."""
+    if sampling.get("top_k", 1) < 1:
+        del sampling["top_k"]
 
 
-def _vllm_sampling(request: Request, limit: int) -> str:
-    # Only keys that vLLM knows: any other fails the request with an unrelated message.
-    sampling = request.take(*_SAMPLING, "stop_token_ids", "ignore_eos") | {"max_tokens": limit}
+def _take_logprobs(request: Request) -> int | None:
+    """How many alternatives the caller wants for each token, or None if it wants no logprobs."""
+    wanted = request.options.get("logprobs")
+    if wanted is None or wanted is False:
+        return None
+    name = "top_logprobs" if wanted is True else "logprobs"  # Completions has the number in `logprobs` itself
+    count = request.take("logprobs", name).get(name) or 0
+    if type(count) is not int or not 0 <= count <= _MAX_TOP_LOGPROBS:
+        raise bad_request(name, f"should be an integer from 0 to {_MAX_TOP_LOGPROBS}.")
+    return count
+
+
+def _image_data(images: list[MediaPart], changes: Changes) -> list[str]:
+    for image in images:
+        if not image.data:
+            raise bad_request("messages", "Triton cannot fetch an image from a URL; send it as a data: URL.")
+        if image.detail not in (None, "auto"):
+            changes.note("messages", "dropped the detail of images")
+    return [image.data for image in images]
+
+
+def _vllm_sampling(model: TextModel, request: Request, changes: Changes) -> Json:
+    # Only keys that vLLM knows: any other fails the request.
+    sampling = request.take(*SAMPLING, "stop_token_ids", "ignore_eos", "lora_name")
+    _top_p_in_range(sampling, changes)
+    _drop_disabled_top_k(sampling)
+    seed = sampling.get("seed", 0)
+    if seed == -1 or not -(2**63) <= seed < 2**63:  # to vLLM, -1 means no seed
+        sampling["seed"] = seed % 2**63
+        changes.inform("seed", "brought into the engine's range")
     if request.stop:
         sampling["stop"] = request.stop
-    if request.special_tokens:
-        sampling |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-    if wanted := request.json_format:
-        sampling["structured_outputs"] = compact({"json": wanted.schema} if wanted.schema else {"json_object": True})
-    return compact(sampling)
+    # vLLM looks for stop strings in the text after it has left special tokens out.
+    if request.special_tokens or any(_SPECIAL_TOKEN.search(stop) for stop in request.stop):
+        sampling["skip_special_tokens"] = False
+        sampling["spaces_between_special_tokens"] = False
+    if request.json_format:
+        schema = request.json_format.schema
+        sampling[model.json_parameter] = compact({"json": schema} if schema else {"json_object": True})
+    return sampling
 
 
-def tensors(model: TextModel, request: Request, changes: Changes) -> tuple[Json, int | None]:
-    """The request's body, and the token limit in it."""
-    body: Json = {"text_input": request.prompt}
-    body |= {flag: True for flag in (*_NO_ECHO, "return_finish_reason", *_COUNTS) if flag in model.inputs}
+def _vllm_tensors(
+    model: TextModel, request: Request, changes: Changes, limit: int | None, top_logprobs: int | None
+) -> Json:
+    tensors: Json = {}
+    sampling = _vllm_sampling(model, request, changes) | {"max_tokens": limit}
+    if top_logprobs is not None:
+        sampling["logprobs"] = top_logprobs
+        tensors["return_logprobs"] = True
+    if request.images:
+        tensors["image"] = _image_data(request.images, changes)
+    tensors["sampling_parameters"] = compact(sampling)
+    return tensors
 
-    def put(name: str, value: Any) -> bool:
-        if tensor := model.input_for(name):
-            body[tensor] = value
-        return tensor is not None
 
-    put("stream", request.stream and model.streams)
+def _number(name: str, value: Any) -> int | float:
+    """Triton answers 500 to a value of the wrong type, and that includes 20.0 for an integer."""
+    if type(value) not in (int, float):
+        raise bad_request(name, "should be a number.")
+    if name not in _INTEGER_INPUTS:
+        return value
+    if value != int(value):
+        raise bad_request(name, "should be an integer.")
+    return int(value)
+
+
+def _sample_like_openai(sampling: Json, changes: Changes) -> None:
+    """Left alone, TensorRT-LLM takes the likeliest token at any temperature, and uses one seed for every request."""
+    if sampling.get("temperature") == 0:
+        # Older releases refuse a temperature of 0.
+        del sampling["temperature"]
+        sampling.pop("top_p", None)
+        sampling["top_k"] = 1
+        return
+    _top_p_in_range(sampling, changes)
+    _drop_disabled_top_k(sampling)
+    sampling.setdefault("temperature", 1.0)
+    sampling.setdefault("top_p", 1.0)
+    sampling.setdefault("seed", random.getrandbits(31))
+
+
+def _sampling_values(model: TextModel, request: Request, changes: Changes) -> Json:
+    """For a model that takes each as a tensor of its own."""
+    names = [name for name in (*SAMPLING, "lora_task_id") if name in request.options and model.input_for(name)]
+    sampling: Json = {name: _number(name, value) for name, value in request.take(*names).items()}
+    if not 0 <= sampling.get("seed", 0) < 2**64:
+        sampling["seed"] %= 2**64
+        changes.inform("seed", "brought into the range of the model's unsigned input")
+    if model.is_tensorrt:
+        _sample_like_openai(sampling, changes)
+    return sampling
+
+
+def _as_tensors(model: TextModel, values: Json) -> Json:
+    """The values that the model has an input for, under its names for them."""
+    return {tensor: value for name, value in values.items() if (tensor := model.input_for(name))}
+
+
+def _separate_tensors(model: TextModel, request: Request, changes: Changes, limit: int | None) -> Json:
+    values = {"max_tokens": limit} | _sampling_values(model, request, changes)
+    # The LLM API model has an input for stop strings, but fails on any. The proxy cuts at them anyway.
+    if request.stop and model.backend != "tensorrt-llm-api":
+        values["stop"] = request.stop
+    tensors = _as_tensors(model, values)
+    if request.json_format and request.json_format.schema:
+        tensors["guided_decoding_guide_type"] = "json_schema"
+        tensors["guided_decoding_guide"] = compact(request.json_format.schema)
+    elif request.json_format:
+        tensors["guided_decoding_guide_type"] = "json"
+    return tensors
+
+
+def _lora_tensors(model: TextModel, request: Request, adapters: Mapping[str, LoraAdapter]) -> Json:
+    if not model.is_tensorrt or "lora_name" not in request.options:
+        return {}
+    if model.inputs.isdisjoint(("lora_task_id", "lora_path")):
+        return {}
+    name = str(request.options.pop("lora_name"))
+    if name not in adapters:
+        raise bad_request("lora_name", f"{name[:100]!r} is not among the provider's `adapters`.")
+    adapter = adapters[name]
+    if "lora_task_id" in model.inputs:
+        return {"lora_task_id": adapter.id}
+    if adapter.path is None:
+        raise bad_request("lora_name", f"the LLM API model needs a path for {name!r} in the provider's `adapters`.")
+    return {"lora_id": adapter.id, "lora_name": name, "lora_path": adapter.path}
+
+
+def _token_limit(model: TextModel, request: Request, changes: Changes) -> int | None:
+    if model.backend != "vllm" and not model.input_for("max_tokens"):
+        if request.max_tokens:
+            changes.note(request.limit_field, "dropped: the model has no input for it")
+        return None
     limit = request.max_tokens or DEFAULT_MAX_TOKENS
+    if limit > _MAX_TOKEN_LIMIT:
+        changes.inform(request.limit_field, f"lowered to {_MAX_TOKEN_LIMIT}")
+    return min(limit, _MAX_TOKEN_LIMIT)
+
+
+def encode_request(
+    model: TextModel, request: Request, changes: Changes, adapters: Mapping[str, LoraAdapter]
+) -> tuple[Json, TritonDecoder]:
+    """The body for generate or generate_stream, and the decoder for its reply."""
+    limit = _token_limit(model, request, changes)
+    # A character lost from a call's arguments would be acted on, so such an answer is fetched whole.
+    would_corrupt_calls = request.expects_calls and model.decodes_tokens_alone
+    streams = request.stream and model.streams and not would_corrupt_calls
+    if request.json_format and not model.enforces_json:
+        changes.note("response_format", "dropped: the model cannot enforce it")
+        request.json_format = None
+
+    body: Json = {"text_input": request.prompt}
+    body |= {flag: True for flag in _ALWAYS_ON if flag in model.inputs}
+    body |= _as_tensors(model, {"stream": streams})
+    top_logprobs = None
     if model.backend == "vllm":
-        return body | {"sampling_parameters": _vllm_sampling(request, limit)}, limit
-    limited = put("max_tokens", limit)
-    if request.max_tokens and not limited:
-        changes.note(request.limit_field, "dropped: the model has no input for it")
-    if request.stop:
-        put("stop", request.stop)
-    for name in _SAMPLING:
-        if name in request.options and model.input_for(name):
-            value = request.options.pop(name)
-            if name == "seed" and value < 0:
-                changes.note("seed", "made positive, as the model's input is unsigned")
-                value %= 2**64
-            put(name, value)
-    if wanted := request.json_format:
-        body[_GUIDE[0]] = "json_schema" if wanted.schema else "json"
-        body |= {_GUIDE[1]: compact(wanted.schema)} if wanted.schema else {}
-    return body, limit if limited else None
-
-
-def _scalar(value: Any) -> Any:
-    return (value[0] if value else None) if is_list(value) else value
-
-
-class TritonDecoder(Decoder):
-    def __init__(self, cumulative: bool, limit: int | None, token_an_event: bool, echoes_prompt: bool) -> None:
-        super().__init__()
-        self.echoes_prompt = echoes_prompt
-        self._cumulative, self._limit, self._token_an_event = cumulative, limit, token_an_event
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        self._shown = 0  # bytes of a cumulative text
-        self._unsettled = b""
-        self._responses = 0
-        self._input: int | None = None
-        self._output: int | None = None
-        self._reports_reason = False
-
-    @staticmethod
-    def document(data: bytes) -> Json:
-        try:
-            payload = orjson.loads(data)
-        except orjson.JSONDecodeError:
-            # Triton sends a character that spans two responses as broken UTF-8. Keep its bytes, to join them.
-            payload = json.loads(data.decode(errors="surrogateescape"), strict=False)
-        if payload.get("error"):
-            raise error_from_payload(json.loads(data.decode(errors="replace"), strict=False))
-        return payload
-
-    def whole(self, reply: Json) -> None:
-        self.event("", reply)
-
-    def event(self, name: str, payload: Json) -> None:
-        self._responses += 1
-        piece = (_scalar(payload["text_output"]) or "").encode(errors="surrogateescape")
-        if self._cumulative:
-            # A replacement character at the end may turn into a real one in the next event.
-            settled = piece
-            while settled.endswith(b"\xef\xbf\xbd") and len(piece) - len(settled) < 12:
-                settled = settled[:-3]
-            self._unsettled = piece[max(len(settled), self._shown) :]
-            piece, self._shown = settled[self._shown :], max(len(settled), self._shown)
-        self.text(self._utf8.decode(piece))
-        if (count := _scalar(payload.get("num_input_tokens"))) is not None:
-            self._input = count
-        if (count := _scalar(payload.get("num_output_tokens"))) is not None:
-            self._output = count + (0 if self._cumulative else self._output or 0)
-            self.usage = usage_from_counts(self._input, self._output)
-        if reason := _scalar(payload.get("finish_reason")):
-            self._reports_reason = True
-            if reason in ("abort", "error", "cancelled", "timeout"):
-                raise bad_gateway(f"The Triton model gave up: its finish reason is {reason!r}.")
-            if reason != "None":
-                self.stop(reason, _REASONS)
-
-    def end(self) -> None:
-        if not self._responses:
-            raise bad_gateway("Triton's stream ended without any response from the model.")
-        if self.reason is None:
-            if self._reports_reason:
-                raise cut_short()
-            written = self._output or (self._responses if self._token_an_event else 0)
-            self.reason = "length" if self._limit and written >= self._limit else "stop"
-            self.guessed = not (self._limit and written)
-        self.text(self._utf8.decode(self._unsettled, final=True))
-        super().end()
+        if "return_logprobs" in model.inputs:
+            top_logprobs = _take_logprobs(request)
+        body |= _vllm_tensors(model, request, changes, limit, top_logprobs)
+    else:
+        body |= _separate_tensors(model, request, changes, limit)
+        body |= _lora_tensors(model, request, adapters)
+    return body, TritonDecoder(model, changes, streams, limit, top_logprobs)
