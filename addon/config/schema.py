@@ -115,13 +115,13 @@ class Route(Section):
     context: ExistingFile | None = None
     """A text file, put before the conversation as a system message."""
     template: str | None = None
-    """A built-in chat template's name, a .jinja file or a tokenizer_config.json."""
+    """A built-in chat template's name, a .jinja file, a tokenizer_config.json, a folder, or a name on Hugging Face."""
     template_variables: dict[str, Any] = {}
-    """For a template from a file, such as enable_thinking."""
+    """For the model's own template, such as enable_thinking. A request's chat_template_kwargs win."""
     bos: bool | None = None
-    """Whether the prompt starts with the template's first token. By default it does, except on llama.cpp."""
+    """Whether the prompt starts with the template's first token. By default it does, unless the server adds one."""
     tools: Annotated[str, BeforeValidator(lower)] | None = None
-    """The dialect that gives tool calling to a model that only writes text."""
+    """The dialect that gives tool calling to a model that only writes text. `auto` finds it from the template."""
     prefill: bool | list[Annotated[str, Field(min_length=1)]] = False
     """Arch-Function's second request. A list gives the openers."""
     tokenizer: str | None = None
@@ -222,6 +222,20 @@ class Config(Section):
     """Before and after decompression."""
     max_header_size: Size = 64 * 1024
     max_json_depth: Annotated[int, Field(ge=8, le=200)] = 128
+    max_json_values: Annotated[int, Field(ge=1000)] = 2_000_000
+    """In one request. The numbers in an embedding request don't count."""
+    max_request_memory: Size = 640 * _MEGABYTE
+    """What all requests of one process may hold together, counting what parsing and translating multiply."""
+    max_connections: Annotated[int, Field(ge=1)] = 10_000
+    """Callers' connections to one process. It is lowered to what the process's file limit allows."""
+    overload_timeout: Seconds = 5
+    """How long a request waits for memory or a connection before it gets 503."""
+    header_timeout: Seconds = 30
+    """How long a request's headers may take to arrive."""
+    body_timeout: Seconds = 60
+    """How long the body of a request that Dragoman reads may take to arrive."""
+    keep_alive_interval: Seconds = 10
+    """The silence after which a streaming caller gets a keep-alive."""
     max_reply_size: Size = 64 * _MEGABYTE
     """Of one reply from a provider, streamed or whole, after decompression."""
     max_event_size: Size = 16 * _MEGABYTE

@@ -132,7 +132,8 @@ class Exchange:
     def _error_response(self, error: ApiError) -> Respond:
         self._match = self._match or self._find_endpoint()
         body = self._match.endpoint.error_body(error) if self._match else error.body()
-        return self._respond(error.status, _JSON | error.headers, orjson.dumps(body))
+        status = self._match.endpoint.error_status(error) if self._match else error.status
+        return self._respond(status, _JSON | error.headers, orjson.dumps(body))
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
         headers = headers | self.report.reply_headers(headers, body)
