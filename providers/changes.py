@@ -22,7 +22,9 @@ _DEFAULT_VALUES: Json = {
     "verbosity": "medium",
 }
 # These label a request for its sender's own records, and cannot affect the answer.
-_BOOKKEEPING = frozenset({"client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user"})
+_BOOKKEEPING = frozenset(
+    {"client_metadata", "metadata", "prompt_cache_key", "prompt_cache_retention", "safety_identifier", "user"}
+)
 _MAX_FIELDS = 256  # unknown fields are named by the caller
 _MAX_REASON_LENGTH = 500
 _MAX_NAMES_IN_HEADER = 48

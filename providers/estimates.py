@@ -1,5 +1,6 @@
 """Rough token counts, for where neither the provider nor a tokenizer gives one."""
 
+from dataclasses import replace
 from typing import Any
 
 from .events import Usage
@@ -37,4 +38,4 @@ def estimate_usage(body: Any, output_size: int, known: Usage | None = None) -> U
     completion = tokens_in(output_size)
     if known is None:
         return Usage(_prompt_tokens(body), completion)
-    return Usage(known.prompt, max(known.completion, completion), known.cached, known.cache_write)
+    return replace(known, completion=max(known.completion, completion))

@@ -64,6 +64,7 @@ class Usage:
     cached: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    cache_write_1h: int | None = None  # the part of cache_write that is kept for an hour, and costs more
 
 
 @dataclass(slots=True)

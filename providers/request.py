@@ -166,6 +166,8 @@ class Request:
     special_tokens: tuple[str, ...] = ()  # the server must not strip these from its output
     options: Json = field(default_factory=dict[str, Any])
     images: list[MediaPart] = field(default_factory=list[MediaPart])  # those that `prompt` has placeholders for
+    expects_calls: bool = False  # `prompt` offers tools, so the answer may hold calls
+    claude_thinking: Json | None = None  # the caller's `thinking` in Claude's form; `reasoning_effort` is for others
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -20,7 +20,9 @@ from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Origin, Sleep, Steps, compute, immediately
 
-_MOST_LOOKUPS = 256
+_MAX_LOOKUPS = 256
+_LOOKUP_POLL_INTERVAL = 0.02  # seconds
+_MAX_LOOKUP_POLLS = 100  # after these, a request asks for itself: one stalled look-up must not hold up all
 
 
 class Embedded(NamedTuple):
@@ -39,12 +41,14 @@ class Provider[S: Settings]:
     constrains_calls = False  # a named call's arguments may be held to their schema, as a JSON answer is
     signs_thinking = False  # it wants its thinking back with each call, so the proxy stores that for callers
     keeps_responses = True  # if it speaks Responses: it stores them, and so honours previous_response_id
+    publishes_template = False  # `chat_template` works, so a route needs no `template`
     state_format = ""  # the tag on the state that its decoders report
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
-        self.settings, self.folder = settings, folder
-        self._found: dict[str, Any] = {}
-        self._asking: set[str] = set()
+        self.settings = settings
+        self.folder = folder  # the configuration file's
+        self._lookups: dict[str, Any] = {}
+        self._pending_lookups: set[str] = set()
         address = urlsplit(self.address())
         tls = address.scheme == "https"
         port = address.port or (443 if tls else 80)
@@ -57,12 +61,14 @@ class Provider[S: Settings]:
         return {"type": kind} if cls.key_variable is None or os.environ.get(cls.key_variable) else None
 
     def address(self) -> str:
-        if not (url := self.settings.base_url or self.default_url):
+        url = self.settings.base_url or self.default_url
+        if not url:
             raise ValueError("this type of provider needs a base_url")
         return url
 
     @property
     def at_vendor(self) -> bool:
+        """Whether the address is the vendor's own, and not a gateway or a look-alike."""
         return self.default_url is None or urlsplit(self.default_url).hostname == self.origin.host
 
     @cached_property
@@ -88,12 +94,15 @@ class Provider[S: Settings]:
     def authorize(self, job: Job, call: Call) -> Steps[None]:
         if job.key:
             call.headers |= self.key_header(job.key)
-        elif not (job.offline or job.headers) and (problem := self.problem()):
-            raise ApiError(401, problem, code="provider_key_missing", upstream=True)
+        elif not (job.offline or job.headers):
+            problem = self.problem()
+            if problem:
+                raise ApiError(401, problem, code="provider_key_missing", upstream=True)
         return immediately(None)
 
     @property
     def embeds(self) -> bool:
+        """Whether a subclass has written `embed`."""
         return any("embed" in vars(each) for each in type(self).__mro__ if each is not Provider)
 
     def takes_messages(self, model: str) -> bool:
@@ -132,6 +141,18 @@ class Provider[S: Settings]:
     def interpret_error(self, error: ApiError) -> ApiError:
         """The provider's error with the status that says whose fault it is. That decides on retries and fallbacks."""
         return error
+
+    def chat_template(self, job: Job) -> Steps[Json]:
+        """The model's own template, in the form of a tokenizer_config.json."""
+        return immediately({})
+
+    def wants_thinking_back(self, job: Job) -> bool:
+        """`signs_thinking`, for a host on which that depends on the model."""
+        return self.signs_thinking
+
+    def passes_through(self, job: Job, endpoint: str, body: Json) -> bool:
+        """False if this body must be translated after all, as when the proxy has to cut its stop strings."""
+        return True
 
     def native_path(self, model: str, endpoint: str) -> str | None:
         """The path at which the provider serves the endpoint with this name, if it `speaks` it."""
@@ -184,7 +205,8 @@ class Provider[S: Settings]:
 
     def first_model(self, job: Job) -> Steps[str]:
         def fetch() -> Steps[str]:
-            if not (names := (yield from self.list_models(job))):
+            names = yield from self.list_models(job)
+            if not names:
                 raise bad_gateway("The route asks for the provider's first model, but it lists none.")
             return names[0]
 
@@ -194,27 +216,27 @@ class Provider[S: Settings]:
 
     def look_up[T](self, key: str, fetch: Callable[[], Steps[T]]) -> Steps[T]:
         """Ask once, however many requests want the answer at the same time. Failures are not remembered."""
-        for _ in range(100):  # but a stalled look-up must not queue up everyone's time-outs
-            if key not in self._asking:
+        for _ in range(_MAX_LOOKUP_POLLS):
+            if key not in self._pending_lookups:
                 break
-            yield Sleep(0.02)
-        if key in self._found:
-            return self._found[key]
-        self._asking.add(key)
+            yield Sleep(_LOOKUP_POLL_INTERVAL)
+        if key in self._lookups:
+            return self._lookups[key]
+        self._pending_lookups.add(key)
         try:
             found = yield from fetch()
-        except SHAPE_ERRORS as fault:
-            raise bad_gateway(f"The provider's answer about {key} has an unknown shape ({fault!r}).") from None
+        except SHAPE_ERRORS as error:
+            raise bad_gateway(f"The provider's answer about {key} has an unknown shape ({error!r}).") from None
         finally:
-            self._asking.discard(key)
-        if len(self._found) >= _MOST_LOOKUPS:
-            del self._found[next(iter(self._found))]
-        self._found[key] = found
+            self._pending_lookups.discard(key)
+        if len(self._lookups) >= _MAX_LOOKUPS:
+            del self._lookups[next(iter(self._lookups))]
+        self._lookups[key] = found
         return found
 
     def forget(self, model: str) -> None:
-        """The server says that it has no such model, so what was looked up may be stale."""
-        self._found = {key: value for key, value in self._found.items() if model not in (value, key.split()[-1])}
+        """The server says that it has no such model, so what was looked up about it may be stale."""
+        self._lookups = {key: value for key, value in self._lookups.items() if model not in (value, key.split()[-1])}
 
     def embed_in_batches[T](
         self,
@@ -223,40 +245,43 @@ class Provider[S: Settings]:
         limit: int,
         encode: Callable[[Sequence[T]], Call],
         decode: Callable[[Json, Head], Embedded],
+        load: Callable[[bytes, Head], Json] | None = None,
     ) -> Steps[Embedded]:
-        size = min(self.settings.batch_size or limit, limit)
-        under_way: deque[tuple[Call, int]] = deque()
+        """`limit` is the provider's most inputs in one call. `load` is for a body that is not plain JSON."""
+
+        def read_batch(head: Head, body: bytes, count: int) -> Embedded:
+            try:
+                batch = decode(load(body, head) if load else load_payload(body), head)
+                for vector in batch.vectors:
+                    sum(vector, vector[0])  # raises unless it is a list of numbers
+            except SHAPE_ERRORS:
+                raise unintelligible(body) from None
+            if len(batch.vectors) != count:
+                raise bad_gateway(f"The provider sent {len(batch.vectors)} vectors for {count} inputs.")
+            return batch
+
+        batch_size = min(self.settings.batch_size or limit, limit)
+        unsent = deque(inputs[start : start + batch_size] for start in range(0, len(inputs), batch_size))
+        running: deque[tuple[Call, int]] = deque()
         vectors: list[list[float]] = []
         tokens: int | None = 0
-        sent = 0
-        while sent < len(inputs) or under_way:
-            while sent < len(inputs) and len(under_way) < self.settings.concurrency:
-                batch = inputs[sent : sent + size]
-                yield from job.start(call := encode(batch))
-                under_way.append((call, len(batch)))
-                sent += size
-            call, count = under_way.popleft()
+        while unsent or running:
+            while unsent and len(running) < self.settings.concurrency:
+                texts = unsent.popleft()
+                call = encode(texts)
+                yield from job.start(call)
+                running.append((call, len(texts)))
+            call, count = running.popleft()
             head = yield from job.head(call)
             body = yield from job.body(call)
-            found = yield from compute(len(body), lambda h=head, b=body, n=count: _checked(decode, h, b, n))
-            vectors += found.vectors
-            tokens = None if tokens is None or found.tokens is None else tokens + found.tokens
+            batch = yield from compute(len(body), partial(read_batch, head, body, count))
+            vectors += batch.vectors
+            tokens = None if tokens is None or batch.tokens is None else tokens + batch.tokens
         return Embedded(vectors, tokens)
 
 
-def _checked(decode: Callable[[Json, Head], Embedded], head: Head, body: bytes, count: int) -> Embedded:
-    try:
-        found = decode(load_payload(body), head)
-        for vector in found.vectors:
-            sum(vector, vector[0])  # raises unless it is a list of numbers
-    except SHAPE_ERRORS:
-        raise unintelligible(body) from None
-    if len(found.vectors) != count:
-        raise bad_gateway(f"The provider sent {len(found.vectors)} vectors for {count} inputs.")
-    return found
-
-
 def texts_of(request: EmbeddingRequest) -> list[str]:
+    """For a provider that takes no token ids. The pipeline then decodes them, and asks again."""
     texts = [entry for entry in request.inputs if isinstance(entry, str)]
     if len(texts) < len(request.inputs):
         raise TextRequired

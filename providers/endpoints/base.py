@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from ..changes import Changes
 from ..errors import ApiError
 from ..jsonio import Json, is_list, is_object
+from ..pins import Pin
 from ..request import EmbeddingRequest, Request
 from ..steps import Steps, immediately
 from ..store import CallerStore
@@ -82,7 +83,8 @@ class ProviderResource(NamedTuple):
 
     provider: str  # its name in the configuration
     path: str  # below the provider's /v1
-    after_success: Callable[[], Steps[None]]
+    after_success: Callable[..., Steps[None]]
+    pin: Pin | None = None
 
 
 class ResourceEndpoint(Endpoint):
@@ -131,6 +133,20 @@ class ModelEndpoint(Endpoint):
             turns = "".join(str(part.get("text", "")) for part in turns if is_object(part))
         return str(turns)[-_MAX_KEY_LENGTH:].encode()
 
+    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+        """The whole conversation, if the body refers to earlier turns that the proxy keeps."""
+        return immediately(None)
+
+    def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
+        """Where a provider keeps the state that the body refers to. The request must go to that key and replica."""
+        return immediately(None)
+
+    def resolve_references(
+        self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes
+    ) -> Steps[Json]:
+        """Before a body passes through: write out what only the proxy knows, and refuse another caller's state."""
+        return immediately(body)
+
     def recognises(self, body: Json) -> bool:
         """Whether a body looks like one of this endpoint's. `dragoman explain` goes by this if it is given no path."""
         return False
@@ -151,14 +167,11 @@ class ModelEndpoint(Endpoint):
 class Translation(NamedTuple):
     request: Request
     writer: Writer
+    other_requests: Sequence[Request] = ()  # for the choices after the first
 
 
 class GenerationEndpoint(ModelEndpoint):
     """Has a model write. Its body passes through to a provider that speaks it, and is translated for any other."""
-
-    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
-        """The earlier turns that the body refers to, if the proxy keeps them. Such a body cannot pass through."""
-        return immediately(None)
 
     @abstractmethod
     def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
@@ -178,10 +191,6 @@ class CountingEndpoint(ModelEndpoint):
 
     def takes_route_field(self, name: str) -> bool:
         return False
-
-    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
-        """As for a `GenerationEndpoint`."""
-        return immediately(None)
 
     def passthrough_body(self, body: Json) -> Json:
         return body

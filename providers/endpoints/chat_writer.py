@@ -1,124 +1,120 @@
 """Writes the replies of /v1/chat/completions."""
 
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import orjson
 
-from ..events import CallArguments, CallStart, Event, Finish, Reasoning, Text, Usage
-from ..ids import new_id
-from ..jsonio import Json, is_object, without_none
-from .writer import DONE, Writer, data_event
-
-
-def usage_fields(usage: Usage) -> Json:
-    fields: Json = {
-        "prompt_tokens": usage.prompt,
-        "completion_tokens": usage.completion,
-        "total_tokens": usage.prompt + usage.completion,
-    }
-    if details := without_none({"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write}):
-        fields["prompt_tokens_details"] = details
-    if usage.reasoning is not None:
-        fields["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
-    return fields
-
-
-class ChoiceWriter(Writer):
-    """What chat and text completions share: an envelope around one choice, then usage and [DONE]."""
-
-    def __init__(self, body: Json, id_prefix: str, kind: str) -> None:
-        super().__init__()
-        options = body.get("stream_options")
-        self.wants_usage = not body.get("stream") or (is_object(options) and bool(options.get("include_usage")))
-        self.envelope: Json = {
-            "id": new_id(id_prefix),
-            "object": kind,
-            "created": int(time.time()),
-            "model": body["model"],
-        }
-
-    def chunk(self, choice: Json, finish: str | None = None) -> bytes:
-        fields = self.envelope | {"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]}
-        if self.wants_usage:
-            fields["usage"] = None
-        return data_event(fields | self._extra_fields if finish else fields)
-
-    def around(self, choice: Json) -> tuple[bytes, bytes]:
-        """A chunk's bytes before and after the text that `choice` marks with NUL, so a token costs one small dump."""
-        before, _, after = self.chunk(choice).rpartition(rb'"\u0000"')
-        return before, after
-
-    def last_chunks(self, choice: Json, reason: str, usage: Usage | None) -> bytes:
-        if usage and self.wants_usage:
-            counts = data_event(self.envelope | {"choices": [], "usage": usage_fields(usage)})
-            return self.chunk(choice, reason) + counts + DONE
-        return self.chunk(choice, reason) + DONE
-
-    def document(self, choice: Json, reason: str, usage: Usage | None) -> Json:
-        fields = self.envelope | {"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": reason}]}
-        return fields | ({"usage": usage_fields(usage)} if usage else {}) | self._extra_fields
+from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Logprobs, Reasoning, Text
+from ..jsonio import Json
+from .choices import TEXT_PLACEHOLDER, ChoiceWriter
+from .custom_tools import input_from_arguments
 
 
 class ChatWriter(ChoiceWriter):
-    def __init__(self, body: Json, as_functions: bool = False) -> None:
-        super().__init__(body, "chatcmpl-", "chat.completion.chunk" if body.get("stream") else "chat.completion")
-        self._as_functions = as_functions
-        self._calls = 0
-        self._text: tuple[bytes, bytes] | None = None
-        self._reasoning: tuple[bytes, bytes] | None = None
+    """`as_functions` asks for the deprecated `function_call`. `custom_tools` names those whose input is free text."""
 
-    def _reason(self, finish: Finish) -> str:
+    def __init__(self, body: Json, choice_count: int, as_functions: bool, custom_tools: Set[str]) -> None:
+        kind = "chat.completion.chunk" if body.get("stream") else "chat.completion"
+        super().__init__(body, choice_count, "chatcmpl-", kind)
+        self._as_functions = as_functions
+        self._custom_tools = custom_tools
+        self._call_count = 0  # in the choice being streamed
+        self._custom_call: CallStart | None = None  # held back until its arguments can be read
+        self._custom_arguments: list[str] = []
+        self._around_text: tuple[bytes, bytes] | None = None
+        self._around_reasoning: tuple[bytes, bytes] | None = None
+
+    def _finish_reason(self, finish: Finish) -> str:
         return "function_call" if self._as_functions and finish.reason == "tool_calls" else finish.reason
 
-    def _call_chunk(self, function: Json, **identity: str) -> bytes:
+    def _tool_call(self, call: CallStart, arguments: str) -> Json:
+        if call.name in self._custom_tools:
+            custom = {"name": call.name, "input": input_from_arguments(call.name, arguments)}
+            return {"id": call.id, "type": "custom", "custom": custom}
+        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+    def _call_chunk(self, fields: Json) -> bytes:
         if self._as_functions:
-            return self.chunk({"delta": {"function_call": function}})
-        return self.chunk({"delta": {"tool_calls": [{"index": self._calls - 1, **identity, "function": function}]}})
+            return self._chunk({"delta": {"function_call": fields["function"]}})
+        return self._chunk({"delta": {"tool_calls": [{"index": self._call_count - 1} | fields]}})
+
+    def _stream_call(self, event: CallStart | CallArguments | CallEnd) -> bytes:
+        if isinstance(event, CallStart):
+            self._call_count += 1
+            if event.name not in self._custom_tools:
+                return self._call_chunk(self._tool_call(event, ""))
+            self._custom_call = event
+            self._custom_arguments = []
+        elif isinstance(event, CallArguments):
+            if self._custom_call is None:
+                return self._call_chunk({"function": {"arguments": event.text}})
+            self._custom_arguments.append(event.text)
+        elif self._custom_call:
+            call = self._tool_call(self._custom_call, "".join(self._custom_arguments))
+            self._custom_call = None
+            return self._call_chunk(call)
+        return b""
+
+    def _stream_reasoning(self, text: str) -> bytes:
+        if self._around_reasoning is None:
+            self._around_reasoning = self._chunk_around_text({"delta": {"reasoning_content": TEXT_PLACEHOLDER}})
+        return orjson.dumps(text).join(self._around_reasoning)
+
+    def _stream_finish(self, finish: Finish) -> bytes:
+        self._call_count = 0
+        self._custom_call = None
+        self._around_text = None
+        self._around_reasoning = None
+        return self._end_choice({"delta": {}, "finish_reason": self._finish_reason(finish)}, finish.usage)
 
     def stream(self, events: Iterable[Event]) -> bytes:
         out: list[bytes] = []
-        if self._text is None:
-            self._text = self.around({"delta": {"content": "\0"}})
-            out.append(self.chunk({"delta": {"role": "assistant", "content": ""}}))
-        before, after = self._text
         for event in events:
+            if self._around_text is None:  # a choice begins
+                self._around_text = self._chunk_around_text({"delta": {"content": TEXT_PLACEHOLDER}})
+                out.append(self._chunk({"delta": {"role": "assistant", "content": ""}}))
             if type(event) is Text:
-                out += (before, orjson.dumps(event.text), after)
+                out.append(orjson.dumps(event.text).join(self._around_text))
             elif type(event) is Reasoning:
-                self._reasoning = self._reasoning or self.around({"delta": {"reasoning_content": "\0"}})
-                out.append(orjson.dumps(event.text).join(self._reasoning))
-            elif type(event) is CallArguments:
-                out.append(self._call_chunk({"arguments": event.text}))
-            elif type(event) is CallStart:
-                self._calls += 1
-                out.append(self._call_chunk({"name": event.name, "arguments": ""}, id=event.id, type="function"))
+                out.append(self._stream_reasoning(event.text))
+            elif type(event) is Logprobs:
+                out.append(self._chunk({"delta": {}, "logprobs": {"content": event.entries, "refusal": None}}))
             elif type(event) is Finish:
-                out.append(self.last_chunks({"delta": {}}, self._reason(event), event.usage))
+                out.append(self._stream_finish(event))
+            elif isinstance(event, CallStart | CallArguments | CallEnd):
+                out.append(self._stream_call(event))
         return b"".join(out)
 
-    def whole(self, events: list[Event]) -> Json:
-        text: list[str] = []
-        reasoning: list[str] = []
-        started: list[tuple[CallStart, list[str]]] = []
+    def _whole_calls(self, events: list[Event]) -> list[Json]:
+        calls: list[Json] = []
+        open_call: CallStart | None = None
+        arguments: list[str] = []
         for event in events:
-            if type(event) is Text:
-                text.append(event.text)
-            elif type(event) is Reasoning:
-                reasoning.append(event.text)
-            elif type(event) is CallStart:
-                started.append((event, []))
+            if type(event) is CallStart:
+                open_call = event
+                arguments = []
             elif type(event) is CallArguments:
-                started[-1][1].append(event.text)
-        calls = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": "".join(pieces)}}
-            for call, pieces in started
-        ]
-        message: Json = {"role": "assistant", "content": "".join(text) if text or not calls else None, "refusal": None}
+                arguments.append(event.text)
+            elif type(event) is CallEnd and open_call:
+                calls.append(self._tool_call(open_call, "".join(arguments)))
+                open_call = None
+        if open_call and open_call.name not in self._custom_tools:  # cut short, as the finish reason says
+            calls.append(self._tool_call(open_call, "".join(arguments)))
+        return calls
+
+    def _whole_choice(self, events: list[Event], finish: Finish) -> Json:
+        text = "".join([event.text for event in events if type(event) is Text])
+        reasoning = "".join([event.text for event in events if type(event) is Reasoning])
+        logprobs = [entry for event in events if type(event) is Logprobs for entry in event.entries]
+        calls = self._whole_calls(events)
+        message: Json = {"role": "assistant", "content": None if calls and not text else text, "refusal": None}
         if reasoning:
-            message["reasoning_content"] = "".join(reasoning)
-        if calls:
-            message |= {"function_call": calls[0]["function"]} if self._as_functions else {"tool_calls": calls}
-        finish = events[-1]
-        assert type(finish) is Finish
-        return self.document({"message": message}, self._reason(finish), finish.usage)
+            message["reasoning_content"] = reasoning
+        if calls and self._as_functions:
+            message["function_call"] = calls[0]["function"]
+        elif calls:
+            message["tool_calls"] = calls
+        choice: Json = {"message": message, "finish_reason": self._finish_reason(finish)}
+        if logprobs:
+            choice["logprobs"] = {"content": logprobs, "refusal": None}
+        return choice

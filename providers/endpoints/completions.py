@@ -1,26 +1,27 @@
 """/v1/completions."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import orjson
+from pydantic import Field
 
 from ..changes import Changes
 from ..errors import bad_request
-from ..events import Event, Finish, Text
+from ..events import Event, Finish, Logprobs, Text
 from ..jsonio import Json, without_none
-from ..request import Request
 from ..store import CallerStore
 from .base import GenerationEndpoint, Translation
-from .chat_writer import ChoiceWriter
+from .choices import TEXT_PLACEHOLDER, ChoiceWriter, check_choice_count, one_request_per_choice
 from .choices_watcher import ChoicesWatcher
-from .fields import Body, Count, base_request, stop_list, validate, with_context
+from .fields import Body, Count, Items, base_request, stop_list, validate, with_context
 
 
 class _Completion(Body):
-    prompt: str | list[Any]
+    prompt: str | Annotated[list[Any], Field(min_length=1)]
     max_tokens: Count | None = None
-    stop: str | list[str] | None = None
+    stop: str | Items[str] | None = None
     echo: bool = False
     suffix: str | None = None
 
@@ -28,41 +29,53 @@ class _Completion(Body):
 _CONSUMED = frozenset(_Completion.model_fields) - set(Body.model_fields)
 
 
-def parse_completion(body: Json) -> Request:
-    completion = validate(_Completion, without_none(body))
-    request = base_request(body, completion, _CONSUMED)
-    match completion.prompt:
-        case str(prompt) | [str(prompt)]:
-            request.prompt = prompt
-        case _:
-            raise bad_request("prompt", "this route takes one text a request, not several and not token ids.")
-    if completion.suffix:
-        raise bad_request("suffix", "this route cannot fill in the middle of a text.")
-    request.max_tokens, request.stop = completion.max_tokens, stop_list(completion.stop)
-    return request
-
-
 class CompletionWriter(ChoiceWriter):
-    def __init__(self, body: Json, prompt: str) -> None:
-        super().__init__(body, "cmpl-", "text_completion")
-        self._echo = prompt if body.get("echo") else ""
-        self._text = self.around({"text": "\0"})
+    """`echoes` has, for each choice, the text to put before the model's."""
+
+    def __init__(self, body: Json, echoes: list[str]) -> None:
+        super().__init__(body, len(echoes), "cmpl-", "text_completion")
+        self._echoes = echoes
+        self._around_text: tuple[bytes, bytes] | None = None
+        self._text_offset = 0
+
+    def _logprobs(self, entries: list[Json]) -> Json:
+        """This endpoint has them as parallel lists."""
+        offsets: list[int] = []
+        for entry in entries:
+            offsets.append(len(self._echoes[self._index]) + self._text_offset)
+            self._text_offset += len(entry["token"])
+        return {
+            "tokens": [entry["token"] for entry in entries],
+            "token_logprobs": [entry["logprob"] for entry in entries],
+            "top_logprobs": [{top["token"]: top["logprob"] for top in entry["top_logprobs"]} for entry in entries],
+            "text_offset": offsets,
+        }
 
     def stream(self, events: Iterable[Event]) -> bytes:
-        out = [self.chunk({"text": self._echo})] if self._echo else []
-        self._echo = ""
+        out: list[bytes] = []
         for event in events:
+            if self._around_text is None:  # a choice begins
+                self._around_text = self._chunk_around_text({"text": TEXT_PLACEHOLDER})
+                self._text_offset = 0
+                if self._echoes[self._index]:
+                    out.append(self._chunk({"text": self._echoes[self._index]}))
             if type(event) is Text:
-                out.append(orjson.dumps(event.text).join(self._text))
+                out.append(orjson.dumps(event.text).join(self._around_text))
+            elif type(event) is Logprobs:
+                out.append(self._chunk({"text": "", "logprobs": self._logprobs(event.entries)}))
             elif type(event) is Finish:
-                out.append(self.last_chunks({"text": ""}, event.reason, event.usage))
+                out.append(self._end_choice({"text": "", "finish_reason": event.reason}, event.usage))
+                self._around_text = None
         return b"".join(out)
 
-    def whole(self, events: list[Event]) -> Json:
-        finish = events[-1]
-        assert type(finish) is Finish
-        text = self._echo + "".join(event.text for event in events if type(event) is Text)
-        return self.document({"text": text}, finish.reason, finish.usage)
+    def _whole_choice(self, events: list[Event], finish: Finish) -> Json:
+        text = "".join(event.text for event in events if type(event) is Text)
+        choice: Json = {"text": self._echoes[self._index] + text, "finish_reason": finish.reason}
+        entries = [entry for event in events if type(event) is Logprobs for entry in event.entries]
+        if entries:
+            self._text_offset = 0
+            choice["logprobs"] = self._logprobs(entries)
+        return choice
 
 
 class Completions(GenerationEndpoint):
@@ -73,8 +86,21 @@ class Completions(GenerationEndpoint):
         return "prompt" in body and "input" not in body
 
     def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
-        request = parse_completion(body)
-        return Translation(request, CompletionWriter(body, request.prompt or ""))
+        completion = validate(_Completion, without_none(body))
+        prompts = [completion.prompt] if isinstance(completion.prompt, str) else completion.prompt
+        if not all(isinstance(prompt, str) for prompt in prompts):
+            raise bad_request("prompt", "this route takes text, not token ids.")
+        check_choice_count(len(prompts), "prompt")
+        if completion.suffix:
+            raise bad_request("suffix", "this route cannot fill in the middle of a text.")
+        shared = base_request(body, completion, _CONSUMED, takes_n=True)
+        shared.max_tokens = completion.max_tokens
+        shared.stop = stop_list(completion.stop)
+
+        by_prompt = [replace(shared, prompt=prompt, options=dict(shared.options)) for prompt in prompts]
+        requests = one_request_per_choice(by_prompt, completion.n)
+        echoes = [(request.prompt or "") if completion.echo else "" for request in requests]
+        return Translation(requests[0], CompletionWriter(body, echoes), requests[1:])
 
     def passthrough_body(self, body: Json, context: str | None) -> Json:
         if body.get("prompt") is None:
@@ -82,4 +108,4 @@ class Completions(GenerationEndpoint):
         return with_context(body, "prompt", context)
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
-        return ChoicesWatcher()
+        return ChoicesWatcher(body)

@@ -1,7 +1,6 @@
 """What the endpoints' parsers share: validation that names the field, content parts and tools."""
 
 import base64
-import binascii
 import re
 from collections.abc import Set
 from typing import Annotated, Any, Literal
@@ -23,19 +22,28 @@ def _whole_number(value: Any) -> Any:
 
 type Integer = Annotated[int, Field(strict=True), BeforeValidator(_whole_number)]
 type Count = Annotated[int, Field(ge=1, lt=2**31, strict=True), BeforeValidator(_whole_number)]
-type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # a plain list would make an error for each bad item
 type Number = Annotated[float, Field(strict=True)]
 type Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # a plain list would make an error for each bad item
 
 # SDKs return these with a reply's message when they replay it. No model reads them.
 _INNER_BOOKKEEPING = frozenset(
     {"annotations", "id", "index", "logprobs", "parsed", "parsed_arguments", "provider_specific_fields", "status"}
 )
-_SIGNATURES = {b"\xff\xd8\xff": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "image/gif", b"%PDF": "application/pdf"}
-_DATA_URL = re.compile(r"data:([^;,]{0,100})([^,]{0,200}),", re.IGNORECASE)
+_INTEGER_OPTIONS = ("top_k", "seed", "top_logprobs", "max_prompt_tokens")
+_MAGIC_NUMBERS = {
+    b"\xff\xd8\xff": "image/jpeg",
+    b"\x89PNG": "image/png",
+    b"GIF8": "image/gif",
+    b"%PDF": "application/pdf",
+}
+_DATA_URL = re.compile(r"data:(?P<type>[^;,]{0,100})(?P<parameters>[^,]{0,200}),", re.IGNORECASE)
+_WHITE_SPACE = str.maketrans("", "", " \t\r\n")
 
 
 class Shape(BaseModel):
+    """The expected form of a part of a request."""
+
     model_config = ConfigDict(defer_build=True)
 
 
@@ -53,13 +61,14 @@ class Body(Shape):
     """Fields common to the generating endpoints. Those that a parser doesn't consume become `Request.options`."""
 
     stream: bool = False
-    stream_options: dict[str, Any] = {}
+    stream_options: Json | None = None
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
     presence_penalty: Annotated[Number, Field(ge=-2, le=2)] | None = None
     frequency_penalty: Annotated[Number, Field(ge=-2, le=2)] | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31, strict=True)] | None = None
-    seed: Annotated[int, Field(strict=True)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31, strict=True), BeforeValidator(_whole_number)] | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=20, strict=True), BeforeValidator(_whole_number)] | None = None
+    seed: Integer | None = None
     n: Count = 1
     user: str | None = None
     cache_control: Json | None = None
@@ -91,23 +100,29 @@ class Schema(Shape):
 
 
 def validate[T: BaseModel](shape: type[T], data: Json, *within: str | int) -> T:
+    """`within` is the path of `data` in the request, for the error's message."""
     try:
         return shape.model_validate(data)
     except ValidationError as invalid:
         # Of a union's complaints, the deepest is about the member that the caller meant.
-        faults = [(error_path(error, data), error) for error in invalid.errors(include_url=False)[:20]]
-        path, error = max(faults, key=lambda fault: len(fault[0]))
+        errors = [(error_path(error, data), error) for error in invalid.errors(include_url=False)[:20]]
+        path, error = max(errors, key=lambda pair: len(pair[0]))
         cause = "should be an object" if error["type"] == "model_type" else error["msg"][:300]
         raise bad_request(dotted([*within, *path]), f"{cause}.") from None
 
 
-def base_request(body: Json, parsed: Body, consumed: frozenset[str]) -> Request:
+def base_request(body: Json, parsed: Body, consumed: frozenset[str], takes_n: bool = False) -> Request:
+    """A request with the options that the endpoint's parser has not `consumed`."""
     options = {name: value for name, value in without_none(body).items() if name not in consumed}
-    for name in ("model", "stream", "stream_options"):
+    for name in ("model", "stream", "stream_options", "n"):
         options.pop(name, None)
-    for name in ("n", "best_of"):
-        if options.pop(name, 1) != 1:
-            raise bad_request(name, "this route gives one choice a request; send several requests.")
+    if parsed.n != 1 and not takes_n:
+        raise bad_request("n", "this endpoint gives one answer a request.")
+    if options.pop("best_of", parsed.n) not in (1, parsed.n):
+        raise bad_request("best_of", "this route cannot rank answers; use n alone.")
+    for name in _INTEGER_OPTIONS:
+        if name in options:
+            options[name] = getattr(parsed, name)
     return Request(stream=parsed.stream, options=options)
 
 
@@ -131,28 +146,32 @@ def with_context(body: Json, name: str, context: str | None) -> Json:
 
 
 def stop_list(stop: str | list[str] | None) -> list[str]:
-    return [text for text in ([stop] if isinstance(stop, str) else stop or []) if text]
+    listed = [stop] if isinstance(stop, str) else stop or []
+    return [text for text in listed if text]
+
+
+def _named_tool(entry: Any, offered: Set[str], param: str) -> str:
+    """Chat Completions nests the name under the tool's type, and Responses doesn't."""
+    fields = (entry.get("function") or entry.get("custom") or entry) if is_object(entry) else None
+    name = fields.get("name") if is_object(fields) else None
+    if not isinstance(name, str) or name not in offered:
+        raise bad_request(param, f"{repr(name or entry)[:200]} is not one of the functions offered.")
+    return name
 
 
 def choose_tools(request: Request, choice: str | Json | None, param: str = "tool_choice") -> None:
     """Read `tool_choice` in the form of Chat Completions or of Responses."""
-
-    def offered(entry: Any) -> str:
-        inner = entry.get("function", entry) if is_object(entry) else None
-        name = inner.get("name") if is_object(inner) else None
-        if not any(tool.name == name for tool in request.tools):
-            raise bad_request(param, f"{name or entry!r} is not one of the functions offered.")
-        return str(name)
-
     if is_object(choice) and choice.get("type") == "allowed_tools":
         allowed = choice.get("allowed_tools", choice)
         if not is_object(allowed) or not is_list(allowed.get("tools")):
             raise bad_request(param, "allowed_tools needs a list of tools.")
-        names = {offered(entry) for entry in allowed["tools"]}
+        offered = {tool.name for tool in request.tools}
+        names = {_named_tool(entry, offered, param) for entry in allowed["tools"]}
         request.tools = [tool for tool in request.tools if tool.name in names]
         choice = allowed.get("mode") or "auto"
     if is_object(choice):
-        request.tool_choice, request.forced_tool = "required", offered(choice)
+        request.forced_tool = _named_tool(choice, {tool.name for tool in request.tools}, param)
+        request.tool_choice = "required"
     elif choice == "required" and not request.tools:
         raise bad_request(param, "a call is required, but no tools are offered.")
     elif isinstance(choice, str) and choice in ("auto", "none", "required"):
@@ -161,24 +180,33 @@ def choose_tools(request: Request, choice: str | Json | None, param: str = "tool
         raise bad_request(param, "should be 'auto', 'none', 'required' or a named function.")
 
 
+def _media_type(start: bytes) -> str | None:
+    if start[8:12] == b"WEBP":
+        return "image/webp"
+    return next((name for magic, name in _MAGIC_NUMBERS.items() if start.startswith(magic)), None)
+
+
 def media(kind: Literal["image", "file"], source: str, param: str) -> MediaPart:
-    if source[:8].lower().startswith(("http://", "https://", "s3://")):
+    """`source` is an address, a data: URL, or for a file also bare base64."""
+    if source[:8].lower().startswith(("http://", "https://", "s3://", "gs://")):
         return MediaPart(kind, url=source)
-    declared, data = "", source
-    if match := _DATA_URL.match(source):
-        declared, data = match[1].lower(), source[match.end() :]
-        if "base64" not in match[2].lower():
+    declared_type = ""
+    data = source
+    data_url = _DATA_URL.match(source)
+    if data_url:
+        declared_type = data_url["type"].lower()
+        data = source[data_url.end() :]
+        if "base64" not in data_url["parameters"].lower():
             data = base64.b64encode(unquote_to_bytes(data)).decode()
     elif kind == "image":
         raise bad_request(param, "should be an http(s) address or a data: URL.")
     if "\n" in data:
-        data = "".join(data.split())
+        data = data.translate(_WHITE_SPACE)
     try:
         start = base64.b64decode(data[:16], validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         start = b""
     if not start:
         raise bad_request(param, "holds no valid base64 data.")
     # Apps often declare the wrong type, which OpenAI forgives and other providers don't.
-    found = next((name for signature, name in _SIGNATURES.items() if start.startswith(signature)), None)
-    return MediaPart(kind, found or ("image/webp" if start[8:12] == b"WEBP" else declared), data)
+    return MediaPart(kind, _media_type(start) or declared_type, data)

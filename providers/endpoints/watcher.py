@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from ..errors import ApiError
 from ..events import Usage
 from ..jsonio import Json
+from ..pins import Pin
 from ..steps import Steps, immediately
 from .writer import KEEP_ALIVE_COMMENT, data_event
 
@@ -34,8 +35,8 @@ class ReplyWatcher(ABC):
     def end(self) -> None:
         """The stream is over. Raises if it was cut short."""
 
-    def save_id(self, provider: str) -> Steps[None]:
-        """Note which provider keeps what the reply names, so that its owner can ask for it again."""
+    def save_id(self, pin: Pin | None) -> Steps[None]:
+        """Store what the reply names, so that its owner can ask for it again. No `pin`: the provider keeps nothing."""
         return immediately(None)
 
     def failure(self, error: ApiError) -> bytes:

@@ -43,6 +43,7 @@ class Outcome:
     usage_is_estimate: bool = False  # the reply broke off, or the caller left, before the provider's count came
     output_size: int = 0  # characters that the model wrote
     finish_reason: str | None = None  # in the words of Chat Completions
+    call: Call | None = None  # the latest whose reply was to be the answer
     relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
     headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
 
@@ -63,10 +64,12 @@ class Attempt:
 
     def head(self, call: Call) -> Steps[Head]:
         """Wait for the head of the call whose reply is the answer."""
+        self.outcome.call = call
         head = yield from self.job.head(call)
         provider_request_id = request_id(head.headers)
         if provider_request_id:
             self.outcome.headers["x-request-id"] = provider_request_id
+        yield from self.reply.provider_answered()
         return head
 
     def _reply_headers(self) -> dict[str, str]:
@@ -74,6 +77,9 @@ class Attempt:
         if not changes.reasons:
             return self.outcome.headers
         return {"x-dragoman-changed": changes.header()} | self.outcome.headers
+
+    def expect_stream(self, stream: StreamFormat) -> None:
+        self.reply.expect_stream(stream, self._reply_headers)
 
     def answer(self, body: bytes) -> Steps[None]:
         return self.reply.answer(body, self._reply_headers())

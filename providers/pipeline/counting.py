@@ -35,6 +35,7 @@ def _ask_natively(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> S
     path = provider.native_path(job.model, endpoint.name)
     if path is None:
         return None
+    body = yield from endpoint.resolve_references(body, None, attempt.store, job.changes)
     sent = endpoint.passthrough_body(body) | {"model": job.model}
     call = yield from job.compute(lambda: provider.passthrough_call(job, endpoint.name, path, sent))
     call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
@@ -51,7 +52,7 @@ def _count(attempt: Attempt, request: Request) -> Steps[tuple[int, str]]:
     """The count, and where it comes from."""
     attempt, prompt_format = yield from prepare(attempt, request)
     if prompt_format:
-        prompted = yield Offload(lambda: build_prompt(attempt, request, prompt_format))
+        prompted = yield Offload(lambda: build_prompt(attempt, request, prompt_format), "template")
         request = prompted.request
     try:
         tokens = yield from attempt.provider.count_tokens(attempt.job, request)
@@ -70,8 +71,9 @@ def _count(attempt: Attempt, request: Request) -> Steps[tuple[int, str]]:
     return tokens, "estimate"
 
 
-def count_tokens(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> Steps[None]:
-    history = yield from endpoint.load_history(body, attempt.store)
+def count_tokens(
+    attempt: Attempt, endpoint: CountingEndpoint, body: Json, history: list[Json] | None = None
+) -> Steps[None]:
     reply = None
     source = "provider"
     if history is None:

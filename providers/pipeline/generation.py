@@ -10,13 +10,14 @@ from ..formats.decoder import Decoder
 from ..request import Request
 from ..steps import HangUp, Offload, Steps
 from .attempt import Attempt
-from .filters import EchoRemover, Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
+from .echo import EchoRemover
+from .filters import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
 from .prompting import PromptedRequest, PromptFormat, build_prompt
 from .reading import EventReader
 from .thinking import ThinkingRecorder
 
 
-def is_finished(events: list[Event]) -> bool:
+def _is_finished(events: list[Event]) -> bool:
     return bool(events) and type(events[-1]) is Finish
 
 
@@ -55,6 +56,14 @@ class Generation:
         """Send the request, without waiting for the reply."""
         return self._send(opener="")
 
+    @property
+    def decoder(self) -> Decoder:
+        return self._sent.reader.decoder
+
+    def wait_until_accepted(self) -> Steps[None]:
+        """Raises if the provider refuses the request."""
+        return self._sent.reader.open()
+
     def next(self) -> Steps[list[Event]]:
         """The events that the provider's next bytes give, which may be none."""
         if self._probes:
@@ -70,11 +79,15 @@ class Generation:
     def _prompted(self, opener: str) -> PromptedRequest:
         if self._prompt_format:
             return build_prompt(self._attempt, self._request, self._prompt_format, opener)
-        return PromptedRequest(self._request, self._request.stop)
+        # A copy, since encoding uses the options up, and the request may be sent again.
+        request = replace(self._request, options=dict(self._request.options))
+        return PromptedRequest(request, request.stop)
 
     def _thinking_recorder(self, decoder: Decoder) -> ThinkingRecorder | None:
-        is_needed = self._attempt.provider.signs_thinking and bool(self._request.tools) and decoder.keeps_thinking
-        return ThinkingRecorder() if is_needed else None
+        attempt = self._attempt
+        if self._request.tools and decoder.keeps_thinking and attempt.provider.wants_thinking_back(attempt.job):
+            return ThinkingRecorder()
+        return None
 
     def _encode(self, opener: str) -> _SentCall:
         attempt = self._attempt
@@ -101,7 +114,7 @@ class Generation:
     def _send(self, opener: str) -> Steps[None]:
         job = self._attempt.job
         if self._prompt_format and self._prompt_format.template.is_code:
-            self._sent = yield Offload(lambda: self._encode(opener))
+            self._sent = yield Offload(lambda: self._encode(opener), "template")
         else:
             self._sent = yield from job.compute(lambda: self._encode(opener))
         yield from job.start(self._sent.reader.call)
@@ -111,7 +124,7 @@ class Generation:
         parser = self._sent.parser
         assert parser
         events: list[Event] = []
-        while parser.began_with_call is None and not is_finished(events):
+        while parser.began_with_call is None and not _is_finished(events):
             events += yield from self._sent.reader.next()
         self._probes = False
         if parser.began_with_call:
@@ -127,7 +140,7 @@ class Generation:
         """A text model may ignore a forced call. Its output is held back, so that the reply's headers can say so."""
         self._awaits_forced_call = False
         held: list[Event] = []
-        while not is_finished(held):
+        while not _is_finished(held):
             events = yield from self._sent.reader.next()
             held += events
             if any(type(event) is CallStart for event in events):

@@ -57,13 +57,26 @@ class EventReader:
         self._streamed = streamed
         self._wants_usage = wants_usage
         self._cutter = next((each for each in filters if isinstance(each, StopCutter)), None)
+        self._is_open = False
         self._frames: FrameReader | None = None
+
+    def open(self) -> Steps[None]:
+        """Wait for the reply's head."""
+        attempt = self._attempt
+        head = yield from attempt.head(self.call)
+        self._is_open = True
+        self.decoder.headers = head.headers
+        framing = framing_for(head.headers.get("content-type", ""), self._streamed, attempt.plan.max_event_size)
+        if framing:
+            self._frames = FrameReader(self.call, attempt.job.timeout, framing)
 
     def next(self) -> Steps[list[Event]]:
         """The events of the next read, which may be none. The last of all is `Finish`."""
+        if not self._is_open:
+            yield from self.open()
         frames = self._frames
         if frames is None:
-            return (yield from self._begin())
+            return (yield from self._read_whole())
         if self._cutter and self._cutter.cut:
             return (yield from self._finish_after_cut(frames))
         if frames.failure:
@@ -78,15 +91,8 @@ class EventReader:
             frames.feed(data, self.decoder.feed)
         return self._filtered()
 
-    def _begin(self) -> Steps[list[Event]]:
-        attempt = self._attempt
-        head = yield from attempt.head(self.call)
-        self.decoder.headers = head.headers
-        framing = framing_for(head.headers.get("content-type", ""), self._streamed, attempt.plan.max_event_size)
-        if framing:
-            self._frames = FrameReader(self.call, attempt.job.timeout, framing)
-            return []
-        body = yield from attempt.job.body(self.call)
+    def _read_whole(self) -> Steps[list[Event]]:
+        body = yield from self._attempt.job.body(self.call)
         return (yield from compute(len(body), lambda: self._decode_whole(body)))
 
     def _filtered(self) -> list[Event]:

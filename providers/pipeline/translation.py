@@ -1,20 +1,34 @@
 """A translated request: from an endpoint's parser, through a provider, to the endpoint's writer."""
 
+from dataclasses import replace
+
 from ..endpoints.base import GenerationEndpoint
 from ..endpoints.writer import Writer
-from ..errors import ApiError
-from ..events import Event, Finish
+from ..errors import ApiError, bad_request
+from ..estimates import estimate_usage
+from ..events import Event
 from ..jsonio import Json
-from ..request import Request
+from ..request import Request, Thinking, ToolCall
 from ..steps import HangUp, Offload, Steps
 from .attempt import Attempt
-from .generation import Generation, is_finished
+from .choices import Choices
 from .preparation import prepare
 from .prompting import PromptFormat
 from .thinking import is_signature_refusal, with_stored_thinking, without_thinking
 from .truncation import drop_oldest_turns
 
+MAX_TOOLS = 2048
+MAX_STOP_STRINGS = 256
+MAX_STOP_LENGTH = 1024
 _MAX_INDICES_IN_HEADER = 200  # the body has them all
+
+
+def _check_limits(request: Request) -> None:
+    if len(request.tools) > MAX_TOOLS:
+        raise bad_request("tools", f"a translated request may offer at most {MAX_TOOLS} tools.")
+    if len(request.stop) > MAX_STOP_STRINGS or any(len(stop) > MAX_STOP_LENGTH for stop in request.stop):
+        limit = f"{MAX_STOP_STRINGS} stop strings, of up to {MAX_STOP_LENGTH} characters each"
+        raise bad_request("stop", f"a translated request may have at most {limit}.")
 
 
 def _apply_prompt_limit(
@@ -25,54 +39,79 @@ def _apply_prompt_limit(
         changes.drop(request.take("max_prompt_tokens"), "it takes messages, and a route with a tokenizer")
         return
     limit = request.options.pop("max_prompt_tokens")
-    dropped: list[int] | None = yield Offload(lambda: drop_oldest_turns(attempt, request, prompt_format, limit))
+    dropped: list[int] | None = yield Offload(
+        lambda: drop_oldest_turns(attempt, request, prompt_format, limit), "template"
+    )
     if dropped is not None:
         changes.inform("messages", "dropped the oldest turns to fit max_prompt_tokens")
         attempt.outcome.headers["x-dragoman-discarded-messages"] = ", ".join(map(str, dropped[:_MAX_INDICES_IN_HEADER]))
         writer.add_fields({"statistics": {"discarded_messages": dropped}})
 
 
-def _write_reply(attempt: Attempt, request: Request, prompt_format: PromptFormat | None, writer: Writer) -> Steps[None]:
-    generation = Generation(attempt, request, prompt_format, writer.wants_usage)
-    yield from generation.start()
+def _write_reply(attempt: Attempt, choices: Choices, writer: Writer, streams: bool) -> Steps[None]:
+    if streams:
+        attempt.expect_stream(writer)
+    yield from choices.start()
     events: list[Event] = []
-    while not is_finished(events):
-        if request.stream:
-            piece = writer.stream(events) if events else b""
+    while not choices.finished:
+        if streams and events:
+            piece = writer.stream(events)
             events = []
             yield from attempt.send(piece, writer)
-        events += yield from generation.next()
-    finish = events[-1]
-    assert type(finish) is Finish
-    attempt.outcome.usage = finish.usage
-    attempt.outcome.finish_reason = finish.reason
-    last_piece = yield from writer.conclude(events, request.stream)
-    if request.stream:
+        events += yield from choices.next()
+    attempt.outcome.usage = choices.usage
+    attempt.outcome.finish_reason = choices.finish_reason
+    last_piece = yield from writer.conclude(events, streams)
+    if streams:
         yield from attempt.send(last_piece, writer)
     else:
         yield from attempt.answer(last_piece)
 
 
+def _answer(
+    attempt: Attempt, body: Json, requests: list[Request], prompt_format: PromptFormat | None, writer: Writer
+) -> Steps[None]:
+    outcome = attempt.outcome
+    choices = Choices(attempt, requests, prompt_format, writer.wants_usage)
+    try:
+        yield from _write_reply(attempt, choices, writer, requests[0].stream)
+    finally:  # also when the caller hangs up: the provider bills for what it has done
+        outcome.output_size = choices.output_size()
+        if not choices.finished and (outcome.output_size or choices.early_usage()):
+            outcome.usage = estimate_usage(body, outcome.output_size, choices.early_usage())
+            outcome.usage_is_estimate = True
+
+
+def _has_provider_state(request: Request) -> bool:
+    blocks = (block for message in request.messages for block in message.blocks)
+    return any(isinstance(block, Thinking | ToolCall) and block.state for block in blocks)
+
+
 def translate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, history: list[Json] | None) -> Steps[None]:
     changes = attempt.job.changes
     store = attempt.store
-    request, writer = yield from attempt.job.compute(lambda: endpoint.parse(body, history, store, changes))
-    attempt, prompt_format = yield from prepare(attempt, request)
-    if "max_prompt_tokens" in request.options:
-        yield from _apply_prompt_limit(attempt, request, prompt_format, writer)
+    first, writer, others = yield from attempt.job.compute(lambda: endpoint.parse(body, history, store, changes))
+    _check_limits(first)
+    if others:  # the work grows with the number of choices, and the size decides what goes to a thread
+        attempt = replace(attempt, job=replace(attempt.job, size=attempt.job.size * (1 + len(others))))
 
-    with_thinking = None
-    if attempt.provider.signs_thinking and request.tools and prompt_format is None:
-        with_thinking = yield from with_stored_thinking(attempt, request)
-    if with_thinking:
-        try:
-            yield from _write_reply(attempt, with_thinking, prompt_format, writer)
-            return
-        except ApiError as error:
-            if attempt.reply.started or not is_signature_refusal(error):
-                raise
-        # The app has changed what came before the signature. The thinking is lost, but not the request.
-        changes.inform("reasoning_content", "dropped earlier thinking, whose signature the provider refused")
-        yield HangUp()
-        request = without_thinking(request)
-    yield from _write_reply(attempt, request, prompt_format, writer)
+    requests: list[Request] = []
+    prompt_format = None
+    for request in (first, *others):
+        attempt, prompt_format = yield from prepare(attempt, request)
+        if "max_prompt_tokens" in request.options:
+            yield from _apply_prompt_limit(attempt, request, prompt_format, writer)
+        if request.tools and prompt_format is None and attempt.provider.wants_thinking_back(attempt.job):
+            request = (yield from with_stored_thinking(attempt, request)) or request
+        requests.append(request)
+
+    try:
+        yield from _answer(attempt, body, requests, prompt_format, writer)
+        return
+    except ApiError as error:
+        if attempt.reply.started or not is_signature_refusal(error) or not _has_provider_state(requests[0]):
+            raise
+    # The app has changed what came before a signature. The thinking is lost, but not the request.
+    changes.inform("reasoning_content", "dropped earlier thinking, whose signature the provider refused")
+    yield HangUp()
+    yield from _answer(attempt, body, [without_thinking(request) for request in requests], prompt_format, writer)

@@ -96,7 +96,7 @@ def test_requests_as_real_clients_send_them(proxy):
         ({"temperature": "hot"}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"max_tokens": True}, "max_tokens"),
-        ({"n": 2}, "n"),
+        ({"n": 129}, "n"),
         ({"stop": [1]}, "stop[0]"),
         ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
         ({"tool_choice": "required"}, "tool_choice"),
@@ -137,7 +137,7 @@ def test_completions(stream):
     answer = proxy.post("completions", model="m", prompt="Once", echo=True, stream=stream)
     assert (answer.text, proxy.sent["text_input"]) == ("Once upon a time", "Once")
     assert Completion.model_validate(answer.events[-1]).object == "text_completion"
-    assert proxy.post("completions", model="m", prompt=["a", "b"]).error["param"] == "prompt"
+    assert proxy.post("completions", model="m", prompt=[1, 2]).error["param"] == "prompt"
 
 
 def test_an_exception_of_ours_is_a_500_and_lets_nothing_out(proxy, monkeypatch):

@@ -1,0 +1,88 @@
+"""Runs a reply's generations side by side, and gives their events one choice after another."""
+
+from collections import deque
+
+from ..events import Event, Finish, FinishReason, Usage
+from ..request import Request
+from ..steps import Steps
+from .attempt import Attempt
+from .generation import Generation
+from .prompting import PromptFormat
+
+MAX_PARALLEL_CALLS = 16
+_MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024  # each call holds a copy of the request until it is answered
+
+
+def _add(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first + (second or 0)
+
+
+def _total(usages: list[Usage | None]) -> Usage | None:
+    """None if any is unknown: a part of the sum would pass for the whole."""
+    total = Usage(0, 0)
+    for usage in usages:
+        if usage is None:
+            return None
+        total.prompt += usage.prompt
+        total.completion += usage.completion
+        total.cached = _add(total.cached, usage.cached)
+        total.cache_write = _add(total.cache_write, usage.cache_write)
+        total.cache_write_1h = _add(total.cache_write_1h, usage.cache_write_1h)
+        total.reasoning = _add(total.reasoning, usage.reasoning)
+    return total
+
+
+class Choices:
+    """Call `start` once, and then `next` until it is `finished`. The last `Finish` has the usage of all choices.
+
+    A choice whose turn has not come waits in its connection's buffer. Any choice's failure is the reply's.
+    """
+
+    def __init__(
+        self, attempt: Attempt, requests: list[Request], prompt_format: PromptFormat | None, wants_usage: bool
+    ) -> None:
+        self._unsent = deque(Generation(attempt, request, prompt_format, wants_usage) for request in requests)
+        self._running = deque[Generation]()
+        size_of_one = attempt.job.size // len(requests) + 1
+        self._max_running = max(min(MAX_PARALLEL_CALLS, _MAX_BYTES_IN_FLIGHT // size_of_one), 1)
+        self._usages: list[Usage | None] = []
+        self._finished_output_size = 0
+        self.finished = False
+        self.usage: Usage | None = None
+        self.finish_reason: FinishReason | None = None
+
+    def start(self) -> Steps[None]:
+        yield from self._send_more()
+        if len(self._running) > 1:  # a refusal of any call then comes before output, and keeps its status
+            for generation in self._running:
+                yield from generation.wait_until_accepted()
+
+    def _send_more(self) -> Steps[None]:
+        while self._unsent and len(self._running) < self._max_running:
+            generation = self._unsent.popleft()
+            yield from generation.start()
+            self._running.append(generation)
+
+    def next(self) -> Steps[list[Event]]:
+        events = yield from self._running[0].next()
+        finish = events[-1] if events else None
+        if type(finish) is not Finish:
+            return events
+        self._finished_output_size += self._running.popleft().decoder.output_size
+        self._usages.append(finish.usage)
+        if self.finish_reason in (None, "stop"):  # the log shows any reason but the ordinary one
+            self.finish_reason = finish.reason
+        yield from self._send_more()
+        if not self._running:
+            self.finished = True
+            finish.usage = _total(self._usages)
+            self.usage = finish.usage
+        return events
+
+    def output_size(self) -> int:
+        return self._finished_output_size + sum(generation.decoder.output_size for generation in self._running)
+
+    def early_usage(self) -> Usage | None:
+        """What the provider has counted so far, if it has for each call."""
+        running = [generation.decoder.usage or generation.decoder.early_usage for generation in self._running]
+        return _total([*self._usages, *running]) if self._usages or running else None
