@@ -7,17 +7,21 @@ from .base import Endpoint, EndpointMatch, ModelEndpoint
 from .chat import ChatCompletions
 from .completions import Completions
 from .embeddings import Embeddings
+from .messages import AnthropicModels, CountMessageTokens, Messages
 from .models import Models
 from .responses import Responses
 from .stored import StoredResponses
 
-# The first that matches applies, so a longer path stands before one that it ends in.
+# The first that matches applies, so the more particular of two stands first.
 ENDPOINTS: tuple[Endpoint, ...] = (
+    Messages(),
+    CountMessageTokens(),
     ChatCompletions(),
     Completions(),
     Embeddings(),
     Responses(),
     StoredResponses(),
+    AnthropicModels(),
     Models(),
 )
 
@@ -34,4 +38,4 @@ def guess_endpoint(body: Json) -> Endpoint:
     for endpoint in ENDPOINTS:
         if isinstance(endpoint, ModelEndpoint) and endpoint.recognises(body):
             return endpoint
-    return ENDPOINTS[0]
+    return ChatCompletions()
