@@ -9,6 +9,8 @@ from .jsonio import load_object
 
 type Frame = tuple[str, bytes]  # the event's name, if it has one, and its data
 
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
 
 def _too_large(limit: int) -> ApiError:
     return bad_gateway(f"The provider sent an event larger than max_event_size ({limit} bytes).", "upstream_too_large")
@@ -17,39 +19,65 @@ def _too_large(limit: int) -> ApiError:
 class ServerSentEvents:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
-        self._after_cr = False
+        self._partial_line = bytearray()
+        self._ended_in_cr = False
         self._name = ""
         self._data: list[bytes] = []
+        self._bare_json = bytearray()  # Gemini may send an error this way, with no `data:`
         self._size = 0
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
-        if self._after_cr or b"\r" in data:
-            whole = data.removeprefix(b"\n") if self._after_cr else data
-            self._after_cr = data.endswith(b"\r")
-            data = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    def _complete_lines(self, data: bytes) -> list[bytes]:
+        if self._ended_in_cr or b"\r" in data:
+            rest = data.removeprefix(b"\n") if self._ended_in_cr else data
+            self._ended_in_cr = data.endswith(b"\r")
+            data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = data.split(b"\n")
-        rest = lines.pop()
-        if lines and self._partial:
-            lines[0] = bytes(self._partial) + lines[0]
-            self._partial.clear()
-        self._partial += rest
-        for line in lines:
-            if not line:
+        unfinished = lines.pop()
+        if lines and self._partial_line:
+            lines[0] = bytes(self._partial_line) + lines[0]
+            self._partial_line.clear()
+        self._partial_line += unfinished
+        return lines
+
+    def _other_line(self, line: bytes) -> None:
+        field, _, value = line.removeprefix(_BYTE_ORDER_MARK).partition(b":")
+        if field == b"event":
+            self._name = value.strip().decode(errors="replace")
+            return
+        if field in (b"data", b"error"):  # older llama.cpp servers send an `error:` field
+            self._data.append(value.removeprefix(b" "))
+            if field == b"error":
+                self._name = "error"
+        elif self._bare_json or line.startswith(b"{"):
+            self._bare_json += line
+        else:
+            return
+        self._size += len(line)
+
+    def _bare_error(self) -> Iterator[Frame]:
+        data = bytes(self._bare_json)
+        self._bare_json.clear()
+        if "error" in (load_object(data) or {}):
+            yield "error", data
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        for line in self._complete_lines(data):
+            if line.startswith(b"data: "):
+                self._data.append(line[6:])
+                self._size += len(line)
+            elif line:
+                self._other_line(line)
+            else:
                 if self._data:
                     yield self._name, b"\n".join(self._data)
-                self._name, self._data, self._size = "", [], 0
-                continue
-            field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
-            if field == b"event":
-                self._name = value.strip().decode(errors="replace")
-            elif field == b"data" or field == b"error":  # older llama.cpp servers send an `error:` field
-                self._name = "error" if field == b"error" else self._name
-                self._data.append(value.removeprefix(b" "))
-                self._size += len(line)
-                if self._size > self._limit:
-                    raise _too_large(self._limit)
-        if self._size + len(self._partial) > self._limit:
+                if self._bare_json:
+                    yield from self._bare_error()
+                self._name = ""
+                self._data = []
+                self._size = 0
+            if self._size > self._limit:
+                raise _too_large(self._limit)
+        if self._size + len(self._partial_line) > self._limit:
             raise _too_large(self._limit)
 
     def end(self) -> Iterator[Frame]:
@@ -60,24 +88,30 @@ class ServerSentEvents:
             yield name, data
 
 
-_PRELUDE = struct.Struct(">III")
-_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # types 6 and 7 carry their own length
+_PRELUDE = struct.Struct(">III")  # the message's length, its headers' length, and a checksum of those two
+_CHECKSUM_SIZE = 4
+_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by a header's type
+_TYPES_WITH_LENGTH = (6, 7)
 
 
 def _damaged(what: str) -> ApiError:
     return bad_gateway(f"The provider's event stream is damaged: {what}.")
 
 
-def _frame_headers(data: bytes) -> dict[str, str]:
+def _message_headers(data: bytes) -> dict[str, str]:
+    """Those whose value is text."""
     headers: dict[str, str] = {}
     at = 0
     try:
         while at < len(data):
             name_end = at + 1 + data[at]
-            name, kind, at = data[at + 1 : name_end], data[name_end], name_end + 1
-            if kind in (6, 7):
-                start, at = at + 2, at + 2 + int.from_bytes(data[at : at + 2])
-                headers[name.decode()] = data[start:at].decode(errors="replace")
+            name = data[at + 1 : name_end].decode()
+            kind = data[name_end]
+            at = name_end + 1
+            if kind in _TYPES_WITH_LENGTH:
+                start = at + 2
+                at = start + int.from_bytes(data[at:start])
+                headers[name] = data[start:at].decode(errors="replace")
             else:
                 at += _VALUE_SIZES[kind]
     except (LookupError, UnicodeDecodeError):
@@ -86,34 +120,43 @@ def _frame_headers(data: bytes) -> dict[str, str]:
 
 
 class AwsEventStream:
+    """Written here because botocore's parser has a fixed limit, and importing it would slow the start."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._buffer = bytearray()
-        self._last: tuple[bytes, dict[str, str]] = (b"", {})  # successive tokens have the same headers
+        self._raw_headers = b""  # successive tokens have the same, so they are parsed once
+        self._headers: dict[str, str] = {}
+
+    def _frame(self, message: bytes, headers_size: int) -> Frame:
+        if zlib.crc32(message[:-_CHECKSUM_SIZE]) != int.from_bytes(message[-_CHECKSUM_SIZE:]):
+            raise _damaged("bad checksum")
+        payload_start = _PRELUDE.size + headers_size
+        raw_headers = message[_PRELUDE.size : payload_start]
+        payload = message[payload_start:-_CHECKSUM_SIZE]
+        if raw_headers != self._raw_headers:
+            self._headers = _message_headers(raw_headers)
+            self._raw_headers = raw_headers
+        headers = self._headers
+        if headers.get(":message-type") in ("exception", "error"):
+            name = headers.get(":exception-type") or headers.get(":error-code", "")
+            raise error_from_payload(load_object(payload) or headers.get(":error-message") or name, name=name)
+        return headers.get(":event-type", ""), payload
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         buffer = self._buffer
         buffer += data
         while len(buffer) >= _PRELUDE.size:
-            total, header_size, checksum = _PRELUDE.unpack_from(buffer)
-            if zlib.crc32(buffer[:8]) != checksum or total < header_size + 16:
+            size, headers_size, checksum = _PRELUDE.unpack_from(buffer)
+            if zlib.crc32(buffer[:8]) != checksum or size < _PRELUDE.size + headers_size + _CHECKSUM_SIZE:
                 raise _damaged("bad checksum or length")
-            if total > self._limit:
+            if size > self._limit:
                 raise _too_large(self._limit)
-            if len(buffer) < total:
+            if len(buffer) < size:
                 return
-            message = bytes(buffer[:total])
-            del buffer[:total]
-            if zlib.crc32(message[:-4]) != int.from_bytes(message[-4:]):
-                raise _damaged("bad checksum")
-            raw_headers, payload = message[12 : 12 + header_size], message[12 + header_size : -4]
-            if raw_headers != self._last[0]:
-                self._last = raw_headers, _frame_headers(raw_headers)
-            headers = self._last[1]
-            if headers.get(":message-type") in ("exception", "error"):
-                name = headers.get(":exception-type") or headers.get(":error-code", "")
-                raise error_from_payload(load_object(payload) or headers.get(":error-message") or name, name=name)
-            yield headers.get(":event-type", ""), payload
+            message = bytes(buffer[:size])
+            del buffer[:size]
+            yield self._frame(message, headers_size)
 
     def end(self) -> Iterator[Frame]:
         if self._buffer:
