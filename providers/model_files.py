@@ -13,51 +13,74 @@ logger = logging.getLogger("dragoman")
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
+def _hub() -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise missing_extra("A model from Hugging Face", "tokenizer") from None
+    return huggingface_hub
+
+
+def _http_status(error: Exception) -> int | None:
+    response = getattr(error.__cause__ or error, "response", None)
+    return getattr(response, "status_code", None)
+
+
 class ModelFiles:
     """A name that a caller chose is not `trusted`: it can neither point at a folder nor start a download."""
 
     def __init__(self, name: str, base: Path, trusted: bool = True) -> None:
-        self.name, self._trusted = name, trusted
-        folder = base / Path(name).expanduser() if trusted else None
-        self._folder = folder if folder and folder.is_dir() else None
-        if not self._folder and not HUB_NAME.fullmatch(name):
-            raise self._missing("it is no folder that a route names, and no name on Hugging Face")
+        self.name = name
+        self._trusted = trusted
+        self._folder: Path | None = None
+        if trusted and (folder := base / Path(name).expanduser()).is_dir():
+            self._folder = folder
+        elif not HUB_NAME.fullmatch(name):
+            raise self._not_found("it is no folder that a route names, and no name on Hugging Face")
 
-    def _missing(self, cause: str) -> ApiError:
+    def _not_found(self, cause: str) -> ApiError:
         return ApiError(404, f"The model {self.name!r} cannot be loaded: {cause}.", code="model_not_found")
 
-    def _hub(self) -> Any:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        try:
-            import huggingface_hub
-        except ImportError:
-            raise missing_extra("A model from Hugging Face", "tokenizer") from None
-        return huggingface_hub
-
     def at_hand(self, *files: str) -> Path | None:
-        """The first that needs no download."""
-        if self._folder:
-            return next((path for file in files if (path := self._folder / file).is_file()), None)
-        cached = (self._hub().try_to_load_from_cache(self.name, file) for file in files)
-        return next((Path(path) for path in cached if isinstance(path, str)), None)
+        """The first of these files that needs no download."""
+        for file in files:
+            if self._folder:
+                if (self._folder / file).is_file():
+                    return self._folder / file
+            elif isinstance(cached := _hub().try_to_load_from_cache(self.name, file), str):
+                return Path(cached)
+        return None
 
-    def find(self, file: str) -> Path | None:
-        if (found := self.at_hand(file)) or self._folder or not self._trusted:
-            return found
-        if self._hub().try_to_load_from_cache(self.name, file) is not None:  # it remembers what the hub lacks
+    def _download(self, file: str) -> Path | None:
+        is_known_missing = _hub().try_to_load_from_cache(self.name, file) is not None  # the cache remembers a 404
+        if is_known_missing:
             return None
+        logger.info("Fetching %s of %s from Hugging Face", file, self.name)
         try:
-            logger.info("Fetching %s of %s from Hugging Face", file, self.name)
-            return Path(self._hub().hf_hub_download(self.name, file))  # this draws a progress bar on a terminal
+            return Path(_hub().hf_hub_download(self.name, file))  # this draws a progress bar on a terminal
         except Exception as error:
-            if getattr(getattr(error.__cause__ or error, "response", None), "status_code", None) in (401, 403, 404):
+            if _http_status(error) in (401, 403, 404):
                 return None
             raise ApiError(502, f"Downloading {file} of {self.name} failed: {error}", upstream=True) from None
 
+    def find(self, file: str) -> Path | None:
+        """The file, downloaded if need be. None if the model doesn't have it."""
+        path = self.at_hand(file)
+        if path or self._folder or not self._trusted:
+            return path
+        return self._download(file)
+
     def require(self, *files: str) -> Path:
-        if found := self.at_hand(*files) or next(filter(None, map(self.find, files)), None):
-            return found
-        raise self._missing(f"found no {' or '.join(files)}" if self._trusted else "only a route can start a download")
+        """The first of these files that is at hand, or else the first that can be downloaded."""
+        if path := self.at_hand(*files):
+            return path
+        for file in files:
+            if path := self.find(file):
+                return path
+        if not self._trusted:
+            raise self._not_found("only a route can start a download")
+        raise self._not_found(f"found no {' or '.join(files)}")
 
 
 class Tokenizer:
@@ -74,13 +97,18 @@ class Tokenizer:
         except Exception as error:  # it raises nothing narrower
             raise ApiError(500, f"{path.name} is not a tokenizer: {error}") from None
         if hasattr(loaded, "compile"):  # version 1 and later
-            loaded.padding, loaded.truncation = None, library.Truncation(max_length=limit) if limit else None
+            loaded.padding = None
+            loaded.truncation = library.Truncation(max_length=limit) if limit else None
             loaded = loaded.compile()
         else:
             loaded.no_padding()
-            loaded.enable_truncation(limit) if limit else loaded.no_truncation()
+            if limit:
+                loaded.enable_truncation(limit)
+            else:
+                loaded.no_truncation()
         self._loaded = loaded
 
     def ids(self, text: str, special: bool = True) -> list[int]:
         # The batch form, because it lets other threads run.
-        return list(self._loaded.encode_batch([text], add_special_tokens=special)[0].ids)
+        [encoding] = self._loaded.encode_batch([text], add_special_tokens=special)
+        return list(encoding.ids)
