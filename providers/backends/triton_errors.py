@@ -3,19 +3,13 @@
 import re
 
 from ..errors import ApiError
+from ..overflow import OVERFLOW_CODE
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
-_PROMPT_TOO_LONG = _any_of(
-    r"longer than the maximum model length",  # vLLM
-    r"is too long to fit into the model",
-    r"maximum context length is",
-    r"Prompt length \(\d+\) exceeds maximum",  # TensorRT-LLM
-    r"prompt length \([\d.]+\).{0,100} should not exceed",
-)
 # The backend logs why vLLM refused its sampling parameters, and then trips over having none.
 _SAMPLING_REFUSED = _any_of(r"'NoneType' object has no attribute 'lora_name'")
 _CALLERS_ERROR = _any_of(
@@ -23,6 +17,8 @@ _CALLERS_ERROR = _any_of(
     r"LoRA .{0,200} is not supported, we currently support",
     r"LoRA task \d+ not found in cache",
     r"does not support '(generate|embed)' request",
+    r"Grammar error",
+    r"json_schema_converter",
     r"cannot identify image file",
     r"GuidedDecoder is not setup",
     r"Streaming is only supported in decoupled mode",
@@ -68,12 +64,10 @@ def _with_status(error: ApiError, status: int, code: str | None, hint: str = "")
 
 def with_true_status(error: ApiError) -> ApiError:
     """An error whose message is not known here keeps its status."""
-    if error.status not in (400, 404, 500, 502):
+    if error.status not in (400, 404, 500, 502) or error.code == OVERFLOW_CODE:
         return error
     message = error.message
     # The caller's errors come first: their messages may quote the caller, who could name a server's error.
-    if _PROMPT_TOO_LONG.search(message):
-        return _with_status(error, 400, "context_length_exceeded")
     if refused_sampling(error):
         return _with_status(error, 400, error.code, _SAMPLING_HINT)
     if _CALLERS_ERROR.search(message):
