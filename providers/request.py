@@ -168,6 +168,7 @@ class Request:
     images: list[MediaPart] = field(default_factory=list[MediaPart])  # those that `prompt` has placeholders for
     expects_calls: bool = False  # `prompt` offers tools, so the answer may hold calls
     claude_thinking: Json | None = None  # the caller's `thinking` in Claude's form; `reasoning_effort` is for others
+    claude_attribution: str | None = None  # Claude Code's first system block, which only Claude's hosts read
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

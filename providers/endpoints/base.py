@@ -23,6 +23,7 @@ BASE_URL_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_AZURE_DEPLOYMENT})?"
 _ANY_PREFIX = rf"(?:{_AZURE_DEPLOYMENT}|.*?)"  # each intercepted host has a prefix of its own
 
 _MAX_KEY_LENGTH = 16384
+_ASKING_ROLES = ("system", "developer", "user")
 
 TOKEN_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 EMBEDDING_FIELDS = frozenset({"dimensions", "encoding_format", "input_type", "truncate"})
@@ -132,6 +133,13 @@ class ModelEndpoint(Endpoint):
         if is_list(turns):  # only the text, since a cache mark moves on with each turn
             turns = "".join(str(part.get("text", "")) for part in turns if is_object(part))
         return str(turns)[-_MAX_KEY_LENGTH:].encode()
+
+    def continues_conversation(self, body: Json) -> bool:
+        """Whether the model has had a turn, so that a server may hold the start of this request in its cache."""
+        if body.get("previous_response_id"):
+            return True
+        turns = body.get("messages") or body.get("input")
+        return is_list(turns) and any(is_object(turn) and turn.get("role") not in _ASKING_ROLES for turn in turns)
 
     def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
         """The whole conversation, if the body refers to earlier turns that the proxy keeps."""

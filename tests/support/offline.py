@@ -9,7 +9,7 @@ from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.gateway import Gateway
 from dragoman.addon.exchange.incoming import Incoming
 from dragoman.providers.errors import cut_short
-from dragoman.providers.steps import Call, Head, Offload, Origin, Read, ReadHead, Respond, Sleep, Write
+from dragoman.providers.steps import Background, Call, Head, Offload, Origin, Read, ReadHead, Respond, Sleep, Write
 
 from .upstream import Asked, Script
 
@@ -152,8 +152,8 @@ class Offline(Script):
                         answer = Answer(step.status, step.headers, step.body or b"")
                     case Write():
                         answer.body += step.data
-                    case object(steps=spawned):
-                        self.spawned.append(spawned)
+                    case Background():
+                        self.spawned.append(step.steps)
                     case Sleep():
                         self.slept.append(step.seconds)
                     case Offload():
