@@ -1,91 +1,98 @@
-"""Stored responses, and /v1/responses/{id}.
-
-An entry is {"response", "items"}, with the whole conversation so far in `items`. For a response that a
-provider keeps itself, it is {"provider": its name}.
-"""
+"""/v1/responses/{id}: fetches, lists and deletes a stored response, be it the proxy or a provider that has it."""
 
 import re
 from collections.abc import Mapping
-from urllib.parse import quote
-
-import orjson
+from urllib.parse import parse_qsl, quote
 
 from ..changes import Changes
-from ..errors import ApiError
-from ..jsonio import Json
+from ..errors import ApiError, bad_request
+from ..jsonio import Json, load_object
+from ..pins import Pin
 from ..steps import Steps, compute
-from ..store import CallerStore
 from .base import BASE_URL_PREFIX, EndpointMatch, ProviderResource, ResourceEndpoint, ResourceRequest
+from .responses.ids import is_own_response_id
+from .responses.objects import listed_item
+from .responses.references import unknown_response
+from .responses.storage import delete_response, load_input, load_response, pin_of, save_pin
+from .responses.watcher import output_item_ids
 
-OWN_ID_PREFIX = "resp_dgm"
-_KIND = "response"
-_PATH = re.compile(rf"{BASE_URL_PREFIX}/responses/(?P<rest>.+)")
+_DIRECT_PATH = re.compile(rf"{BASE_URL_PREFIX}/responses/(?P<rest>.+)")
+_INTERCEPTED_PATH = re.compile(r".*?/responses/(?P<rest>.+)")  # each host has a prefix of its own
 _PROVIDER_ACTIONS = (("GET", ""), ("GET", "input_items"), ("POST", "cancel"), ("DELETE", ""))
+_DEFAULT_PAGE_SIZE = 20
+_MAX_PAGE_SIZE = 100
 
 
-def load_response(store: CallerStore, response_id: str) -> Steps[Json | None]:
-    [found] = yield from store.get(_KIND, [response_id])
-    return orjson.loads(found) if found else None
+def _page_of(items: list[Json], query: dict[str, str]) -> Json:
+    limit = query.get("limit", str(_DEFAULT_PAGE_SIZE))
+    if not re.fullmatch("[0-9]{1,3}", limit) or not 1 <= int(limit) <= _MAX_PAGE_SIZE:
+        raise bad_request("limit", f"should be a number from 1 to {_MAX_PAGE_SIZE}.")
+    listed = [listed_item(item, f"item_{index}") for index, item in enumerate(items)]
+    if query.get("order") != "asc":
+        listed.reverse()
+    if "after" in query:
+        places = {str(item["id"]): place for place, item in enumerate(listed)}
+        if query["after"] not in places:
+            raise bad_request("after", "is the id of no item of this response.")
+        listed = listed[places[query["after"]] + 1 :]
+    page = listed[: int(limit)]
+    return {
+        "object": "list",
+        "data": page,
+        "first_id": page[0]["id"] if page else None,
+        "last_id": page[-1]["id"] if page else None,
+        "has_more": len(page) < len(listed),
+    }
 
 
-def save_response(store: CallerStore, response_id: str, entry: Json, changes: Changes) -> Steps[bool]:
-    """The answer is worth having even if it cannot be kept, so a failure is reported and not raised."""
-    estimated_size = 1024 * len(entry.get("items", ()))
-    try:
-        value = yield from compute(estimated_size, lambda: orjson.dumps(entry))
-        yield from store.put(_KIND, response_id, value)
-    except ApiError as error:
-        changes.inform("store", f"not stored: {error.message}")
-        return False
-    return True
+def _own_response(request: ResourceRequest, response_id: str, action: str, entry: Json) -> Steps[Json]:
+    match request.method, action:
+        case "GET", "":
+            return entry["response"]
+        case "GET", "input_items":
+            items = yield from load_input(request.store, entry)
+            if items is None:
+                raise unknown_response(response_id)
+            query = dict(parse_qsl(request.query))
+            return (yield from compute(request.store.bytes_read, lambda: _page_of(items, query)))
+        case "DELETE", "":
+            yield from delete_response(request.store, response_id, entry)
+            return {"id": response_id, "object": "response", "deleted": True}
+        case _:
+            raise ApiError(404, "This response can be fetched, listed and deleted, and no more.", code="unknown_url")
 
 
-def unknown_response(response_id: str, param: str | None = None) -> ApiError:
-    message = f"No response {response_id[:100]!r} is stored for this key: it expired, was deleted or was never stored."
-    if param:
-        return ApiError(400, f"{param}: {message}", param=param, code="previous_response_not_found")
-    return ApiError(404, message, code="response_not_found")
-
-
-def _own_response(request: ResourceRequest, response: Json) -> Steps[Json]:
-    if "/" in request.rest or request.method not in ("GET", "DELETE"):
-        raise ApiError(404, "A translated response can be fetched and deleted, and no more.", code="unknown_url")
-    if request.method == "GET":
-        return response
-    yield from request.store.delete(_KIND, response["id"])
-    return {"id": response["id"], "object": "response", "deleted": True}
-
-
-def _providers_response(request: ResourceRequest, provider: str) -> ProviderResource:
-    response_id, _, action = request.rest.partition("/")
+def _providers_response(request: ResourceRequest, response_id: str, action: str, pin: Pin) -> ProviderResource:
     if (request.method, action) not in _PROVIDER_ACTIONS or re.search(r"stream=true|[^!-~]", request.query):
         raise ApiError(404, "A stored response can be fetched whole, listed, cancelled or deleted.", code="unknown_url")
 
-    def forget_if_deleted() -> Steps[None]:
+    def update_store(reply: bytes) -> Steps[None]:
         if request.method == "DELETE":
-            yield from request.store.delete(_KIND, response_id)
+            yield from delete_response(request.store, response_id, {})
+        elif not action:  # the items of a response made in the background are first seen here
+            item_ids = yield from compute(len(reply), lambda: output_item_ids(load_object(reply) or {}))
+            yield from save_pin(request.store, response_id, pin, item_ids, Changes())
 
     path = f"responses/{quote(response_id)}"
-    return ProviderResource(provider, f"{path}/{action}" if action else path, forget_if_deleted)
+    return ProviderResource(pin.provider, f"{path}/{action}" if action else path, update_store, pin)
 
 
 class StoredResponses(ResourceEndpoint):
     name = "responses"
 
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
-        found = _PATH.fullmatch(path)
+        found = (_DIRECT_PATH if direct else _INTERCEPTED_PATH).fullmatch(path)
         return EndpointMatch(self, rest=found["rest"]) if found else None
 
     def answer(self, request: ResourceRequest) -> Steps[Json | ProviderResource | None]:
-        response_id = request.rest.partition("/")[0]
-        entry = None
-        if response_id not in ("input_tokens", "compact"):  # these are no ids, and need no store
-            entry = yield from load_response(request.store, response_id)
+        response_id, _, action = request.rest.partition("/")
+        entry = yield from load_response(request.store, response_id)
         if entry is None:
-            if request.direct or response_id.startswith(OWN_ID_PREFIX):
+            if request.direct or is_own_response_id(response_id):
                 raise unknown_response(response_id)
             return None
         request.check_access()
-        if "response" in entry:
-            return (yield from _own_response(request, entry["response"]))
-        return _providers_response(request, entry["provider"])
+        pin = pin_of(entry)
+        if pin:
+            return _providers_response(request, response_id, action, pin)
+        return (yield from _own_response(request, response_id, action, entry))

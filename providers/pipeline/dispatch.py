@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..endpoints.base import CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
 from ..errors import ApiError
 from ..jsonio import Json
-from ..steps import HangUp, Steps
+from ..steps import HangUp, Reserve, Steps, memory_for
 from .attempt import Attempt
 from .counting import count_tokens
 from .embedding import embed
@@ -19,20 +19,38 @@ def _with_first_model(attempt: Attempt) -> Steps[Attempt]:
     return replace(attempt, job=replace(attempt.job, model=model))
 
 
-def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json) -> Steps[None]:
+def _with_history_size(attempt: Attempt) -> Steps[Attempt]:
+    """A stored history takes memory and time just as if the caller had sent it."""
+    size = attempt.store.bytes_read
+    yield Reserve(memory_for(size))
+    return replace(attempt, job=replace(attempt.job, size=attempt.job.size + size))
+
+
+def _native_path(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, has_history: bool) -> str | None:
+    """Where the body can go as it is. None if it must be translated."""
     provider = attempt.provider
-    history = yield from endpoint.load_history(body, attempt.store)
-    speaks = provider.speaks(endpoint.name)
-    path = None
-    if history is None and speaks is not False and not attempt.plan.needs_translation:
-        path = provider.native_path(attempt.job.model, endpoint.name)
+    if provider.speaks(endpoint.name) is False or attempt.plan.needs_translation:
+        return None
+    # A provider that keeps its own responses did not make this conversation, which was translated so far.
+    if has_history and provider.keeps_responses:
+        return None
+    if not provider.passes_through(attempt.job, endpoint.name, body):
+        return None
+    return provider.native_path(attempt.job.model, endpoint.name)
+
+
+def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, history: list[Json] | None) -> Steps[None]:
+    provider = attempt.provider
+    path = _native_path(attempt, endpoint, body, has_history=history is not None)
     if path is None:
         yield from translate(attempt, endpoint, body, history)
         return
+    is_known_to_speak = provider.speaks(endpoint.name)
+    resolved = yield from endpoint.resolve_references(body, history, attempt.store, attempt.job.changes)
     try:
-        yield from pass_through(attempt, endpoint, path, body)
+        yield from pass_through(attempt, endpoint, path, resolved)
     except ApiError as error:
-        if speaks or attempt.reply.started or not error.lacks_endpoint:
+        if is_known_to_speak or attempt.reply.started or not error.lacks_endpoint:
             raise
     else:
         provider.learn(endpoint.name, spoken=True)
@@ -45,10 +63,13 @@ def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json) -> Ste
 def _serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]:
     if attempt.job.model == "auto" and not attempt.job.model_is_callers:
         attempt = yield from _with_first_model(attempt)
+    history = yield from endpoint.load_history(body, attempt.store)
+    if history is not None:
+        attempt = yield from _with_history_size(attempt)
     if isinstance(endpoint, GenerationEndpoint):
-        yield from _generate(attempt, endpoint, body)
+        yield from _generate(attempt, endpoint, body, history)
     elif isinstance(endpoint, CountingEndpoint):
-        yield from count_tokens(attempt, endpoint, body)
+        yield from count_tokens(attempt, endpoint, body, history)
     else:
         assert isinstance(endpoint, EmbeddingEndpoint)
         yield from embed(attempt, endpoint, body)

@@ -3,12 +3,16 @@
 from ..endpoints.base import GenerationEndpoint, ProviderResource
 from ..endpoints.watcher import ReplyWatcher
 from ..errors import ApiError, unintelligible
+from ..estimates import estimate_usage
 from ..framing import framing_for
 from ..jsonio import Json
 from ..payloads import SHAPE_ERRORS, load_payload
+from ..pins import Pin, key_digest
 from ..steps import Call, Steps, compute
-from .attempt import Attempt
+from .attempt import Attempt, Outcome
 from .reading import FrameReader
+
+_RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")  # how the names of such headers begin
 
 
 def _check_whole(watcher: ReplyWatcher, body: bytes) -> None:
@@ -18,14 +22,23 @@ def _check_whole(watcher: ReplyWatcher, body: bytes) -> None:
         raise unintelligible(body) from None
 
 
+def _pin(attempt: Attempt) -> Pin | None:
+    """Where the provider keeps what it has just made, if it keeps anything."""
+    provider = attempt.provider
+    if not provider.keeps_responses:
+        return None
+    return Pin(attempt.provider_name, key_digest(attempt.job.key), provider.origin.url + provider.base_path)
+
+
 def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_wanted: bool) -> Steps[None]:
     body = yield from attempt.job.body(call)
     yield from compute(len(body), lambda: _check_whole(watcher, body))
     if stream_wanted:
         raise unintelligible(b"a whole reply, where a stream was asked for")
     if watcher.has_unsaved_id:
-        yield from watcher.save_id(attempt.provider_name)
-    yield from attempt.answer(body)
+        yield from watcher.save_id(_pin(attempt))
+    tidied = watcher.take_output()
+    yield from attempt.answer(tidied or body)
 
 
 def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -> Steps[None]:
@@ -33,7 +46,7 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
         data = yield frames.read
         frames.feed(data, watcher.feed)
         if watcher.has_unsaved_id:
-            yield from watcher.save_id(attempt.provider_name)
+            yield from watcher.save_id(_pin(attempt))
         yield from attempt.send(watcher.take_output(), watcher)
         if frames.failure:
             raise frames.failure
@@ -41,30 +54,47 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
     yield from attempt.send(watcher.take_output(), watcher)
 
 
-def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[None]:
+def _start_call(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[Call]:
     job = attempt.job
-    outcome = attempt.outcome
     sent = endpoint.passthrough_body(body, attempt.plan.context) | {"model": job.model}
     uses_tools = bool(body.get("tools")) and body.get("tool_choice") != "none"
     yield from attempt.provider.prepare(job, uses_tools)
     call = yield from job.compute(lambda: attempt.provider.passthrough_call(job, endpoint.name, path, sent))
     call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
     yield from job.start(call)
-    head = yield from attempt.head(call)
-    outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith("x-ratelimit-")}
+    return call
 
+
+def _record_outcome(outcome: Outcome, body: Json, watcher: ReplyWatcher, is_complete: bool) -> None:
+    outcome.usage = watcher.usage
+    outcome.output_size = watcher.output_size
+    outcome.finish_reason = watcher.finish_reason
+    outcome.relayed_error = watcher.relayed_error
+    if not is_complete and (watcher.output_size or watcher.usage):  # the provider bills for what it has done
+        outcome.usage = estimate_usage(body, watcher.output_size, watcher.usage)
+        outcome.usage_is_estimate = True
+
+
+def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[None]:
+    job = attempt.job
+    call = yield from _start_call(attempt, endpoint, path, body)
     watcher = endpoint.watcher(body, attempt.store, job.changes)
     stream_wanted = body.get("stream") is True
+    if stream_wanted:
+        attempt.expect_stream(watcher)
+    head = yield from attempt.head(call)
+    attempt.outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith(_RATE_LIMITS)}
+
     framing = framing_for(head.headers.get("content-type", ""), stream_wanted, attempt.plan.max_event_size)
+    frames = FrameReader(call, job.timeout, framing) if framing and stream_wanted else None
     try:
-        if framing and stream_wanted:
-            yield from _pass_stream(attempt, FrameReader(call, job.timeout, framing), watcher)
+        if frames:
+            yield from _pass_stream(attempt, frames, watcher)
         else:
             yield from _pass_whole(attempt, call, watcher, stream_wanted)
     finally:  # also when the caller hangs up
-        outcome.usage = watcher.usage
-        outcome.finish_reason = watcher.finish_reason
-        outcome.relayed_error = watcher.relayed_error
+        is_complete = frames is None or (frames.ended and (call.settled or bool(watcher.finish_reason)))
+        _record_outcome(attempt.outcome, body, watcher, is_complete)
 
 
 def pass_resource(attempt: Attempt, resource: ProviderResource, method: str, query: str) -> Steps[None]:
@@ -78,5 +108,5 @@ def pass_resource(attempt: Attempt, resource: ProviderResource, method: str, que
     yield from job.start(call)
     yield from attempt.head(call)
     body = yield from job.body(call)
-    yield from resource.after_success()
+    yield from resource.after_success(body)
     yield from attempt.answer(body)

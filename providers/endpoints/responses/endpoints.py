@@ -1,0 +1,86 @@
+"""/v1/responses, /v1/responses/compact and /v1/responses/input_tokens."""
+
+from ...changes import Changes
+from ...jsonio import Json
+from ...pins import Pin
+from ...request import Request
+from ...steps import Steps
+from ...store import CallerStore
+from ..base import CountingEndpoint, GenerationEndpoint, ModelEndpoint, Translation
+from ..fields import with_context
+from .compaction import ask_for_summary
+from .parsing import parse_request
+from .references import body_for_provider, find_pin, input_items, load_conversation
+from .watcher import ResponsesWatcher
+from .writer import CompactWriter, ResponsesWriter, TriggeredCompactionWriter
+
+
+class _TakesItems(ModelEndpoint):
+    """An endpoint whose body may refer to earlier responses and their items."""
+
+    def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
+        return find_pin(body, store)
+
+    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+        return load_conversation(body, store)
+
+    def resolve_references(
+        self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes
+    ) -> Steps[Json]:
+        return body_for_provider(body, history, store, changes)
+
+
+class Responses(_TakesItems, GenerationEndpoint):
+    name = "responses"
+    limit_field = "max_output_tokens"
+    has_websocket = True
+
+    def recognises(self, body: Json) -> bool:
+        return "input" in body
+
+    def route_field_paths(self, name: str, body: Json) -> list[tuple[str, ...]]:
+        if name == "reasoning_effort":
+            return [("reasoning", "effort")]
+        return super().route_field_paths(name, body)
+
+    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        parsed = parse_request(body, history, changes)
+        if any(item.get("type") == "compaction_trigger" for item in input_items(body)[-1:]):
+            ask_for_summary(parsed.request)
+            return Translation(parsed.request, TriggeredCompactionWriter(body, parsed, store, changes))
+        return Translation(parsed.request, ResponsesWriter(body, parsed, store, changes))
+
+    def passthrough_body(self, body: Json, context: str | None) -> Json:
+        return with_context(body, "instructions", context)
+
+    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
+        return ResponsesWatcher(body, body.get("store") is not False, store, changes)
+
+
+class ResponsesCompact(_TakesItems, GenerationEndpoint):
+    name = "responses/compact"
+
+    def takes_route_field(self, name: str) -> bool:
+        return False
+
+    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        parsed = parse_request(body, history, changes)
+        ask_for_summary(parsed.request)
+        parsed.request.stream = False
+        return Translation(parsed.request, CompactWriter(parsed.items))
+
+    def passthrough_body(self, body: Json, context: str | None) -> Json:
+        return with_context(body, "instructions", context)
+
+    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
+        return ResponsesWatcher(body, False, store, changes)
+
+
+class ResponsesInputTokens(_TakesItems, CountingEndpoint):
+    name = "responses/input_tokens"
+
+    def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request:
+        return parse_request(body, history, changes).request
+
+    def reply(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}

@@ -1,0 +1,193 @@
+"""What a request refers to by id: a previous response, items, or a conversation. Each is only its owner's to use."""
+
+from typing import Any
+
+from ...changes import Changes
+from ...errors import ApiError, bad_request
+from ...jsonio import Json, is_list, is_object
+from ...pins import Pin
+from ...steps import Steps
+from ...store import CallerStore
+from ..packed_state import is_packed
+from .compaction import summary_text
+from .ids import is_own_response_id, response_id_in
+from .storage import find_responses, load_input, load_outputs, load_response, pin_of
+
+_NOT_STORED = "is stored for this key: it expired, was deleted or was never stored."
+_MAX_CONVERSATION_ID_LENGTH = 256
+# Items that hold all that they say. A provider may fill in any other from its own store, by the id.
+_SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "tools")
+
+
+def unknown_response(response_id: str, param: str | None = None) -> ApiError:
+    message = f"No response {response_id[:100]!r} {_NOT_STORED}"
+    if param:
+        return ApiError(400, f"{param}: {message}", param=param, code="previous_response_not_found")
+    return ApiError(404, message, code="response_not_found")
+
+
+def unknown_item(item_id: object, param: str) -> ApiError:
+    return ApiError(400, f"{param}: No item {str(item_id)[:100]!r} {_NOT_STORED}", param=param, code="item_not_found")
+
+
+def input_items(body: Json) -> list[Any]:
+    given = body.get("input")
+    if is_list(given):
+        return given
+    return [{"role": "user", "content": given}] if given else []
+
+
+def is_reference(item: Any) -> bool:
+    if not is_object(item):
+        return False
+    kind = item.get("type")
+    return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
+
+
+def _references(items: list[Any]) -> dict[str, int]:
+    """The place of each item_reference, by its id."""
+    places: dict[str, int] = {}
+    for index, item in enumerate(items):
+        if not is_reference(item):
+            continue
+        item_id = item.get("id")
+        if not isinstance(item_id, str):
+            raise bad_request(f"input[{index}].id", "should be a text.")
+        if item_id in places:
+            raise bad_request(f"input[{index}].id", f"the item {item_id[:100]!r} is referred to twice.")
+        places[item_id] = index
+    return places
+
+
+def _previous_id(body: Json) -> str | None:
+    previous = body.get("previous_response_id")
+    return previous if previous and isinstance(previous, str) else None
+
+
+def _load_previous(store: CallerStore, response_id: str) -> Steps[list[Json] | None]:
+    """The conversation up to the end of this response. None if it is a provider that has it."""
+    entry = yield from load_response(store, response_id)
+    if entry is None:
+        # With client keys, an id that isn't in the store might be another caller's.
+        if store.caller or is_own_response_id(response_id):
+            raise unknown_response(response_id, "previous_response_id")
+        return None
+    if pin_of(entry):
+        return None
+    items = yield from load_input(store, entry)
+    if items is None:
+        raise unknown_response(response_id, "previous_response_id")
+    return items + entry["response"]["output"]
+
+
+def _load_referred(store: CallerStore, places: dict[str, int]) -> Steps[dict[str, Json]]:
+    """Those of the items that the proxy has. The others are a provider's."""
+    own = {item_id: response_id for item_id in places if (response_id := response_id_in(item_id))}
+    named_by_provider = yield from find_responses(store, [item_id for item_id in places if item_id not in own])
+    response_ids = list(dict.fromkeys([*own.values(), *named_by_provider.values()]))
+    stored = yield from load_outputs(store, response_ids)
+    for item_id, index in places.items():
+        is_lost = item_id in own and item_id not in stored
+        may_be_anothers = store.caller and item_id not in own and item_id not in named_by_provider
+        if is_lost or may_be_anothers:
+            raise unknown_item(item_id, f"input[{index}].id")
+    yield from store.renew("item", list(named_by_provider))
+    return {item_id: stored[item_id] for item_id in places if item_id in stored}
+
+
+def load_conversation(body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+    """The whole conversation, with all that the body refers to. None if the proxy has no part of it."""
+    items = input_items(body)
+    previous_id = _previous_id(body)
+    places = _references(items)
+    earlier = (yield from _load_previous(store, previous_id)) if previous_id else None
+    referred = (yield from _load_referred(store, places)) if places else {}
+    if earlier is None and not referred:
+        return None
+    if previous_id and earlier is None:
+        raise bad_request("input", "it refers to items that the proxy has, after a response that a provider has.")
+    resolved = list(items)
+    for item_id, index in places.items():
+        if item_id not in referred:
+            raise unknown_item(item_id, f"input[{index}].id")
+        resolved[index] = referred[item_id]
+    return (earlier or []) + resolved
+
+
+def find_pin(body: Json, store: CallerStore) -> Steps[Pin | None]:
+    response_id = _previous_id(body)
+    try:
+        if response_id is None:
+            item_ids = [item_id for item_id in _references(input_items(body)) if not response_id_in(item_id)]
+            responses = yield from find_responses(store, item_ids[-1:])
+            response_id = next(iter(responses.values()), None)
+        if response_id is None or is_own_response_id(response_id):
+            return None
+        entry = yield from load_response(store, response_id)
+    except ApiError:
+        return None  # loading the conversation will meet the same error
+    return pin_of(entry) if entry else None
+
+
+def _claim_conversation(body: Json, store: CallerStore) -> Steps[None]:
+    """Conversations are made at the provider, unseen by the proxy. Each is the first key's that uses it."""
+    conversation = body["conversation"]
+    name = conversation.get("id") if is_object(conversation) else conversation
+    if not isinstance(name, str) or len(name) > _MAX_CONVERSATION_ID_LENGTH:
+        raise bad_request("conversation", "should be a conversation's id.")
+    if not (yield from store.claim("conversation", name)):
+        message = f"conversation: No conversation {name!r} is known for this key."
+        raise ApiError(404, message, param="conversation", code="conversation_not_found")
+
+
+def _looked_up_id(item: Any) -> str | None:
+    """The id by which a provider would fill in this item, if it is no mere reference."""
+    if not is_object(item) or not isinstance(item.get("id"), str) or is_reference(item):
+        return None
+    if item.get("type") in ("configuration_update", "compaction_trigger", "current_time_reminder"):
+        return None
+    return None if any(item.get(field) for field in _SELF_CONTAINED_FIELDS) else item["id"]
+
+
+def _without_others_items(items: list[Any], store: CallerStore, changes: Changes) -> Steps[list[Any]]:
+    item_ids = [_looked_up_id(item) for item in items]
+    known = yield from find_responses(store, list(filter(None, item_ids)))
+    kept = [item for item, item_id in zip(items, item_ids, strict=True) if not item_id or item_id in known]
+    if len(kept) < len(items):
+        changes.inform("input", "left out items that name what a provider stores, and are not known for this key")
+    return kept
+
+
+def _without_own_state(items: list[Any], changes: Changes) -> list[Any]:
+    """A conversation may have been translated before. A provider would refuse the ids and state that the proxy made."""
+    kept: list[Any] = []
+    for index, item in enumerate(items):
+        if not is_object(item):
+            kept.append(item)
+            continue
+        item_id = item.get("id")
+        content = item.get("encrypted_content")
+        has_own_id = isinstance(item_id, str) and response_id_in(item_id)
+        if not (has_own_id or (isinstance(content, str) and is_packed(content))):
+            kept.append(item)
+        elif item.get("type") == "compaction":
+            kept.append({"type": "message", "role": "user", "content": summary_text(item, f"input[{index}]")})
+        elif item.get("type") == "reasoning":
+            changes.inform("input.reasoning", "left out: it came from another provider")
+        else:
+            kept.append({name: value for name, value in item.items() if name != "id"})
+    return kept
+
+
+def body_for_provider(body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Steps[Json]:
+    """For a provider that speaks Responses. Most bodies come out as they were."""
+    if store.caller and body.get("conversation"):
+        yield from _claim_conversation(body, store)
+    if history is not None:
+        body = {name: value for name, value in body.items() if name != "previous_response_id"} | {"input": history}
+    if not is_list(body.get("input")):
+        return body
+    items = _without_own_state(body["input"], changes)
+    if store.caller and history is None:
+        items = yield from _without_others_items(items, store, changes)
+    return body | {"input": items}

@@ -1,0 +1,114 @@
+"""Watches an untranslated reply of /v1/responses."""
+
+from ...changes import Changes
+from ...errors import ApiError, cut_short, error_from_payload
+from ...jsonio import Json, is_list, is_object
+from ...overflow import OVERFLOW_CODE
+from ...payloads import load_payload, openai_usage, raise_if_error_event
+from ...pins import Pin
+from ...steps import Offload, Steps
+from ...store import CallerStore
+from ..watcher import ReplyWatcher
+from .objects import failed_event, new_response, response_event
+from .references import input_items
+from .storage import pack_input, save_pin, save_response
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def output_item_ids(response: Json) -> list[str]:
+    output = response.get("output")
+    items = output if is_list(output) else []
+    return [item["id"] for item in items if is_object(item) and isinstance(item.get("id"), str)]
+
+
+def _finish_reason(response: Json) -> str | None:
+    if response.get("status") == "incomplete":
+        details: Json = response.get("incomplete_details") or {}
+        return "content_filter" if details.get("reason") == "content_filter" else "length"
+    if response.get("status") != "completed":
+        return None
+    last_item: Json = response["output"][-1] if response.get("output") else {}
+    return "tool_calls" if last_item.get("call_id") else "stop"
+
+
+class ResponsesWatcher(ReplyWatcher):
+    """With `stores`, the response is noted as the caller's at its start, and its items at its end."""
+
+    def __init__(self, body: Json, stores: bool, store: CallerStore, changes: Changes) -> None:
+        super().__init__()
+        self._body = body
+        self._stores = stores
+        self._store = store
+        self._changes = changes
+        self._response: Json = {}  # as last seen
+        self._done_items: list[Json] = []  # some hosts leave them out of the last event
+        self._next_sequence_number = 0
+        self._is_complete = False
+
+    def _saw_response(self, response: Json, is_last: bool) -> None:
+        if is_last or not self._response:
+            self.has_unsaved_id = isinstance(response.get("id"), str) and self._stores
+        self._response = response
+        if is_last:
+            self._is_complete = True
+            self.usage = openai_usage(response.get("usage"))
+            self.finish_reason = _finish_reason(response)
+
+    def whole(self, reply: Json) -> None:
+        if not (reply["id"] and is_list(reply["output"])):
+            raise ValueError("not a response")
+        self._saw_response(reply, is_last=True)
+
+    def _saw_failure(self) -> None:
+        given = self._response.get("error")
+        error = error_from_payload(given)
+        # Clients compact on this code, so a host's own word for it must be replaced.
+        if error.code == OVERFLOW_CODE and not (is_object(given) and given.get("code") == error.code):
+            raise error
+        self.relayed_error = error
+
+    def feed(self, name: str, data: bytes) -> bool:
+        raise_if_error_event(name, data)
+        if data == b"[DONE]":
+            return True
+        if not data:
+            return False
+        event = load_payload(data)
+        kind = event["type"]
+        if kind == "error":
+            raise error_from_payload(event)
+        if event.get("response") or kind in _LAST_EVENTS:
+            self._saw_response(event.get("response") or self._response, is_last=kind in _LAST_EVENTS)
+        if isinstance(event.get("delta"), str):
+            self.output_size += len(event["delta"])
+        elif kind == "response.output_item.done" and self._stores and is_object(event.get("item")):
+            self._done_items.append(event["item"])
+        elif kind == "response.failed":
+            self._saw_failure()
+        self._next_sequence_number = event.get("sequence_number", self._next_sequence_number) + 1
+        self._pass_on(name, data)
+        return self._is_complete
+
+    def end(self) -> None:
+        if not self._is_complete:
+            raise cut_short()
+
+    def save_id(self, pin: Pin | None) -> Steps[None]:
+        self.has_unsaved_id = False
+        output: list[Json] = self._response.get("output") or self._done_items
+        response: Json = self._response | {"output": [item for item in output if is_object(item)]}
+        item_ids = output_item_ids(response)
+        if pin:
+            if response.get("store") is not False:
+                yield from save_pin(self._store, self._response["id"], pin, item_ids, self._changes)
+        elif self._is_complete and response.get("status") != "failed":
+            packed = yield Offload(lambda: pack_input(input_items(self._body)))
+            yield from save_response(self._store, response, packed, self._changes, item_ids)
+
+    def failure(self, error: ApiError) -> bytes:
+        if self._response:
+            return failed_event(self._response, error, self._next_sequence_number)
+        # Only keep-alives have been sent, and SDKs take no other event before this one.
+        response = new_response({"model": self._body.get("model")})
+        return response_event("response.created", response, 0) + failed_event(response, error, 1)
