@@ -17,6 +17,8 @@ from pydantic import (
 )
 
 FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"})
+_TIME_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_ONE_OR_MORE_TEXTS: dict[str, Any] = {"type": ["string", "array", "null"], "items": {"type": "string"}}
 
 
 def listed(value: Any) -> Any:
@@ -36,21 +38,22 @@ def _header_name(name: str) -> str:
 
 
 def _header_value(value: str) -> str:
-    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value := value.strip()):
+    value = value.strip()
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
         raise ValueError("a header value cannot hold a line break or a control character")
     return value
 
 
 def _key(value: str) -> str:
-    if not re.fullmatch(r"[\x21-\x7e]+", value := value.strip()):
+    value = value.strip()
+    if not re.fullmatch(r"[\x21-\x7e]+", value):
         raise ValueError("a key cannot be empty, or hold spaces or anything but ASCII")
     return value
 
 
 def _seconds(value: Any) -> Any:
-    if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", value.strip().lower())):
-        return float(found[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
-    return value
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", str(value).strip().lower())
+    return float(found[1]) * _TIME_UNITS[found[2]] if found else value
 
 
 def beside_config(name: str, info: ValidationInfo) -> Path:
@@ -59,7 +62,8 @@ def beside_config(name: str, info: ValidationInfo) -> Path:
 
 
 def _existing_file(name: str, info: ValidationInfo) -> str:
-    if not (path := beside_config(name, info)).is_file():
+    path = beside_config(name, info)
+    if not path.is_file():
         raise ValueError(f"there is no file {path}; a relative path starts at the configuration file's folder")
     return str(path)
 
@@ -83,8 +87,9 @@ class Settings(Section):
     redundant_path: ClassVar[str] = "/v1"  # a pattern for what people leave at the end of base_url
 
     type: str
-    base_url: str | None = None
-    """The address, as the vendor's SDK takes it."""
+    # For a list, one provider is made for each address, so a provider's own settings hold just one.
+    base_url: Annotated[str | None, WithJsonSchema(_ONE_OR_MORE_TEXTS)] = None
+    """The address, as the vendor's SDK takes it, or a list of replicas."""
     api_key: Annotated[list[Key], BeforeValidator(listed)] = Field([], repr=False)
     """A key, or a pool of them."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
@@ -97,6 +102,12 @@ class Settings(Section):
     """Whether to offer HTTP/2 over TLS. By default it is offered when the caller speaks it."""
     connect_timeout: Seconds | None = None
     """How long connecting and the TLS handshake may last. The default is the route's timeout, or 10s for replicas."""
+    max_calls: Annotated[int, Field(ge=1)] | None = None
+    """The most calls under way at each address. Beyond it, a route's fallback takes a call, or else it waits."""
+    max_queue: Annotated[int, Field(ge=0)] = 256
+    """The most calls that wait because of max_calls."""
+    queue_timeout: Seconds = 60
+    """How long each of those waits."""
     batch_size: Annotated[int, Field(ge=1)] | None = None
     """The most embedding inputs in one call. The default is the provider's limit."""
     concurrency: Annotated[int, Field(ge=1, le=64)] = 4
@@ -107,10 +118,11 @@ class Settings(Section):
     def _tidy_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url.strip())
+        url = url.strip()
+        parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("should be an address that starts with http:// or https://, like http://localhost:8000")
-        if parts.username or parts.query or parts.fragment or not re.fullmatch(r"[\x21-\x7e]*", url.strip()):
+        if parts.username or parts.query or parts.fragment or not re.fullmatch(r"[\x21-\x7e]*", url):
             raise ValueError("takes a host and a path in ASCII, and no more; credentials go in api_key or headers")
         path = re.sub(f"(?:{cls.redundant_path})$", "", parts.path.rstrip("/"))
         return f"{parts.scheme}://{parts.netloc}{path}"

@@ -1,44 +1,125 @@
 """`dragoman check`: the configuration, as the proxy understands it."""
 
 from ...providers.jsonio import spaced
+from ..config.client_keys import ClientKey
 from ..config.patterns import is_exact, parse_listen
-from ..config.routes import Route
+from ..config.routes import Route, Target
 from ..config.setup import Setup
 from ..config.upstreams import Upstream
+from ..observe.prices import has_price
 from ..observe.secrets import printable
 
+type Row = tuple[str, ...]
 
-def _table(*rows: tuple[str, ...]) -> str:
+
+def _table(rows: list[Row]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _provider_row(upstream: Upstream) -> tuple[str, ...]:
-    provider, count = upstream.provider, len(upstream.provider.keys)
-    address = provider.origin.url + provider.base_path if provider.origin.host else "in this process"
-    return upstream.name, provider.settings.type, address, str(count or "none")
+def _provider_rows(upstream: Upstream) -> list[Row]:
+    rows: list[Row] = []
+    for replica in upstream.replicas:
+        provider = replica.provider
+        address = replica.address if provider.origin.host else "in this process"
+        rows.append((upstream.name, provider.settings.type, address, str(len(provider.keys) or "none")))
+    return rows
 
 
-def _route_row(route: Route, setup: Setup) -> tuple[str, ...]:
+def _route_row(route: Route, setup: Setup) -> Row:
     settings = route.settings
     given = settings.model_dump(exclude_unset=True, exclude={"model", "to"})
     notes = [f"{name}: {value if isinstance(value, str) else spaced(value)}" for name, value in given.items()]
-    if is_exact(settings.model) and (first := setup.router.find(settings.model)) and first.route is not route:
+    first = setup.router.find(settings.model) if is_exact(settings.model) else None
+    if first and first.route is not route:
         notes.insert(0, f"NEVER USED, as {first.route.settings.model} comes first")
     return settings.model, settings.to, "; ".join(notes)
 
 
+def _key_row(key: ClientKey) -> Row:
+    limits = ", ".join(f"{limit.kind} {limit.written}" for limit in key.limits)
+    return key.name or "(no name)", "all" if key.models is None else ", ".join(key.models) or "none", limits or "none"
+
+
+def _tables(setup: Setup) -> list[str]:
+    providers: list[Row] = [("PROVIDER", "TYPE", "ADDRESS", "KEYS")]
+    for upstream in setup.upstreams.values():
+        providers += _provider_rows(upstream)
+    routes: list[Row] = [("MODEL", "TO", ""), *(_route_row(route, setup) for route in setup.router.routes)]
+    if setup.config.direct_models:
+        routes.append(("PROVIDER/MODEL", "that provider", ""))
+    tables = [providers, routes]
+    if any(key.name or key.limits for key in setup.client_keys):
+        tables.append([("CALLER", "MODELS", "LIMITS"), *map(_key_row, setup.client_keys)])
+    return [_table(rows) for rows in tables]
+
+
+def _reachable(setup: Setup, key: ClientKey) -> list[Target]:
+    """The routes that a key may ask for, and their fallbacks. Where its patterns leave that open, a route counts."""
+    targets: list[Target] = []
+    for route in setup.router.routes:
+        name = route.settings.model
+        if is_exact(name):
+            is_allowed = key.allows(name)
+        else:
+            is_allowed = key.models is None or any(not is_exact(each) or route.matches(each) for each in key.models)
+        if is_allowed:
+            targets += setup.router.with_fallbacks(Target(route, route.model or name, name))
+    return targets
+
+
+def _is_priced(target: Target) -> bool:
+    if target.route.price:
+        return True
+    return is_exact(target.model) and has_price(target.route.upstream.provider, target.model)
+
+
+def _cost_warnings(setup: Setup) -> list[str]:
+    keys = [key for key in setup.client_keys if key.has_limit("cost")]
+    targets = {target.route.settings.model: target for key in keys for target in _reachable(setup, key)}
+    warnings = [
+        f"Cost limits cannot see the route {name}: no price is known for {target.route.settings.to}. Give it a `price`."
+        for name, target in targets.items()
+        if not _is_priced(target)
+    ]
+    if setup.config.direct_models and any(key.models is None for key in keys):
+        warnings.append(
+            "Cost limits cannot see a call to PROVIDER/MODEL if its price is unknown. Set `direct_models: false`."
+        )
+    return warnings
+
+
+def _limit_warnings(setup: Setup) -> list[str]:
+    if not any(key.limits for key in setup.client_keys):
+        return []
+    warnings = _cost_warnings(setup)
+    if setup.config.store == "memory":
+        warnings.append(
+            "Without Redis as the `store`, limits don't hold across workers and replicas, and a restart resets them."
+        )
+    if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.client_keys):
+        warnings += [
+            f"Rule {rule.number} passes requests on untranslated. They count as requests, but not as tokens or cost."
+            for rule in setup.rules
+            if rule.request.host or rule.adds_credential
+        ]
+    return warnings
+
+
 def check(setup: Setup) -> int:
     config = setup.config
-    setup.require_guarded([parse_listen(config.listen)[0]])
-    routes = [_route_row(route, setup) for route in setup.router.routes]
-    parts = [
-        f"{setup.source.path} is valid." if setup.source.path else "There is no mitm.conf, so the environment counts.",
-        _table(("PROVIDER", "TYPE", "ADDRESS", "KEYS"), *map(_provider_row, setup.upstreams.values())),
-        _table(("MODEL", "TO", ""), *routes, ("PROVIDER/MODEL", "that provider", "")),
-        f"listen: {config.listen}\nintercept: {', '.join(config.intercept) or 'nothing'}\n"
-        f"client keys: {len(setup.client_keys)}\nrules: {len(setup.rules)}",
-        *setup.problems(),
+    host, _ = parse_listen(config.listen)
+    setup.require_guarded([host])
+    path = setup.source.path
+    summary = [
+        f"listen: {config.listen}",
+        f"intercept: {', '.join(config.intercept) or 'nothing'}",
+        f"client keys: {len(setup.client_keys)}",
+        f"rules: {len(setup.rules)}",
     ]
+    parts = [f"{path} is valid." if path else "There is no mitm.conf, so the environment counts."]
+    parts += _tables(setup)
+    parts.append("\n".join(summary))
+    parts += [f"warning: {warning}" for warning in (*setup.problems(), *_limit_warnings(setup))]
     print(printable(setup.masker.text("\n\n".join(parts))))
     return 0

@@ -13,13 +13,18 @@ from ...providers.registry import suggestion
 from ...providers.settings import listed
 from .document import Document
 
-type Given = dict[str, str | list[str] | None]
+type OptionValues = dict[str, str | list[str] | None]
 
 
-def option_specs(given: Given) -> list[str]:
+def option_specs(given: OptionValues) -> list[str]:
     """In the form of `--set`."""
-    values = {name: value if isinstance(value, list) else [value] for name, value in given.items()}
-    return [name if each is None else f"{name}={each}" for name, listed in values.items() for each in listed or [None]]
+    specs: list[str] = []
+    for name, value in given.items():
+        if value is None or value == []:
+            specs.append(name)
+        else:
+            specs += [f"{name}={each}" for each in listed(value)]
+    return specs
 
 
 def _every_option() -> Options:
@@ -34,16 +39,21 @@ def _every_option() -> Options:
     return options
 
 
-def check_options(given: Given, document: Document) -> None:
+def _find_scripts(scripts: list[str], document: Document) -> list[str]:
+    paths = [document.folder / Path(script).expanduser() for script in scripts]
+    for path in paths:
+        if not path.is_file():
+            raise document.error(("mitmproxy", "scripts"), f"there is no file {path}")
+    return [str(path) for path in paths]
+
+
+def check_options(given: OptionValues, document: Document) -> None:
     """Also makes the paths of scripts start at the file's folder."""
     options: Any = Options()
     if not all(name in options for name in given):
         options = _every_option()
-    if (scripts := given.get("scripts")) and document.path:
-        paths = [document.path.parent / Path(each).expanduser() for each in listed(scripts)]
-        if missing := [path for path in paths if not path.is_file()]:
-            raise document.error(("mitmproxy", "scripts"), f"there is no file {missing[0]}")
-        given["scripts"] = [*map(str, paths)]
+    if given.get("scripts") and document.path:
+        given["scripts"] = _find_scripts(listed(given["scripts"]), document)
     for name, value in given.items():
         if name in ("listen_host", "listen_port"):
             raise document.error(("mitmproxy", name), "use `listen` at the top level instead")
@@ -51,7 +61,8 @@ def check_options(given: Given, document: Document) -> None:
             raise document.error(("mitmproxy", name), f"unknown option; {suggestion(name, sorted(options.keys()))}")
         try:
             options.set(*option_specs({name: value}), defer=True)
-            for mode in options.mode if name == "mode" else ():
-                ProxyMode.parse(mode)
+            if name == "mode":
+                for mode in options.mode:
+                    ProxyMode.parse(mode)
         except (OptionsError, ValueError) as error:
             raise document.error(("mitmproxy", name), str(error)) from None

@@ -7,50 +7,76 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-type Matcher = Callable[[str], object]
+type Matcher = Callable[[str], re.Match[str] | None]
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)(\*?)\}", re.ASCII)
+_MATCHES_EVERYTHING = re.compile(r"\??\*+|~\s*\^?\(?\.[*+]\)?\$?")
 
 
 def glob(patterns: Iterable[str]) -> Matcher:
     """Only * and ? are special: brackets occur in models' names."""
-    either = "|".join(fnmatch.translate(pattern.replace("[", "[[]")) for pattern in patterns)
-    return re.compile(either or "(?!)").match
+    any_of_them = "|".join(fnmatch.translate(pattern.replace("[", "[[]")) for pattern in patterns)
+    return re.compile(any_of_them or "(?!)").match
+
+
+def is_regex(pattern: str) -> bool:
+    return pattern.startswith("~")
 
 
 def is_exact(pattern: str) -> bool:
-    return not pattern.startswith("~") and "*" not in pattern and "?" not in pattern
+    return not is_regex(pattern) and "*" not in pattern and "?" not in pattern
 
 
 def matches_everything(pattern: str) -> bool:
-    return bool(re.fullmatch(r"[*?]*\*|~\s*\^?\(?\.[*+]\)?\$?", pattern)) and pattern.count("?") <= 1
+    return bool(_MATCHES_EVERYTHING.fullmatch(pattern))
 
 
-def model_matcher(pattern: str) -> Matcher:
-    """A regex must match the whole name, unless it has an anchor of its own."""
-    if not pattern.startswith("~"):
-        return glob([pattern])
+def _compile(pattern: str) -> re.Pattern[str]:
     try:
-        compiled = re.compile(source := pattern[1:].strip())
+        return re.compile(pattern.removeprefix("~").strip())
     except (re.error, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
-    return compiled.search if source.startswith("^") or source.endswith("$") else compiled.fullmatch
+
+
+def text_matcher(pattern: str) -> Matcher:
+    """For a glob or a ~regex. A regex must match the whole text, unless it has an anchor of its own."""
+    if not is_regex(pattern):
+        return glob([pattern])
+    regex = _compile(pattern)
+    is_anchored = regex.pattern.startswith("^") or regex.pattern.endswith("$")
+    return regex.search if is_anchored else regex.fullmatch
+
+
+def group_names(pattern: str) -> list[str]:
+    """What a glob or a ~regex captures."""
+    return list(_compile(pattern).groupindex) if is_regex(pattern) else []
+
+
+def placeholder_names(template: str) -> list[str]:
+    return [found[1] for found in PLACEHOLDER.finditer(template)]
 
 
 def path_pattern(template: str) -> re.Pattern[str]:
     """`{name}` takes one segment and `{name*}` any number. The limits on them keep matching linear."""
-    found = PLACEHOLDER.findall(template)
+    names = placeholder_names(template)
     if not template.startswith("/") or re.search(r"[{}*?#\s]", PLACEHOLDER.sub("", template)):
-        raise ValueError("should be a path like /team/{name}/v1/{rest*}, with no query and no bare *")
-    if len({name for name, _ in found}) < len(found):
+        raise ValueError("should be a ~regex, or a path like /team/{name}/v1/{rest*} with no query and no bare *")
+    if len(set(names)) < len(names):
         raise ValueError("each placeholder needs a name of its own")
-    if sum(bool(star) for _, star in found) > 1 or any(part.count("{") > 1 for part in template.split("/")):
+    if template.count("*") > 1 or any(segment.count("{") > 1 for segment in template.split("/")):
         raise ValueError("may hold one placeholder in a segment, and one {name*} in all")
-    pieces, at = [""], 0
-    for match in PLACEHOLDER.finditer(template):
-        pieces += (re.escape(template[at : match.start()]), f"(?P<{match[1]}>{'.*' if match[2] else '[^/]+'})")
-        at = match.end()
-    return re.compile("".join(pieces) + re.escape(template[at:]), re.DOTALL)
+    regex = ""
+    position = 0
+    for placeholder in PLACEHOLDER.finditer(template):
+        name, star = placeholder.groups()
+        regex += re.escape(template[position : placeholder.start()])
+        regex += f"(?P<{name}>.*)" if star else f"(?P<{name}>[^/]+)"
+        position = placeholder.end()
+    return re.compile(regex + re.escape(template[position:]), re.DOTALL)
+
+
+def path_matcher(pattern: str) -> Matcher:
+    return text_matcher(pattern) if is_regex(pattern) else path_pattern(pattern).fullmatch
 
 
 class Address(NamedTuple):
@@ -72,13 +98,17 @@ def parse_address(text: str) -> Address:
 
 def parse_listen(text: str) -> tuple[str, int]:
     """A port alone stays on loopback."""
+    text = text.strip()
+    advice = "should be HOST:PORT or https://HOST:PORT with a port up to 65535, like 127.0.0.1:8080"
     try:
-        _, host, port = parse_address(f":{text}" if text.strip().isdigit() else text.strip())
+        scheme, host, port = parse_address(f":{text}" if text.isdigit() else text)
     except ValueError:
-        host, port = "", None
-    if port is None:
-        raise ValueError("should be HOST:PORT with a port up to 65535, like 127.0.0.1:8080")
-    return {"": "127.0.0.1", "*": "0.0.0.0"}.get(host, host), port
+        raise ValueError(advice) from None
+    if port is None or scheme not in ("", "http", "https"):
+        raise ValueError(advice)
+    if host == "*":
+        return "0.0.0.0", port
+    return host or "127.0.0.1", port
 
 
 def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -90,4 +120,7 @@ def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def is_loopback(host: str) -> bool:
-    return host in ("127.0.0.1", "localhost") or bool((address := ip_address(host)) and address.is_loopback)
+    if host in ("127.0.0.1", "localhost"):
+        return True
+    address = ip_address(host)
+    return address is not None and address.is_loopback

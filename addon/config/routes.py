@@ -11,12 +11,12 @@ from ...providers.registry import suggestion
 from ..observe.prices import Rates
 from . import schema
 from .document import Document, Place
-from .patterns import Matcher, matches_everything, model_matcher
+from .patterns import Matcher, matches_everything, text_matcher
 from .plans import PlanBuilder
-from .upstreams import Upstream, advice_for
+from .upstreams import TYPE_MEANT_BY, Upstream, advice_for
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Route:
     settings: schema.Route
     matches: Matcher
@@ -24,7 +24,7 @@ class Route:
     model: str | None  # None keeps the caller's name
     plan: Plan
     quirks: Json
-    price: Rates | None = None
+    price: Rates | None
 
 
 class Target(NamedTuple):
@@ -33,52 +33,77 @@ class Target(NamedTuple):
     asked_as: str
 
 
+def _direct_route(upstream: Upstream, plan: Plan) -> Route:
+    """For names written PROVIDER/MODEL."""
+    settings = schema.Route(model=f"{upstream.name}/*", to=upstream.name)
+    matches = text_matcher(settings.model)
+    return Route(settings=settings, matches=matches, upstream=upstream, model=None, plan=plan, quirks={}, price=None)
+
+
 class Router:
     """`forced` is the route of `--to`, which comes before all others."""
 
     def __init__(
-        self, routes: list[Route], forced: Route | None, upstreams: dict[str, Upstream], max_event_size: int
+        self, routes: list[Route], forced: Route | None, upstreams: dict[str, Upstream], config: schema.Config
     ) -> None:
-        self.routes, self.forced = [forced, *routes] if forced else routes, forced
-        plan = Plan(max_event_size=max_event_size)
-        self._by_provider = {
-            name: Route(schema.Route(model=f"{name}/*", to=name), model_matcher(f"{name}/*"), upstream, None, plan, {})
-            for name, upstream in upstreams.items()
-        }
+        self.routes = [forced, *routes] if forced else routes
+        self.forced = forced
+        self.allows_direct_models = config.direct_models
+        plan = Plan(max_event_size=config.max_event_size)
+        self._direct_routes = {name: _direct_route(upstream, plan) for name, upstream in upstreams.items()}
 
-    def find(self, model: str, embeds: bool = False) -> Target | None:
+    def _find_routed(self, model: str, embeds: bool) -> Target | None:
         routes = self.routes
         if embeds and self.forced and not self.forced.upstream.provider.embeds:
             routes = [*routes[1:], self.forced]
         for route in routes:
             if route.matches(model):
                 return Target(route, route.model or model, model)
-        provider, _, rest = model.partition("/")
-        return Target(self._by_provider[provider], rest, model) if rest and provider in self._by_provider else None
+        return None
+
+    def _find_direct(self, name: str) -> Target | None:
+        provider, _, model = name.partition("/")
+        if model and provider in self._direct_routes:
+            return Target(self._direct_routes[provider], model, name)
+        return None
+
+    def find(self, model: str, embeds: bool = False) -> Target | None:
+        """For a name that a caller gave."""
+        target = self._find_routed(model, embeds)
+        if target is None and self.allows_direct_models:
+            return self._find_direct(model)
+        return target
+
+    def find_fallback(self, name: str) -> Target | None:
+        """For a name in the configuration, which `direct_models` does not restrict."""
+        return self._find_routed(name, embeds=False) or self._find_direct(name)
 
     @property
     def routes_every_name(self) -> bool:
         return any(matches_everything(route.settings.model) for route in self.routes)
 
     def provider_names(self) -> list[str]:
-        return [*self._by_provider]
+        return list(self._direct_routes)
 
     def of_provider(self, name: str) -> Target | None:
         """For a call that names no model."""
-        return Target(self._by_provider[name], "", "") if name in self._by_provider else None
+        route = self._direct_routes.get(name)
+        return Target(route, "", "") if route else None
 
     def with_fallbacks(self, first: Target) -> list[Target]:
         """Each fallback is followed by its own, and no name is tried twice."""
+        if not first.route.settings.fallback:
+            return [first]
         found: dict[str, Target] = {}
-
-        def visit(target: Target) -> None:
-            found[target.asked_as] = target
-            for name in target.route.settings.fallback:
-                if name not in found and (following := self.find(name)):
-                    visit(following)
-
-        visit(first)
+        self._collect_fallbacks(first, found)
         return list(found.values())
+
+    def _collect_fallbacks(self, target: Target, found: dict[str, Target]) -> None:
+        found[target.asked_as] = target
+        for name in target.route.settings.fallback:
+            fallback = None if name in found else self.find_fallback(name)
+            if fallback:
+                self._collect_fallbacks(fallback, found)
 
 
 class RouteBuilder:
@@ -89,14 +114,14 @@ class RouteBuilder:
         self.files = self._plans.files
 
     def _advice(self, name: str) -> str:
-        if advice := advice_for(name):
+        advice = advice_for(name)
+        if advice:
             return advice
-        close = get_close_matches(name.lower(), [*self._upstreams, *PROVIDERS.built_in], 1)
-        return (
-            f"did you mean {close[0]!r}?"
-            if close
-            else f"write PROVIDER/MODEL, and {suggestion('', [*self._upstreams])}"
-        )
+        meant = TYPE_MEANT_BY.get(name.lower(), name.lower())
+        close = get_close_matches(meant, [*self._upstreams, *PROVIDERS.built_in], 1)
+        if close:
+            return f"did you mean {close[0]!r}?"
+        return f"write PROVIDER/MODEL, and {suggestion('', list(self._upstreams))}"
 
     def build(self, given: schema.Route, place: Place) -> Route:
         name, _, model = given.to.strip().partition("/")
@@ -105,7 +130,7 @@ class RouteBuilder:
             raise self._document.error((*place, "to") if place else ("--to",), cause)
         return Route(
             settings=given,
-            matches=model_matcher(given.model),
+            matches=text_matcher(given.model),
             upstream=self._upstreams[name],
             model=model or None,
             plan=self._plans.build(given, self._upstreams[name], place),
@@ -115,7 +140,8 @@ class RouteBuilder:
 
     def build_forced(self, to: str, routes: list[Route]) -> Route:
         """It has the template, dialect and other settings of a route that leads to the same model."""
-        if same := next((route for route in routes if route.settings.to == to), None):
-            settings = same.settings.model_copy(update={"model": "*", "fallback": []})
-            return replace(same, settings=settings, matches=model_matcher("*"))
+        for route in routes:
+            if route.settings.to == to:
+                settings = route.settings.model_copy(update={"model": "*", "fallback": []})
+                return replace(route, settings=settings, matches=text_matcher("*"))
         return self.build(schema.Route(model="*", to=to), ())

@@ -1,57 +1,52 @@
 """Rules, ready to match."""
 
-import re
 from dataclasses import dataclass
 
-from ...providers.registry import suggestion
 from ..observe.secrets import is_secret_name
-from . import schema
-from .document import Document
-from .patterns import PLACEHOLDER, Matcher, glob, model_matcher, path_pattern
+from . import rule_schema
+from .patterns import Matcher, glob, path_matcher, text_matcher
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
     number: int  # from 1
     host: Matcher | None
-    path: re.Pattern[str] | None
+    path: Matcher | None
     methods: list[str] | None
     headers: dict[str, Matcher]
+    query: dict[str, Matcher]
     model: Matcher | None
-    request: schema.RequestEdits
-    response: schema.ReplyEdits
-
-    @property
-    def adds_credential(self) -> bool:
-        return any(map(is_secret_name, (*self.request.set_headers, *self.request.set_query)))
-
-    @property
-    def reads_body(self) -> bool:
-        return bool(self.model or self.request.set_body or self.request.remove_body)
+    callers: list[Matcher] | None
+    providers: list[Matcher] | None
+    request: rule_schema.RequestChanges
+    upstream: rule_schema.CallChanges | None
+    reply: rule_schema.DirectReply | None
+    response: rule_schema.HeaderChanges
+    adds_credential: bool  # to the caller's request
+    reads_body: bool
 
 
-def build_rule(given: schema.Rule, index: int, document: Document) -> Rule:
-    match, request = given.match, given.request
-    path = path_pattern(match.path) if match.path else None
-    captured = list(path.groupindex) if path else []
-    templates = {
-        ("request", "path"): [request.path or ""],
-        ("request", "set_query"): request.set_query.values(),
-        ("request", "set_headers"): request.set_headers.values(),
-        ("response", "set_headers"): given.response.set_headers.values(),
-    }
-    for place, texts in templates.items():
-        for name, _ in PLACEHOLDER.findall(" ".join(texts)):
-            if name not in captured:
-                cause = f"match.path captures no {{{name}}}; {suggestion(name, captured)}"
-                raise document.error(("rules", index, *place), cause)
+def _matchers(patterns: list[str] | None) -> list[Matcher] | None:
+    return None if patterns is None else [text_matcher(pattern) for pattern in patterns]
+
+
+def build_rule(given: rule_schema.Rule, number: int) -> Rule:
+    match = given.match
+    request = given.request
     return Rule(
-        index + 1,
-        None if match.host is None else glob(match.host),
-        path,
-        match.method and [method.upper() for method in match.method],
-        {name: glob([pattern]) for name, pattern in match.header.items()},
-        model_matcher(match.model) if match.model else None,
-        request,
-        given.response,
+        number=number,
+        host=None if match.host is None else glob(match.host),
+        path=path_matcher(match.path) if match.path else None,
+        methods=None if match.method is None else [method.upper() for method in match.method],
+        headers={name: text_matcher(pattern) for name, pattern in match.header.items()},
+        query={name: text_matcher(pattern) for name, pattern in match.query.items()},
+        model=text_matcher(match.model) if match.model else None,
+        callers=_matchers(match.caller),
+        providers=_matchers(match.provider),
+        request=request,
+        upstream=given.upstream,
+        reply=given.reply,
+        response=given.response,
+        adds_credential=any(is_secret_name(name) for name in (*request.set_headers, *request.set_query)),
+        reads_body=bool(match.model or request.set_body or request.remove_body),
     )

@@ -1,55 +1,16 @@
-"""The keys of mitm.conf. Each provider's own are with that provider."""
+"""The keys of mitm.conf. A rule's are in rule_schema.py, and each provider's own are with that provider."""
 
-import re
 import ssl
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ...providers.formats.quirks import Quirks
-from ...providers.jsonio import Json, is_object, load_object
-from ...providers.settings import ExistingFile, HeaderName, HeaderValue, Key, Seconds, Section, listed, lower
-from .patterns import PLACEHOLDER, model_matcher, parse_address, parse_listen, path_pattern
-
-_MEGABYTE = 1024 * 1024
-_NOT_TEXT = re.compile(
-    r"max_\w*tokens|temperature|top_[pk]|\w+_penalty|min_p|seed|n|dimensions|parallel_tool_calls|store"
-)
-
-
-def _size(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]?)(?:i?b)?", value.strip().lower())):
-        raise ValueError("should be a size, like 512k or 64m")
-    return int(float(found[1]) * 1024 ** " kmg".index(found[2] or " "))
-
-
-def _checked(parse: Any) -> AfterValidator:
-    def check(text: str) -> str:
-        parse(text := text.strip())
-        return text
-
-    return AfterValidator(check)
-
-
-def _host_pattern(text: str) -> str:
-    _, host, port = parse_address(text.strip())
-    if not host:
-        raise ValueError("should be a host's name, like api.openai.com")
-    return f"{host}:{port}" if port else host
-
-
-def _request_fields(fields: Json) -> Json:
-    """Numbers in quotes count as numbers, where OpenAI's API has numbers."""
-    if taken := {"model", "stream", "messages"}.intersection(fields):
-        raise ValueError(f"cannot hold {taken.pop()}: `to` names the model, `context` adds a message, callers stream")
-    for name, value in fields.items():
-        if isinstance(value, str) and _NOT_TEXT.fullmatch(name):
-            if (parsed := load_object(f'{{"value": {value.lower()}}}')) is None:
-                raise ValueError(f"{name} should be a number, or true or false")
-            fields[name] = parsed["value"]
-    return fields
+from ...providers.jsonio import is_object
+from ...providers.settings import ExistingFile, Key, Seconds, Section, lower
+from .patterns import parse_listen
+from .rule_schema import Rule
+from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by
 
 
 def _caller_name(name: str) -> str:
@@ -59,17 +20,20 @@ def _caller_name(name: str) -> str:
     return name
 
 
-def _store(url: str) -> str:
+def _store_url(url: str) -> str:
     if url != "memory" and not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("should be `memory`, or an address like redis://localhost:6379")
     return url
 
 
-type Many[T] = Annotated[list[T], BeforeValidator(listed)]
-type Size = Annotated[int, Field(ge=1), BeforeValidator(_size), WithJsonSchema({"type": ["integer", "string"]})]
-type ModelPattern = Annotated[str, Field(min_length=1), _checked(model_matcher)]
-type HostPattern = Annotated[str, AfterValidator(_host_pattern)]
-type RequestFields = Annotated[dict[str, Any], AfterValidator(_request_fields)]
+class Limits(Section):
+    """Each is an amount for a period, like 60/m, or a list of such."""
+
+    requests: Many[RateValue] = []
+    tokens: Many[RateValue] = []
+    """Of input and output together."""
+    cost: Many[RateValue] = []
+    """In dollars."""
 
 
 class ClientKey(Section):
@@ -78,6 +42,7 @@ class ClientKey(Section):
     """Who holds the key. It stands for the caller in logs, metrics and rules."""
     models: Many[ModelPattern] | None = None
     """The models that this key may ask for. The default is all."""
+    limits: Limits | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -134,50 +99,6 @@ class Route(Section):
     """What the model costs, in place of its published price."""
 
 
-class Match(Section):
-    host: Many[HostPattern] | None = None
-    path: Annotated[str, _checked(path_pattern)] | None = None
-    """A template: {name} takes one segment, and {name*} any number."""
-    method: Many[str] | None = None
-    header: dict[HeaderName, str] = {}
-    """A glob for each header's value."""
-    model: ModelPattern | None = None
-
-
-class ReplyEdits(Section):
-    set_headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
-    remove_headers: Many[HeaderName] = []
-
-
-class RequestEdits(ReplyEdits):
-    host: str | None = None
-    """Send the request here: a host, host:port, or an address with http:// or https://."""
-    keep_credentials: bool = False
-    """Let the caller's own key and cookies go to the new host."""
-    path: str | None = None
-    set_query: dict[str, str] = {}
-    remove_query: Many[str] = []
-    set_body: dict[str, Any] = {}
-    """JSON fields. A dot reaches into an object."""
-    remove_body: Many[str] = []
-
-    @model_validator(mode="after")
-    def _usable(self) -> "RequestEdits":
-        if self.path is not None and not re.fullmatch(r"/(?:(?![#{}])[!-~])*", PLACEHOLDER.sub("", self.path)):
-            raise ValueError("path should start with / and be percent-encoded ASCII, like /v1/{rest}")
-        if self.host is not None:
-            if not re.fullmatch(r"(https?://)?[^/{}*]+/?", self.host):
-                raise ValueError("host takes no path and no placeholder, so that a caller cannot choose the address")
-            _host_pattern(self.host)
-        return self
-
-
-class Rule(Section):
-    match: Match = Field(default_factory=Match)
-    request: RequestEdits = Field(default_factory=RequestEdits)
-    response: ReplyEdits = Field(default_factory=ReplyEdits)
-
-
 class Tls(Section):
     cert_file: ExistingFile
     """The certificate in PEM form, followed by any intermediate ones."""
@@ -185,7 +106,7 @@ class Tls(Section):
     """Its private key in PEM form, without a password."""
 
     @model_validator(mode="after")
-    def _usable(self) -> "Tls":
+    def _check_files(self) -> "Tls":
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.cert_file, self.key_file, password="")
         except OSError as error:
@@ -203,13 +124,15 @@ class Log(Section):
 class Config(Section):
     """mitm.conf, the configuration of Dragoman. Every key is optional."""
 
-    listen: Annotated[str, _checked(parse_listen)] = "127.0.0.1:8080"
+    listen: Annotated[str, checked_by(parse_listen)] = "127.0.0.1:8080"
     tls: Tls | None = None
     """The proxy's own certificate, for `listen: https://HOST:PORT`."""
     intercept: Many[HostPattern] = ["api.openai.com"]
     """The hosts whose TLS is opened (globs). All others are tunnelled untouched."""
     unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] = "pass"
     """`refuse` answers 403 to whatever would go on, untranslated, to an intercepted host."""
+    direct_models: bool = True
+    """Whether a caller may get past the routes by naming a model as PROVIDER/MODEL."""
     client_keys: Many[ClientKey] = []
     """If there are any, a caller must present one."""
     allow_anonymous: bool = False
@@ -218,13 +141,13 @@ class Config(Section):
     """The web pages that may call the proxy (globs), like http://localhost:3000."""
     allowed_hosts: Many[HostPattern] = []
     """Names besides localhost under which a proxy without client_keys may be called."""
-    max_request_size: Size = 64 * _MEGABYTE
+    max_request_size: Size = 64 * MEGABYTE
     """Before and after decompression."""
     max_header_size: Size = 64 * 1024
     max_json_depth: Annotated[int, Field(ge=8, le=200)] = 128
     max_json_values: Annotated[int, Field(ge=1000)] = 2_000_000
     """In one request. The numbers in an embedding request don't count."""
-    max_request_memory: Size = 640 * _MEGABYTE
+    max_request_memory: Size = 640 * MEGABYTE
     """What all requests of one process may hold together, counting what parsing and translating multiply."""
     max_connections: Annotated[int, Field(ge=1)] = 10_000
     """Callers' connections to one process. It is lowered to what the process's file limit allows."""
@@ -236,20 +159,20 @@ class Config(Section):
     """How long the body of a request that Dragoman reads may take to arrive."""
     keep_alive_interval: Seconds = 10
     """The silence after which a streaming caller gets a keep-alive."""
-    max_reply_size: Size = 64 * _MEGABYTE
+    max_reply_size: Size = 64 * MEGABYTE
     """Of one reply from a provider, streamed or whole, after decompression."""
-    max_event_size: Size = 16 * _MEGABYTE
-    max_buffer_size: Size = _MEGABYTE
+    max_event_size: Size = 16 * MEGABYTE
+    max_buffer_size: Size = MEGABYTE
     """What may wait for a slow reader of a stream. Beyond it, the provider is not read."""
     reader_timeout: Seconds = 60
     """How long a caller with a full buffer may read nothing."""
-    max_record_size: Size = 8 * _MEGABYTE
+    max_record_size: Size = 8 * MEGABYTE
     """The bytes of bodies that a record or a view keeps of one call."""
     drain_timeout: Seconds = 25
     """How long running calls get after SIGTERM."""
-    store: Annotated[str, AfterValidator(_store)] = Field("memory", repr=False)
-    """Where responses and signed thinking are kept: memory, or redis://HOST:PORT."""
-    store_size: Size = 64 * _MEGABYTE
+    store: Annotated[str, AfterValidator(_store_url)] = Field("memory", repr=False)
+    """Where responses, signed thinking and the counts for limits are kept: memory, or redis://HOST:PORT."""
+    store_size: Size = 64 * MEGABYTE
     """The whole of the memory store, or one entry in Redis."""
     store_ttl: Seconds = 86400
     fast_path: bool = True
@@ -262,7 +185,7 @@ class Config(Section):
     routes: list[Route] = []
     """The first that matches the request's model applies."""
     rules: list[Rule] = []
-    """Each that matches applies, in order, before the translation."""
+    """Each that matches applies, in order."""
 
     @property
     def listener_tls(self) -> Tls | None:

@@ -1,6 +1,5 @@
 """Everything that one version of mitm.conf makes. A request keeps the `Setup` that it began with."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,14 +8,17 @@ from urllib.parse import unquote, urlsplit
 from ...providers.backends import PROVIDERS
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json, is_object
-from ...providers.registry import suggestion
 from ...providers.settings import listed
 from ...providers.store import MemoryStore, RedisStore, Store
 from ..observe.secrets import Masker, is_secret_name
 from . import schema
+from .client_keys import ClientKey, build_client_keys
+from .counters import Counters
 from .document import ConfigError, Document
-from .patterns import Matcher, glob, is_exact, is_loopback, model_matcher
+from .patterns import Matcher, glob, is_loopback
+from .route_checks import check_fallbacks, misspelt_fields
 from .routes import RouteBuilder, Router
+from .rule_checks import check_rules
 from .rules import Rule, build_rule
 from .upstreams import Upstream, build_upstream, usual_providers
 from .validation import validated, without_blanks
@@ -35,42 +37,47 @@ class ConfigSource:
 
     @staticmethod
     def find(given: str | None) -> Path | None:
-        if named := given or os.environ.get("DRAGOMAN_CONFIG"):
+        named = given or os.environ.get("DRAGOMAN_CONFIG")
+        if named:
             return Path(named).expanduser()
-        return usual if (usual := Path("mitm.conf")).is_file() else None
-
-
-class ClientKey:
-    def __init__(self, given: schema.ClientKey) -> None:
-        self.digest = hashlib.sha256(given.key.encode()).digest()
-        self.id = hashlib.sha256(self.digest).hexdigest()[:24]  # names its entries in the store
-        self.name = given.name
-        self.models = None if given.models is None else [model_matcher(pattern) for pattern in given.models]
-
-    def allows(self, model: str) -> bool:
-        return self.models is None or any(matches(model) for matches in self.models)
+        usual = Path("mitm.conf")
+        return usual if usual.is_file() else None
 
 
 class Setup:
+    """`earlier` is the setup that this one replaces. What has not changed is taken over from it."""
+
     def __init__(self, source: ConfigSource, earlier: "Setup | None" = None) -> None:
-        self.source = source
         document = Document(source.path, needs_keys=not source.offline)
         if earlier and not document.data:
             raise ConfigError(f"{source.path} is empty")
-        config = self.config = _config(document, source)
-        self.upstreams = _upstreams(config, document, source, earlier)
+        config = _load_config(document, source)
+        self.source = source
+        self.config = config
+        self.upstreams = _build_upstreams(config, document, source, earlier)
+
         builder = RouteBuilder(document, self.upstreams, config.max_event_size)
         routes = [builder.build(route, ("routes", index)) for index, route in enumerate(config.routes)]
         forced = builder.build_forced(source.to, routes) if source.to else None
-        self.router = Router(routes, forced, self.upstreams, config.max_event_size)
-        self._check_fallbacks(document)
+        self.router = Router(routes, forced, self.upstreams, config)
+        check_fallbacks(config.routes, self.router, document)
         self.files: list[Path] = [source.path, *builder.files] if source.path else []
-        self.rules: list[Rule] = [build_rule(rule, index, document) for index, rule in enumerate(config.rules)]
-        self.client_keys = [ClientKey(key) for key in config.client_keys]
+
+        self.client_keys = build_client_keys(config.client_keys, document)
+        self.keys_by_digest = {key.digest: key for key in self.client_keys}
         self.allows_origin: Matcher = glob(origin.lower().rstrip("/") for origin in config.allowed_origins)
         self.allows_host: Matcher = glob(["localhost", "*.localhost", *config.allowed_hosts])
         self._intercepts = glob(config.intercept)
-        self.store: Store = _store(config, document, earlier)
+
+        callers = [key.name for key in self.client_keys if key.name]
+        self.warnings = [
+            *misspelt_fields(config.routes, document),
+            *check_rules(config.rules, list(self.upstreams), callers, document),
+        ]
+        self.rules: list[Rule] = [build_rule(rule, number) for number, rule in enumerate(config.rules, 1)]
+
+        self.store: Store = _build_store(config, document, earlier)
+        self.counters: Counters | None = _build_counters(config, self.client_keys, earlier)
         self.masker = Masker(self._secrets(document))
 
     def intercepts(self, host: str, port: int) -> bool:
@@ -82,38 +89,37 @@ class Setup:
         return not self.client_keys and not self.config.allow_anonymous
 
     def require_guarded(self, hosts: list[str]) -> None:
-        if self.loopback_only and (public := [host for host in hosts if not is_loopback(host)]):
-            raise ConfigError(
-                f"Listening on {public[0] or 'every address'} would let others spend your providers' keys. "
-                "Set client_keys in mitm.conf, or `allow_anonymous: true` if something else guards the port."
-            )
+        for host in hosts:
+            if self.loopback_only and not is_loopback(host):
+                raise ConfigError(
+                    f"Listening on {host or 'every address'} would let others spend your providers' keys. "
+                    "Set client_keys in mitm.conf, or `allow_anonymous: true` if something else guards the port."
+                )
 
     def problems(self) -> list[str]:
-        """What will make a route's calls fail, though the configuration is valid."""
+        """What is probably not meant, or will make calls fail, though the configuration is valid."""
         routes = [self.router.forced] if self.router.forced else self.router.routes
         found = {route.upstream.name: route.upstream.provider.problem() for route in routes}
-        return [f"Calls to {name} will fail. {problem}" for name, problem in found.items() if problem]
-
-    def _check_fallbacks(self, document: Document) -> None:
-        names = [route.model for route in self.config.routes if is_exact(route.model)]
-        for index, route in enumerate(self.config.routes):
-            for at, name in enumerate(route.fallback):
-                if self.router.find(name) is None:
-                    cause = f"no route matches {name!r}; {suggestion(name, names)}"
-                    raise document.error(("routes", index, "fallback", at), cause)
+        failures = [f"Calls to {name} will fail. {problem}" for name, problem in found.items() if problem]
+        return self.warnings + failures
 
     def _secrets(self, document: Document) -> list[str]:
-        named = list(document.variables.items())
+        secrets = [key.key for key in self.config.client_keys]
+        secrets.append(unquote(urlsplit(self.config.store).password or ""))
+        named_values = list(document.variables.items())
         for rule in self.config.rules:
-            named += [*rule.request.set_headers.items(), *rule.request.set_query.items()]
-        found = [key.key for key in self.config.client_keys] + [unquote(urlsplit(self.config.store).password or "")]
+            for changes in filter(None, (rule.request, rule.upstream)):
+                named_values += changes.set_headers.items()
+                named_values += changes.set_query.items()
         for upstream in self.upstreams.values():
-            named += upstream.provider.settings.headers.items()
-            found += upstream.provider.keys
-        return found + [value.rpartition(" ")[2] for name, value in named if is_secret_name(name)]
+            named_values += upstream.provider.settings.headers.items()
+            for replica in upstream.replicas:
+                secrets += replica.provider.keys
+        # A header's value may begin with a scheme, such as "Bearer".
+        return secrets + [value.rpartition(" ")[2] for name, value in named_values if is_secret_name(name)]
 
 
-def _config(document: Document, source: ConfigSource) -> schema.Config:
+def _load_config(document: Document, source: ConfigSource) -> schema.Config:
     given = without_blanks(document.data)
     if "client_keys" in document.data:  # a blank here must not quietly open the proxy
         given["client_keys"] = document.data["client_keys"]
@@ -121,13 +127,18 @@ def _config(document: Document, source: ConfigSource) -> schema.Config:
         given["providers"] = {name: settings or {} for name, settings in given["providers"].items()}
     data = source.defaults | given
     for key, value in source.overrides.items():
-        data[key] = data[key] | value if is_object(value) and is_object(data.get(key)) else value
+        if is_object(value) and is_object(data.get(key)):
+            data[key] = data[key] | value
+        else:
+            data[key] = value
     if source.more_hosts:
-        hosts = data.get("intercept", schema.Config.model_fields["intercept"].default)
-        data["intercept"] = [*listed(hosts), *(host for host in source.more_hosts if host not in listed(hosts))]
+        hosts = listed(data.get("intercept", schema.Config.model_fields["intercept"].default))
+        data["intercept"] = [*hosts, *(host for host in source.more_hosts if host not in hosts)]
     config = validated(schema.Config, data, document)
     if config.listen.lower().startswith("https://") and config.tls is None:
         raise document.error(("listen",), "https needs a certificate; add `tls: {cert_file: FILE, key_file: FILE}`")
+    if config.tls and not config.listener_tls and "listen" not in source.overrides:
+        raise document.error(("tls",), "is not used, unless `listen` starts with https://")
     if config.mitmproxy:
         from .options import check_options  # mitmproxy is slow to import
 
@@ -135,25 +146,28 @@ def _config(document: Document, source: ConfigSource) -> schema.Config:
     return config
 
 
-def _upstreams(
+def _build_upstreams(
     config: schema.Config, document: Document, source: ConfigSource, earlier: Setup | None
 ) -> dict[str, Upstream]:
     given = dict(config.providers) if "providers" in config.model_fields_set else usual_providers()
-    wanted = [source.to] if source.to else []
-    wanted += [] if config.providers else [route.to for route in config.routes]
-    for kind in (to.partition("/")[0] for to in wanted):
-        if kind not in given and kind in PROVIDERS.names():
-            if settings := PROVIDERS.find(kind).from_environment(kind):
-                given[kind] = settings
-            elif source.offline:
-                given[kind] = {"type": kind}
+    destinations = [source.to] if source.to else []
+    if not config.providers:
+        destinations += [route.to for route in config.routes]
+    for destination in destinations:
+        kind = destination.partition("/")[0]
+        if kind in given or kind not in PROVIDERS.names():
+            continue
+        settings = PROVIDERS.find(kind).from_environment(kind)
+        if settings or source.offline:
+            given[kind] = settings or {"type": kind}
     kept = earlier.upstreams if earlier else {}
     return {name: build_upstream(name, settings, document, kept.get(name)) for name, settings in given.items()}
 
 
-def _store(config: schema.Config, document: Document, earlier: Setup | None) -> Store:
+def _build_store(config: schema.Config, document: Document, earlier: Setup | None) -> Store:
     if earlier and earlier.config.store == config.store and isinstance(earlier.store, MemoryStore | RedisStore):
-        earlier.store.size, earlier.store.ttl = config.store_size, config.store_ttl
+        earlier.store.size = config.store_size
+        earlier.store.ttl = config.store_ttl
         return earlier.store
     if config.store == "memory":
         return MemoryStore(config.store_size, config.store_ttl)
@@ -163,3 +177,9 @@ def _store(config: schema.Config, document: Document, earlier: Setup | None) -> 
         raise document.error(("store",), error.message) from None
     except ValueError:
         raise document.error(("store",), "should be an address like redis://localhost:6379/0") from None
+
+
+def _build_counters(config: schema.Config, keys: list[ClientKey], earlier: Setup | None) -> Counters | None:
+    if earlier and earlier.counters and earlier.counters.store_url == config.store:
+        return earlier.counters
+    return Counters(config.store) if any(key.limits for key in keys) else None

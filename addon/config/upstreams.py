@@ -1,46 +1,78 @@
-"""The configured providers, each with its pool of keys."""
+"""The configured providers, each with its replicas."""
 
-import time
-from dataclasses import dataclass
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...providers.backends import PROVIDERS
 from ...providers.backends.base import Provider
-from ...providers.jsonio import Json
-from .document import Document
+from ...providers.jsonio import Json, is_list
+from ...providers.settings import Settings
+from .document import Document, Place
+from .health import Health
+from .key_pool import KeyPool
 from .validation import validated, without_blanks
 
 _SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama_cpp": "llamacpp"}
+# What people call a type, where the spelling is too far from its name to suggest it.
+TYPE_MEANT_BY = {
+    "claude": "anthropic",
+    "gpt": "openai",
+    "chatgpt": "openai",
+    "openai-compatible": "openai",
+    "openai_compatible": "openai",
+    "aws": "bedrock",
+    "amazon": "bedrock",
+    "microsoft": "azure",
+    "azure-openai": "azure",
+    "azure_openai": "azure",
+    "tensorrt": "triton",
+    "tensorrt-llm": "triton",
+    "llama-server": "llamacpp",
+    "gguf": "llamacpp",
+}
+_REPLICA_CONNECT_TIMEOUT = 10  # seconds; without other replicas to turn to, the route's timeout applies
 
 
-class KeyPool:
-    """Hands its keys out in turn. When all are resting, the one that wakes first is still used."""
+@dataclass(slots=True, eq=False)
+class Replica:
+    """One address of a provider."""
 
-    def __init__(self, keys: list[str]) -> None:
-        self._cools_until = dict.fromkeys(keys, 0.0)
+    provider: Provider[Any]
+    address: str
+    keys: KeyPool
+    health: Health = field(default_factory=Health)
+    calls: int = 0  # under way
 
-    def available(self) -> list[str]:
-        now = time.monotonic()
-        return [key for key, until in self._cools_until.items() if until <= now]
-
-    def take(self) -> str | None:
-        rests = self._cools_until
-        if len(rests) < 2:
-            return next(iter(rests), None)
-        key = next(iter(self.available()), None) or min(rests, key=rests.__getitem__)
-        self._cools_until = {other: until for other, until in rests.items() if other != key} | {key: rests[key]}
-        return key
-
-    def cool_down(self, key: str, seconds: float) -> None:
-        self._cools_until[key] = time.monotonic() + seconds
+    @property
+    def has_room(self) -> bool:
+        limit = self.provider.settings.max_calls
+        return limit is None or self.calls < limit
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Upstream:
     name: str
-    provider: Provider[Any]
-    pool: KeyPool
+    replicas: list[Replica]
+    health: Health = field(default_factory=Health)  # of the provider as a whole
+    # The calls that wait for room, oldest first. Each is a function that takes a place if it can, and says if it did.
+    queue: deque[Callable[[], bool]] = field(default_factory=deque[Callable[[], bool]])
+
+    @property
+    def provider(self) -> Provider[Any]:
+        """For what is the same at every address."""
+        return self.replicas[0].provider
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether calls can go to more than one address, or with more than one key."""
+        return len(self.replicas) > 1 or len(self.replicas[0].keys.keys) > 1
+
+    @property
+    def connect_timeout(self) -> float | None:
+        usual = _REPLICA_CONNECT_TIMEOUT if len(self.replicas) > 1 else None
+        return self.provider.settings.connect_timeout or usual
 
 
 def usual_providers() -> dict[str, Json]:
@@ -49,28 +81,61 @@ def usual_providers() -> dict[str, Json]:
     return {kind: settings for kind, settings in found.items() if settings}
 
 
+def _provider_class(kind: str, is_written: bool, document: Document, place: Place) -> type[Provider[Any]]:
+    try:
+        return PROVIDERS.find(kind)
+    except ValueError as error:
+        cause = f"{kind!r} is unknown; did you mean {TYPE_MEANT_BY[kind]!r}?" if kind in TYPE_MEANT_BY else str(error)
+        if not is_written:
+            cause = f"is required, unless the provider's name is a type: {cause}"
+        raise document.error((*place, "type"), cause) from None
+
+
+def _settings_by_address(model: type[Settings], given: Json, document: Document, place: Place) -> list[Settings]:
+    addresses = given.get("base_url")
+    if not is_list(addresses):
+        return [validated(model, given, document, place)]
+    if not addresses or None in addresses:
+        raise document.error((*place, "base_url"), "the list is empty, or an address in it is")
+    found: list[Settings] = []
+    for index, address in enumerate(addresses):
+        settings = validated(model, given | {"base_url": address}, document, place)
+        if settings in found:
+            raise document.error((*place, "base_url", index), "this address is in the list already")
+        found.append(settings)
+    return found
+
+
+def _new_replica(provider: Provider[Any]) -> Replica:
+    return Replica(provider, provider.origin.url + provider.base_path, KeyPool(provider.keys))
+
+
 def build_upstream(name: str, given: Json, document: Document, earlier: Upstream | None) -> Upstream:
-    """An unchanged provider is kept over a reload, with its loaded models and resting keys."""
+    """An unchanged replica is kept over a reload, with its loaded models, its calls and its keys' cool-downs."""
     place = ("providers", name)
     kind = str(given.get("type") or name).strip().lower()
-    try:
-        provider_class = PROVIDERS.find(kind := _SPELLINGS.get(kind, kind))
-    except ValueError as error:
-        cause = str(error) if given.get("type") else f"is required, unless the provider's name is a type: {error}"
-        raise document.error((*place, "type"), cause) from None
-    settings = validated(provider_class.settings_model, without_blanks(given) | {"type": kind}, document, place)
-    if earlier and earlier.provider.settings == settings:
+    kind = _SPELLINGS.get(kind, kind)
+    provider_class = _provider_class(kind, bool(given.get("type")), document, place)
+    given = without_blanks(given) | {"type": kind}
+    earlier_replicas = earlier.replicas if earlier else []
+    replicas: list[Replica] = []
+    for settings in _settings_by_address(provider_class.settings_model, given, document, place):
+        kept = next((replica for replica in earlier_replicas if replica.provider.settings == settings), None)
+        try:
+            replicas.append(kept or _new_replica(provider_class(settings, document.folder)))
+        except ValueError as error:
+            raise document.error(place, str(error)) from None
+    if earlier is None:
+        return Upstream(name, replicas)
+    if earlier.replicas == replicas:
         return earlier
-    try:
-        provider = provider_class(settings, document.path.parent if document.path else Path())
-    except ValueError as error:
-        raise document.error(place, str(error)) from None
-    return Upstream(name, provider, KeyPool(provider.keys))
+    return Upstream(name, replicas, queue=earlier.queue)
 
 
 def advice_for(kind: str) -> str | None:
     """What would make a built-in provider usable without a configuration file."""
-    if provider := PROVIDERS.built_in.get(kind):
-        variable = f"set {provider.key_variable}, or " if provider.key_variable else ""
-        return f"to use {kind}, {variable}add it under `providers` in mitm.conf"
-    return None
+    provider = PROVIDERS.built_in.get(kind)
+    if provider is None:
+        return None
+    variable = f"set {provider.key_variable}, or " if provider.key_variable else ""
+    return f"to use {kind}, {variable}add it under `providers` in mitm.conf"

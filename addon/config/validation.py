@@ -1,7 +1,6 @@
-"""Checks a part of the document against its model, and words each fault for the person who wrote it."""
+"""Checks a part of the document against its model, and words each error for the person who wrote it."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -23,6 +22,19 @@ _CAUSES = {
     "int_parsing": "should be a whole number",
     "float_parsing": "should be a number",
 }
+# What other tools call a key, where the spelling is too far from ours to suggest it.
+_OTHER_WORDS = {
+    **dict.fromkeys(("url", "urls", "host", "endpoint", "api_base", "replicas"), "base_url"),
+    **dict.fromkeys(("key", "token"), "api_key"),
+    **dict.fromkeys(("provider", "target"), "to"),
+    **dict.fromkeys(("budget", "max_budget", "spend"), "cost"),
+    "rpm": "requests",
+    "tpm": "tokens",
+    "port": "listen",
+    "keys": "client_keys",
+    "model_list": "routes",
+}
+_MAX_ERRORS_SHOWN = 10
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -34,30 +46,36 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
     for step in place:
-        if field := model.model_fields.get(str(step)):
+        field = model.model_fields.get(str(step))
+        if field:
             model = next(_models_in(field.annotation), model)
     return list(model.model_fields)
 
 
 def _cause(model: type[BaseModel], error: ErrorDetails, place: Place) -> str:
     if error["type"] == "extra_forbidden":
-        return f"unknown key; {suggestion(str(place[-1]), _keys_at(model, place[:-1]))}"
+        return f"unknown key; {_suggest_key(str(place[-1]), _keys_at(model, place[:-1]))}"
     if error["input"] is None:
         return "has no value; give it one, or remove it"
     return _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
 
+def _suggest_key(unknown: str, known: list[str]) -> str:
+    meant = _OTHER_WORDS.get(unknown.lower())
+    return suggestion(meant if meant in known else unknown, known)
+
+
 def validated[T: BaseModel](model: type[T], data: Any, document: Document, within: Place = ()) -> T:
-    folder = document.path.parent if document.path else Path()
     try:
-        return model.model_validate(data, context={"folder": folder})
+        return model.model_validate(data, context={"folder": document.folder})
     except ValidationError as invalid:
-        faults: dict[tuple[str | int, ...], str] = {}
+        causes: dict[tuple[str | int, ...], str] = {}
         # A mistyped key comes first, since it is often why another is missing.
         for error in sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden"):
             place = error_path(error, data)
-            faults.setdefault((*within, *place), _cause(model, error, place))
-        raise ConfigError("\n".join(document.describe(*fault) for fault in list(faults.items())[:10])) from None
+            causes.setdefault((*within, *place), _cause(model, error, place))
+        lines = [document.describe(place, cause) for place, cause in causes.items()]
+        raise ConfigError("\n".join(lines[:_MAX_ERRORS_SHOWN])) from None
 
 
 def without_blanks(section: Any) -> Any:

@@ -2,13 +2,13 @@
 
 import base64
 import hashlib
-import hmac
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 from ...providers.errors import ApiError
+from ..config.client_keys import ClientKey
 from ..config.patterns import ip_address
-from ..config.setup import ClientKey, Setup
+from ..config.setup import Setup
 from .incoming import Incoming
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "proxy-authorization")
@@ -31,10 +31,12 @@ def presented_keys(headers: Mapping[str, str]) -> list[str]:
 
 
 def find_key(setup: Setup, presented: Iterable[str]) -> ClientKey | None:
-    """Digests are compared, and all of them, so that the time tells nothing of a key or its length."""
-    digests = [hashlib.sha256(key.encode(errors="replace")).digest() for key in presented]
-    found = [known for digest in digests for known in setup.client_keys if hmac.compare_digest(digest, known.digest)]
-    return found[0] if found else None
+    """Keys are looked up by digest, so that the time taken tells nothing of a key or its length."""
+    for key in presented:
+        found = setup.keys_by_digest.get(hashlib.sha256(key.encode(errors="replace")).digest())
+        if found:
+            return found
+    return None
 
 
 def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey | None:
@@ -44,7 +46,8 @@ def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey 
         if setup.loopback_only and not incoming.from_loopback:
             raise ApiError(403, "Dragoman serves other machines only if mitm.conf has client_keys or allow_anonymous.")
         return None
-    if found := find_key(setup, [*presented_keys(incoming.headers), *incoming.tunnel_keys]):
+    found = find_key(setup, [*presented_keys(incoming.headers), *incoming.tunnel_keys])
+    if found:
         return found
     if as_proxy:
         message = "This proxy needs one of its client_keys. Put it in the proxy's address: http://x:KEY@HOST:PORT"
@@ -54,7 +57,7 @@ def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey 
 
 
 def require_own_name(setup: Setup, incoming: Incoming) -> None:
-    """A web page can point its own name at 127.0.0.1. Keys or an address in digits rule that out."""
+    """A web page can point its own name at 127.0.0.1. It cannot do that with an IP address, nor without a key."""
     host = incoming.origin.host
     if setup.loopback_only and host != "127.0.0.1" and not (setup.allows_host(host) or ip_address(host)):
         message = f"The proxy was called as {host[:100]!r}. If that is its name, add it to allowed_hosts in mitm.conf."
@@ -71,13 +74,15 @@ def _is_allowed(setup: Setup, origin: str) -> bool:
 
 
 def require_allowed_origin(setup: Setup, incoming: Incoming) -> None:
-    if (origin := incoming.headers.get("origin")) is not None and not _is_allowed(setup, origin):
+    origin = incoming.headers.get("origin")
+    if origin is not None and not _is_allowed(setup, origin):
         message = f"A web page at {origin[:100]!r} may not use this proxy, unless allowed_origins in mitm.conf has it."
         raise ApiError(403, message, code="origin_not_allowed")
 
 
 def cors_headers(setup: Setup, incoming: Incoming) -> dict[str, str]:
-    if (origin := incoming.headers.get("origin")) is None or not _is_allowed(setup, origin):
+    origin = incoming.headers.get("origin")
+    if origin is None or not _is_allowed(setup, origin):
         return {}
     headers = {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
     if incoming.method == "OPTIONS":

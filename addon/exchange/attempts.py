@@ -1,110 +1,180 @@
-"""Tries a request until it succeeds: other keys, then retries, then fallbacks. Never after output has begun."""
+"""Tries a request until it succeeds: other keys, other replicas, retries, then fallbacks.
 
-import contextlib
+Nothing is tried again once output has gone to the caller.
+"""
+
 import logging
-import random
-import time
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...providers.errors import ApiError
 from ...providers.pipeline.attempt import Attempt
+from ...providers.reply import Reply
 from ...providers.steps import HangUp, Sleep, Steps
 from ..config.routes import Target
-from ..observe.secrets import Masker
+from ..config.upstreams import Replica
+from . import ejection, retrying
+from .balancing import Affinity, Balancer
+from .edge import REFUSED_BY_RULE
+from .report import Report
 
 logger = logging.getLogger("dragoman")
 
-_REFUSED = (401, 402, 403)
-_LONGEST_WAIT = 30  # seconds; a provider that asks for more is not waited for, and the caller is told
-_COOL_DOWN_AFTER_REFUSAL = 300
-_COOL_DOWN_AFTER_RATE_LIMIT = 30
+
+class AllReplicasFull(Exception):
+    """Raised in place of waiting, where a fallback can take the call."""
 
 
-def retry_after(error: ApiError) -> float | None:
-    given = error.headers.get("retry-after", "")
-    for read in (
-        lambda: float(error.headers.get("retry-after-ms", "")) / 1000,
-        lambda: float(given),
-        lambda: max(parsedate_to_datetime(given).timestamp() - time.time(), 0),
-    ):
-        with contextlib.suppress(ValueError, OverflowError):
-            if (seconds := read()) >= 0:
-                return seconds
-    return None
+class Failure(NamedTuple):
+    replica: Replica
+    attempt: Attempt
+    error: ApiError
 
 
-def _is_transient(error: ApiError) -> bool:
-    return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
+def _cannot_take_request(error: ApiError) -> bool:
+    return not error.upstream and (error.status == 400 or error.code == REFUSED_BY_RULE)
 
 
-def _wait_before_retry(error: ApiError, retries_made: int) -> float | None:
-    if not _is_transient(error) or error.headers.get("x-should-retry") == "false" or error.code == "upstream_too_large":
-        return None
-    if (asked := retry_after(error)) is None:
-        return min(0.25 * 2**retries_made, 8) * random.uniform(0.5, 1)
-    return asked + random.uniform(0, 0.1) if asked <= _LONGEST_WAIT else None
-
-
+@dataclass(slots=True, kw_only=True)
 class Attempts:
-    """`start` makes the attempt for a target and a key, and `serve` runs it."""
-
-    def __init__(
-        self,
-        start: Callable[[Target, str | None], Attempt],
-        serve: Callable[[Target, Attempt], Steps[None]],
-        masker: Masker,
-    ) -> None:
-        self._start, self._serve, self._masker = start, serve, masker
-
-    def _try(self, target: Target) -> Steps[ApiError | None]:
-        """Returns the last failure, if another target might do better."""
-        upstream, retries_made = target.route.upstream, 0
-        tried: set[str | None] = set()
-        while True:
-            attempt = self._start(target, key := upstream.pool.take())
-            try:
-                return (yield from self._serve(target, attempt))
-            except ApiError as failure:
-                if attempt.reply.started or not failure.upstream:
-                    raise
-                error = failure.with_traceback(None)
-            yield HangUp()
-            if error.status == 404:
-                upstream.provider.forget(attempt.outcome.model)
-            if key and (error.status in _REFUSED or error.status == 429):
-                usual = _COOL_DOWN_AFTER_RATE_LIMIT if error.status == 429 else _COOL_DOWN_AFTER_REFUSAL
-                upstream.pool.cool_down(key, min(retry_after(error) or usual, 3600))
-                tried.add(key)
-                if not tried.issuperset(upstream.pool.available()):
-                    logger.warning("A key of %s got %d and rests; the next is tried.", upstream.name, error.status)
-                    continue
-            wait = _wait_before_retry(error, retries_made) if retries_made < target.route.settings.retries else None
-            if wait is None:
-                if _is_transient(error) or error.status in (*_REFUSED, 404, 501):
-                    return error
-                raise error
-            retries_made += 1
-            yield Sleep(wait)
+    start: Callable[[Target, Replica, str | None], Attempt]  # makes the attempt for a replica and a key
+    serve: Callable[[Target, Attempt], Steps[None]]  # runs it
+    affinity: Affinity
+    reply: Reply
+    report: Report
 
     def run(self, targets: list[Target]) -> Steps[None]:
-        earlier: list[tuple[Target, ApiError]] = []
-        for target in targets:
-            if earlier:
-                failed, error = earlier[-1]
-                cause = self._masker.message(error.message)
-                logger.warning(
-                    "%r falls back to %r after %d: %r", failed.asked_as, target.asked_as, error.status, cause
-                )
+        """`targets` is the route's own, followed by its fallbacks."""
+        if len(targets) == 1:
+            return self._try_target(targets[0], may_wait=True)
+        return self._try_targets(targets)
+
+    def _is_pinned(self, target: Target) -> bool:
+        return self.affinity.pin_at(target.route.upstream) is not None
+
+    def _try_targets(self, targets: list[Target]) -> Steps[None]:
+        """A target that is full or known to be down is passed over at first, and tried if all others fail."""
+        in_turn = sorted(targets, key=lambda target: not self._is_pinned(target))
+        full: list[Target] = []
+        down: list[Target] = []
+        failure: ApiError | None = None
+        remarks = ""
+        while in_turn or full or down:
+            may_pass_over = bool(in_turn) and not self._is_pinned(in_turn[0])
+            target = (in_turn or full or down).pop(0)
+            if may_pass_over and not target.route.upstream.health.takes_calls(target.model):
+                down.append(target)
+                continue
+            if failure:
+                cause = self.report.masker.message(failure.message)
+                logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, cause)
             try:
-                error = yield from self._try(target)
-            except ApiError as refusal:
-                if not earlier or refusal.upstream or refusal.status != 400:
+                return (yield from self._try_and_remember(target, may_wait=not may_pass_over))
+            except AllReplicasFull:
+                full.append(target)
+            except ApiError as error:
+                is_fallback = target is not targets[0]
+                if self.reply.started:
                     raise
-                # The fallback cannot take this request, which is no fault of the caller's.
-                error = earlier[-1][1]
-                error.message += f" (The fallback {target.asked_as} cannot take the request: {refusal.message})"
+                if is_fallback and _cannot_take_request(error):  # which is not the caller's mistake
+                    remarks += f" (The fallback {target.asked_as} cannot take the request: {error.message})"
+                elif error.upstream and (retrying.suits_a_fallback(error) or (is_fallback and (full or down))):
+                    failure = error.with_traceback(None)
+                else:
+                    raise
+        assert failure
+        failure.message += remarks
+        raise failure
+
+    def _try_and_remember(self, target: Target, may_wait: bool) -> Steps[None]:
+        upstream = target.route.upstream
+        health = upstream.health
+        health.call_began(target.model, self.reply)
+        try:
+            yield from self._try_target(target, may_wait)
+        except ApiError as error:
+            if error.upstream and not retrying.is_outage(error):
+                health.succeeded(target.model)  # it refused, so it is up
+            elif error.upstream and not self.reply.started and health.failed(target.model, self.reply):
+                logger.warning("%r at %s keeps failing, so fallbacks come first for now.", target.model, upstream.name)
+            raise
+        else:
+            if health.succeeded(target.model):
+                logger.info("%r at %s is back.", target.model, upstream.name)
+        finally:
+            health.call_ended(target.model, self.reply)
+
+    def _try_target(self, target: Target, may_wait: bool) -> Steps[None]:
+        """Tries each replica once, and again in each retry."""
+        balancer = Balancer(target, self.affinity, self.reply)
+        retries_made = 0
+        suspects: list[Failure] = []
+        while True:
+            try:
+                replica = balancer.take()
+                if replica is None:
+                    if not may_wait:
+                        raise AllReplicasFull
+                    replica = yield from balancer.wait()
+                attempt, error = yield from self._try_keys(target, replica, balancer.pinned_key(replica))
+                if len(target.route.upstream.replicas) > 1:
+                    yield from _judge_replicas(replica, attempt, error, suspects)
+            finally:
+                balancer.release()
             if error is None:
                 return
-            earlier.append((target, error))
-        raise earlier[-1][1]
+            if self.reply.started:
+                raise error
+            if retrying.suits_another_replica(error) and balancer.untried():
+                continue
+            wait = retrying.wait_before_retry(error, retries_made)
+            if wait is None or retries_made >= target.route.settings.retries:
+                raise error
+            retries_made += 1
+            balancer.tried.clear()
+            yield Sleep(wait)
+
+    def _try_keys(
+        self, target: Target, replica: Replica, pinned_key: str | None
+    ) -> Steps[tuple[Attempt, ApiError | None]]:
+        """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""
+        tried: set[str] = set()
+        while True:
+            key = pinned_key or replica.keys.take(target.model)
+            attempt = self.start(target, replica, key)
+            try:
+                yield from self.serve(target, attempt)
+            except ApiError as raised:
+                self.report.attempt_ended(raised)
+                if not raised.upstream:
+                    raise
+                error = raised.with_traceback(None)
+            else:
+                self.report.attempt_ended(None)
+                return attempt, None
+            yield HangUp()
+            if error.status == 404:
+                replica.provider.forget(attempt.outcome.model)
+            if key is None or not retrying.cool_down_key(replica.keys, key, target.model, error):
+                return attempt, error
+            tried.add(key)
+            if pinned_key or self.reply.started or tried.issuperset(replica.keys.available(target.model)):
+                return attempt, error
+            logger.warning("A key of %s got %d and cools down; the next is tried.", attempt.provider_name, error.status)
+
+
+def _judge_replicas(replica: Replica, attempt: Attempt, error: ApiError | None, suspects: list[Failure]) -> Steps[None]:
+    """An error may be the request's doing. It counts against a replica only once another has served that request."""
+    if error is None:
+        ejection.note_success(replica, attempt)
+        for suspect in suspects:
+            if suspect.replica is not replica:
+                yield from ejection.note_failure(*suspect)
+    elif ejection.is_dead_or_hung(error):
+        yield from ejection.note_failure(replica, attempt, error)
+    elif retrying.is_outage(error) or error.status == 404:
+        if attempt.job.model in replica.health.outages:  # a trial has failed
+            yield from ejection.note_failure(replica, attempt, error)
+        else:
+            suspects.append(Failure(replica, attempt, error))

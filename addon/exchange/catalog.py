@@ -6,9 +6,9 @@ from difflib import get_close_matches
 from ...providers.endpoints.base import ModelInfo
 from ...providers.errors import ApiError
 from ...providers.registry import suggestion
+from ..config.client_keys import ClientKey
 from ..config.patterns import is_exact
 from ..config.routes import Router
-from ..config.setup import ClientKey
 from ..config.upstreams import advice_for
 
 MAX_MODEL_NAME_LENGTH = 1024
@@ -50,12 +50,16 @@ class RouteCatalog:
             names += [route.settings.model for route in self.router.routes]
         names = list(dict.fromkeys(names))[:50]
         provider, slash, rest = name.partition("/")
-        if slash:
+        if slash and self.router.allows_direct_models:
             advice = advice_for(provider)
             if advice:
                 return advice
             names += [f"{close}/{rest[:200]}" for close in get_close_matches(provider, self.router.provider_names(), 1)]
-        return suggestion(name, names) if names else "write PROVIDER/MODEL, start with --to, or add a route"
+        if names:
+            return suggestion(name, names)
+        if not self.router.allows_direct_models:
+            return "ask whoever runs this proxy for the names that it serves"
+        return "write PROVIDER/MODEL, start with --to, or add a route"
 
     def unknown_model(self, name: str) -> ApiError:
         message = f"No route matches the model {name[:200]!r}; {self._advice(name)}"

@@ -7,44 +7,52 @@ from typing import Any
 
 import orjson
 
-from ...providers.endpoints import ENDPOINTS, find_endpoint
+from ...providers.endpoints import find_endpoint
 from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json
 from ...providers.reply import Reply
+from ...providers.request_json import RequestJson
 from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute
 from ..compression import is_encoded
-from ..config.setup import ClientKey
+from ..config.client_keys import ClientKey
 from ..observe import metrics
-from . import access
-from .edge import Edge, HeaderEdits, edited
+from . import access, unserved
+from .allowance import Allowance
+from .edge import Edge
+from .edits import HeaderEdits
 from .gateway import Gateway
-from .incoming import Incoming, head_too_large, parse_body, too_large
+from .incoming import Incoming, head_too_large, read_body, too_large
 from .passing import PassOn
 from .report import Report
-from .service import Service
+from .service import ModelRequest, Service
 
 logger = logging.getLogger("dragoman")
 
 type ExchangeSteps = Generator[Step, Any, PassOn | None]
 
 _JSON = {"content-type": "application/json"}
+_OWN_PAGES = ("/healthz", "/metrics")
+_MAX_LENGTH_DIGITS = 30
 
 
 class Exchange:
     """Made from a request's head. If `needs_body`, the front collects the body and tells `check_size` of its growth."""
 
     def __init__(self, gateway: Gateway, incoming: Incoming) -> None:
-        self._gateway, self.setup, self._incoming = gateway, gateway.setup, incoming
-        self._asked = incoming.method, incoming.origin.url + incoming.target, incoming.headers
+        setup = gateway.setup
+        origin = incoming.origin
+        self._gateway = gateway
+        self.setup = setup
+        self._incoming = incoming
+        self._as_it_came = (incoming.method, origin.url + incoming.target, incoming.headers)  # rules change `incoming`
         self._encoding = incoming.headers.get("content-encoding", "")
-        self.ours = (
-            incoming.direct or incoming.reversed or self.setup.intercepts(incoming.origin.host, incoming.origin.port)
-        )
-        self._own_page = incoming.path if incoming.direct and incoming.path in ("/healthz", "/metrics") else None
-        self.edge = Edge(self.setup.rules, incoming, host_is_foreign=not (self.ours or self.setup.loopback_only))
+        self.ours = incoming.direct or incoming.reversed or setup.intercepts(origin.host, origin.port)
+        self._own_page = incoming.path if incoming.direct and incoming.path in _OWN_PAGES else None
+        self.edge = Edge(setup.rules, incoming, host_is_foreign=not (self.ours or setup.loopback_only))
         self.report = Report(gateway, access.presented_keys(incoming.headers))
         self._key: ClientKey | None = None
+        self._allowance: Allowance | None = None
         self._cors: dict[str, str] = {}
         self._match: EndpointMatch | None = None
         self.refusal: ApiError | None = None
@@ -52,23 +60,27 @@ class Exchange:
         try:
             self._admit()
         except Exception as error:
-            self.refusal, self.needs_body = _as_api_error(error), False
+            self._refuse(_as_api_error(error))
+
+    def _refuse(self, error: ApiError) -> None:
+        self.refusal = error
+        self.needs_body = False
 
     def _admit(self) -> None:
-        incoming, setup = self._incoming, self.setup
-        head_size = len(incoming.target) + sum(map(len, incoming.headers)) + sum(map(len, incoming.headers.values()))
-        if head_size > setup.config.max_header_size:
+        incoming = self._incoming
+        setup = self.setup
+        if incoming.head_size > setup.config.max_header_size:
             raise head_too_large(setup.config)
         if self._own_page == "/healthz":
             return
         if incoming.direct:
             access.require_own_name(setup, incoming)
             access.require_allowed_origin(setup, incoming)
-        self._cors = access.cors_headers(setup, incoming) if self.ours else {}
+        if self.ours:
+            self._cors = access.cors_headers(setup, incoming)
         if self._is_preflight() or (self._own_page and incoming.from_loopback):
             return
-        self._key = access.authenticate(setup, incoming, as_proxy=incoming.method == "CONNECT" or not self.ours)
-        self.report.trace.caller = self._key.name if self._key else None
+        self._identify_caller()
         if self._own_page:
             return
         if self._gateway.draining:
@@ -76,12 +88,29 @@ class Exchange:
             raise ApiError(503, "This proxy is shutting down; try again.", code="draining", headers=headers)
         if incoming.method == "CONNECT":
             return
-        settled = self.edge.advance()
+        rules_are_done = self.edge.apply_to_head(self.report.trace.caller)
+        self._match = self._find_endpoint()
+        self.needs_body = not rules_are_done or self._must_read_body()
+        declared_size = incoming.headers.get("content-length", "")
+        if self.needs_body and declared_size.isdecimal():
+            self.check_size(int(declared_size[:_MAX_LENGTH_DIGITS]))
+
+    def _identify_caller(self) -> None:
+        as_proxy = self._incoming.method == "CONNECT" or not self.ours
+        key = access.authenticate(self.setup, self._incoming, as_proxy)
+        if key is None:
+            return
+        self._key = key
+        self.report.trace.caller = key.name
+        if key.limits and self.setup.counters:
+            self._allowance = Allowance(key, self.setup.counters)
+
+    def _must_read_body(self) -> bool:
+        if self.edge.answer:
+            return False
         must_check_model = self.edge.grants_access and self._key and self._key.models is not None
         is_replayed = self._gateway.replay and self.ours
-        self.needs_body = not settled or bool(must_check_model or self._find_endpoint() or is_replayed)
-        if self.needs_body and (declared := incoming.headers.get("content-length", "")).isdecimal():
-            self.check_size(int(declared[:30]))
+        return bool(must_check_model or is_replayed or self._match)
 
     def _find_endpoint(self) -> EndpointMatch | None:
         """By the path as it is now: a rule may change it."""
@@ -95,20 +124,20 @@ class Exchange:
 
     def check_size(self, size: int) -> None:
         if size > self.setup.config.max_request_size:
-            self.refusal, self.needs_body = too_large(self.setup.config), False
+            self._refuse(too_large(self.setup.config))
 
     def tunnel_refusal(self) -> Respond | None:
         """In place of `run`, for a CONNECT."""
-        if (error := self.refusal) is None:
+        if self.refusal is None:
             return None
-        self.report.failed(error)
-        step = self._error_response(error)
+        self.report.failed(self.refusal)
+        step = self._error_response(self.refusal)
         self.report.close()
         return step
 
     def run(self, body: bytes) -> ExchangeSteps:
         """Answers the caller, or returns the request for the front to pass on."""
-        return self.report.observed(self._guarded(body), *self._asked, body)
+        return self.report.observed(self._guarded(body), *self._as_it_came, body)
 
     def _guarded(self, body: bytes) -> ExchangeSteps:
         reply = Reply(self._respond)
@@ -116,9 +145,14 @@ class Exchange:
         try:
             if self.refusal:
                 raise self.refusal
-            passed = yield from self._serve(body, reply)
+            if self._own_page:
+                yield from self._serve_own_page()
+            elif self._is_preflight():
+                yield self._respond(200, {}, b"")
+            else:
+                passed = yield from self._serve(body, reply)
         except Exception as exception:
-            self.refusal = None
+            self.refusal = None  # its traceback would keep this exchange in a cycle
             yield HangUp()
             error = _as_api_error(exception)
             self.report.failed(error)
@@ -131,97 +165,129 @@ class Exchange:
 
     def _error_response(self, error: ApiError) -> Respond:
         self._match = self._match or self._find_endpoint()
-        body = self._match.endpoint.error_body(error) if self._match else error.body()
         status = self._match.endpoint.error_status(error) if self._match else error.status
+        body = self._match.endpoint.error_body(error) if self._match else error.body()
         return self._respond(status, _JSON | error.headers, orjson.dumps(body))
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
         headers = headers | self.report.reply_headers(headers, body)
+        if self._allowance:
+            headers = self._allowance.in_place_of_providers(headers)
         if self._match:
             headers = self._match.endpoint.reply_headers(headers)
-        step = Respond(status, edited(headers | self._cors, self.edge.reply), body)
+        step = Respond(status, self.edge.edit_reply_headers(headers | self._cors), body)
         self.report.responded(step)
         return step
 
-    def _serve(self, raw: bytes, reply: Reply) -> ExchangeSteps:
-        incoming, edge = self._incoming, self.edge
-        if self._own_page == "/healthz":
-            status, word = (503, "draining") if self._gateway.draining else (200, "ok")
-            return (yield Respond(status, dict(_JSON), orjson.dumps({"status": word})))
-        if self._own_page:
+    def _serve_own_page(self) -> Steps[None]:
+        if self._own_page == "/metrics":
             page = yield Offload(self._gateway.metrics.render)
-            return (yield Respond(200, {"content-type": metrics.CONTENT_TYPE}, page))
-        if self._is_preflight():
-            return (yield self._respond(200, {}, b""))
-        body, fault = (yield from self._parsed(raw)) if self.needs_body else (None, None)
-        edge.finish(body)
-        match = self._match = self._find_endpoint()
+            yield Respond(200, {"content-type": metrics.CONTENT_TYPE}, page)
+        elif self._gateway.draining:
+            yield Respond(503, dict(_JSON), b'{"status":"draining"}')
+        else:
+            yield Respond(200, dict(_JSON), b'{"status":"ok"}')
+
+    def _serve(self, raw: bytes, reply: Reply) -> ExchangeSteps:
+        incoming = self._incoming
+        edge = self.edge
+        parsed = (yield from self._parse(raw)) if self.needs_body else None
+        body, changed_by_parsing = parsed if isinstance(parsed, RequestJson) else (None, dict[str, str]())
+        try:
+            edge.apply_rest(self.report.trace.caller, body)
+        finally:  # a rule may refuse the request
+            if edge.applied:
+                self._match = self._find_endpoint()
+            self.report.passed_edge(self._match.endpoint.name if self._match else "other", edge.applied, raw)
+        if edge.answer:
+            yield self._respond(edge.answer.status, edge.answer.headers, edge.answer.body)
+            return None
+
+        match = self._match
         endpoint = match.endpoint if match else None
-        self.report.passed_edge(endpoint.name if endpoint else "other", edge.applied, raw)
         model = endpoint.model_name(match, body) if match and isinstance(endpoint, ModelEndpoint) else None
         runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
-        if self.ours and edge.adds_credential:
-            access.require_allowed_origin(self.setup, incoming)
-        if runs_model or (edge.grants_access and (edge.moved or not endpoint)):
-            access.require_model(self._key, model or (body and body.get("model")))
+        self._check_access(model or (body and body.get("model")), runs_model)
+        changed = changed_by_parsing | edge.changed
         if match and not edge.moved:
-            if self._must_refuse_websocket(match):
-                message = "Dragoman routes this endpoint over HTTP, not over a WebSocket. Send the request as a POST."
-                raise ApiError(426, message, code="websocket_not_supported")
-            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key)
+            unserved.check_websocket(self._gateway, self.setup, incoming, match.endpoint)
             is_answered = False
             if isinstance(endpoint, ResourceEndpoint):
-                is_answered = yield from service.look_up(endpoint, match.rest)
+                is_answered = yield from self._service(reply).look_up(endpoint, match.rest)
             elif isinstance(endpoint, ModelEndpoint) and runs_model and body is not None:
-                is_answered = yield from service.run_model(endpoint, model, body, len(raw))
+                request = ModelRequest(endpoint, model, body, len(raw), changed)
+                is_answered = yield from self._service(reply).run_model(request)
             if is_answered:
                 return None
             # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
-            if runs_model and fault and (incoming.direct or self.setup.router.routes):
-                raise fault
+            if runs_model and isinstance(parsed, ApiError) and (incoming.direct or self.setup.router.routes):
+                raise parsed
         if incoming.direct:
-            raise _unknown_url(incoming, match)
+            raise unserved.unknown_url(incoming, match)
         if self.ours and not edge.moved and self.setup.config.unrouted == "refuse":
-            raise _unrouted(incoming, model)
-        return (yield from self._pass_on(raw, body))
+            raise unserved.unrouted(incoming, model)
+        return (yield from self._pass_on(raw, body, changed if edge.body_edited else {}))
 
-    def _must_refuse_websocket(self, match: EndpointMatch) -> bool:
-        """A socket names its model only in its frames, so it would carry a prompt past the routes."""
-        headers = self._incoming.headers
-        if "websocket" not in headers.get("upgrade", "").lower() or not getattr(match.endpoint, "has_websocket", False):
-            return False
-        router = self.setup.router
-        if self._incoming.direct or router.routes_every_name:
-            return True
-        # Codex takes the refusal as a cue to use HTTP. Other clients may not, so their sockets pass.
-        is_codex = any(headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))
-        return is_codex and bool(router.routes or self._gateway.records or self._gateway.replay)
+    def _check_access(self, model: object, runs_model: bool) -> None:
+        edge = self.edge
+        if self.ours and edge.adds_credential:
+            access.require_allowed_origin(self.setup, self._incoming)
+        is_look_up = self._match and isinstance(self._match.endpoint, ResourceEndpoint) and not edge.moved
+        if runs_model or (edge.grants_access and not is_look_up):
+            access.require_model(self._key, model)
 
-    def _parsed(self, raw: bytes) -> Steps[tuple[Json | None, ApiError | None]]:
-        """A body that isn't JSON may still be right for the host that it was meant for."""
-        parse = partial(parse_body, raw, self._encoding, self.setup.config)
+    def _service(self, reply: Reply) -> Service:
+        return Service(
+            gateway=self._gateway,
+            setup=self.setup,
+            incoming=self._incoming,
+            edge=self.edge,
+            report=self.report,
+            reply=reply,
+            key=self._key,
+            allowance=self._allowance,
+        )
+
+    def _parse(self, raw: bytes) -> Steps[RequestJson | ApiError]:
+        """A 400 is returned and not raised: a body that isn't JSON may be right for the host that it was meant for."""
+        endpoint = self._match.endpoint if self._match else None
+        embeds = isinstance(endpoint, ModelEndpoint) and endpoint.embeds
+        parse = partial(read_body, raw, self._encoding, self.setup.config, counts_numbers=not embeds)
         try:
-            return (yield Offload(parse)) if is_encoded(self._encoding) else (yield from compute(len(raw), parse)), None
-        except ApiError as fault:
-            if fault.status != 400:
+            if is_encoded(self._encoding):  # its real size is not known yet
+                return (yield Offload(parse))
+            return (yield from compute(len(raw), parse))
+        except ApiError as error:
+            if error.status != 400:
                 raise
-            return None, fault.with_traceback(None)
+            return error.with_traceback(None)
 
-    def _pass_on(self, raw: bytes, body: Json | None) -> ExchangeSteps:
-        edge, trace = self.edge, self.report.trace
+    def _pass_on(self, raw: bytes, body: Json | None, changed: dict[str, str]) -> ExchangeSteps:
+        incoming = self._incoming
+        edge = self.edge
+        reply_headers = edge.reply_headers | self._cors
+        if self._allowance and edge.grants_access:
+            yield from self._allowance.admit(self.report)
+            reply_headers |= self._allowance.headers
         if self._gateway.tally and not self.ours:
-            self._gateway.tally.note_other_host(self._incoming.origin.host, self._incoming.origin.port)
-        withheld = [*access.client_key_headers(self.setup, self._incoming.headers), "proxy-authorization"]
-        headers: HeaderEdits = dict.fromkeys(withheld) | edge.headers
-        new_body = (yield from compute(len(raw), lambda: orjson.dumps(body))) if edge.body_edited else None
-        if new_body is not None:
+            self._gateway.tally.note_other_host(incoming.origin.host, incoming.origin.port)
+        withheld = [*access.client_key_headers(self.setup, incoming.headers), "proxy-authorization"]
+        headers: HeaderEdits = dict.fromkeys(withheld) | edge.request_headers
+        new_body = None
+        if edge.body_edited:
+            new_body = yield from compute(len(raw), lambda: orjson.dumps(body))
             headers |= {"content-encoding": None, "transfer-encoding": None, "content-length": str(len(new_body))}
-        trace.provider, trace.model, trace.attempts, trace.changed = "(passed on)", trace.asked, 1, edge.changed
+        trace = self.report.trace
+        trace.provider = "(passed on)"
+        trace.model = trace.asked
+        trace.attempts = 1
+        trace.changed = changed
         report = self.report if self.ours or edge.applied else None
-        passed = PassOn(self._incoming, edge.moved, headers, new_body, edge.reply | self._cors, report)
+        passed = PassOn(incoming, edge.moved, headers, new_body, reply_headers, report)
         if self._gateway.replay and report:
             step = yield from passed.replayed(raw)
-            return (yield self._respond(step.status, step.headers, step.body))
+            yield self._respond(step.status, step.headers, step.body)
+            return None
         return passed
 
 
@@ -230,18 +296,3 @@ def _as_api_error(error: Exception) -> ApiError:
         return error
     logger.error("Dragoman failed on a request.", exc_info=error)
     return ApiError(500, f"Dragoman failed with {type(error).__name__}; its log has more.", code="internal_error")
-
-
-def _unrouted(incoming: Incoming, model: object) -> ApiError:
-    what = f"the model {model[:200]!r}" if isinstance(model, str) else f"{incoming.method} {incoming.path[:200]!r}"
-    message = f"No route takes {what}, and `unrouted: refuse` keeps it from going on to {incoming.origin.authority}."
-    return ApiError(403, message, code="unrouted")
-
-
-def _unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:
-    if match:
-        allowed = "POST" if isinstance(match.endpoint, ModelEndpoint) else "GET"
-        return ApiError(405, f"This endpoint takes {allowed}.", code="method_not_allowed", headers={"allow": allowed})
-    *others, last = dict.fromkeys(endpoint.name for endpoint in ENDPOINTS)
-    message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}, under /v1."
-    return ApiError(404, message, code="unknown_url")

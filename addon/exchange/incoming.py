@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import orjson
-
 from ...providers.errors import ApiError
-from ...providers.jsonio import Json, deeper_than, is_object
+from ...providers.jsonio import Json
+from ...providers.request_json import RequestJson, load_request_json
 from ...providers.steps import Origin
 from ..compression import TooLarge, decompress, is_encoded
 from ..config.schema import Config
@@ -31,6 +30,10 @@ class Incoming:
     def query(self) -> str:
         return self.target.partition("?")[2]
 
+    @property
+    def head_size(self) -> int:
+        return len(self.target) + sum(map(len, self.headers)) + sum(map(len, self.headers.values()))
+
 
 def too_large(config: Config) -> ApiError:
     message = f"The request is larger than max_request_size ({config.max_request_size} bytes)."
@@ -41,19 +44,16 @@ def head_too_large(config: Config) -> ApiError:
     return ApiError(431, f"The request's headers are larger than max_header_size ({config.max_header_size} bytes).")
 
 
-def parse_body(data: bytes, encoding: str, config: Config) -> Json:
-    try:
-        if is_encoded(encoding):
+def read_body(data: bytes, encoding: str, config: Config, counts_numbers: bool = True) -> RequestJson:
+    if is_encoded(encoding):
+        try:
             data = decompress(data, encoding, config.max_request_size)
-        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-    except TooLarge:
-        raise too_large(config) from None
-    except orjson.JSONDecodeError as error:
-        raise ApiError(400, f"The request's body is not valid JSON: {error}.", code="invalid_json") from None
-    except ValueError as error:
-        raise ApiError(400, f"The request's body cannot be decompressed: {error}.") from None
-    if not is_object(body):
-        raise ApiError(400, "The request's body should be a JSON object.", code="invalid_json")
-    if deeper_than(body, config.max_json_depth):
-        raise ApiError(400, f"The request's JSON is nested deeper than max_json_depth ({config.max_json_depth}).")
-    return body
+        except TooLarge:
+            raise too_large(config) from None
+        except ValueError as error:
+            raise ApiError(400, f"The request's body cannot be decompressed: {error}.") from None
+    return load_request_json(data, config.max_json_depth, config.max_json_values, counts_numbers)
+
+
+def parse_body(data: bytes, encoding: str, config: Config) -> Json:
+    return read_body(data, encoding, config).body

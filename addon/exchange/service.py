@@ -1,13 +1,21 @@
 """The requests that Dragoman serves, as against those that it passes on: it finds the route, and makes the attempts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 
 from ...providers.changes import Changes
-from ...providers.endpoints.base import ModelEndpoint, ProviderResource, ResourceEndpoint, ResourceRequest
+from ...providers.endpoints.base import (
+    CountingEndpoint,
+    ModelEndpoint,
+    ProviderResource,
+    ResourceEndpoint,
+    ResourceRequest,
+)
 from ...providers.endpoints.route_fields import with_route_fields
 from ...providers.errors import ApiError, bad_request
+from ...providers.estimates import estimate_usage
 from ...providers.job import Job
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Attempt, Outcome
@@ -16,20 +24,35 @@ from ...providers.pipeline.passthrough import pass_resource
 from ...providers.reply import Reply
 from ...providers.steps import Steps
 from ...providers.store import CallerStore
+from ..config.client_keys import ClientKey
 from ..config.routes import Target
-from ..config.setup import ClientKey, Setup
+from ..config.setup import Setup
+from ..config.upstreams import Replica
 from . import access
+from .allowance import Allowance
 from .attempts import Attempts
+from .balancing import Affinity
 from .catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
 from .edge import Edge
 from .gateway import Gateway
 from .incoming import Incoming
+from .provider_rules import ProviderRules
 from .report import Report
 
 _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accept-encoding", "proxy-authorization"})
+_NO_AFFINITY = Affinity()
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    endpoint: ModelEndpoint
+    model: object  # as the caller gave it, unchecked
+    body: Json
+    size: int  # in bytes
+    changed: dict[str, str] = field(default_factory=dict[str, str])  # by parsing it, and by rules
+
+
+@dataclass(slots=True, kw_only=True)
 class Service:
     """`run_model` and `look_up` return whether the caller has its answer. If not, the request is another host's."""
 
@@ -40,6 +63,7 @@ class Service:
     report: Report
     reply: Reply
     key: ClientKey | None
+    allowance: Allowance | None  # if the key has limits
 
     def _catalog(self) -> RouteCatalog:
         return RouteCatalog(self.setup.router, self.key, self.incoming.direct)
@@ -53,25 +77,42 @@ class Service:
     def _forwarded_headers(self, names: list[str]) -> dict[str, str]:
         """The caller's headers with these names, and those that a rule set."""
         headers = self.incoming.headers
-        chosen = [name for name in (*names, *self.edge.headers) if name in headers and name not in _NEVER_FORWARDED]
+        wanted = (*names, *self.edge.request_headers)
+        chosen = [name for name in wanted if name in headers and name not in _NEVER_FORWARDED]
         withheld = access.client_key_headers(self.setup, headers) if chosen else []
         return {name: headers[name] for name in chosen if name not in withheld}
 
-    def _new_attempt(self, target: Target, key: str | None, size: int, is_fallback: bool) -> Attempt:
+    def _provider_rules(self, name: str, replica: Replica, request: ModelRequest | None) -> ProviderRules | None:
+        edge = self.edge
+        if not edge.for_provider:
+            return None
+        # A field that is meant for the model's call would get a count of tokens refused.
+        edits_bodies = request is not None and not isinstance(request.endpoint, CountingEndpoint)
+        rules = ProviderRules(edge.for_provider, name, replica.provider, edits_bodies)
+        edge.provider_chosen([rule.number for rule, _ in rules.matched], rules.reply_headers)
+        rules.require_allowed()
+        return rules
+
+    def _new_attempt(
+        self, request: ModelRequest | None, first: Target, target: Target, replica: Replica, key: str | None
+    ) -> Attempt:
         route = target.route
-        provider = route.upstream.provider
+        provider = replica.provider
+        is_fallback = target is not first
+        headers = self._forwarded_headers(provider.settings.forward_headers) | provider.settings.headers
+        rules = self._provider_rules(route.upstream.name, replica, request)
         job = Job(
             model=target.model,
             model_is_callers=route.model is None and not is_fallback,
             key=key,
-            changes=Changes(route.settings.strict, self.edge.changed),
+            changes=Changes(route.settings.strict, request and request.changed),
             quirks=route.quirks,
             timeout=route.settings.timeout,
-            connect_timeout=provider.settings.connect_timeout,
+            connect_timeout=route.upstream.connect_timeout,
             adds_cache_marks=route.settings.prompt_cache == "auto",
-            size=size,
-            headers=self._forwarded_headers(provider.settings.forward_headers) | provider.settings.headers,
-            authorize=provider.authorize,
+            size=request.size if request else 0,
+            headers=headers | rules.credentials() if rules else headers,
+            authorize=rules.authorize if rules else provider.authorize,
             secrets=self.report.secrets,
             offline=self.gateway.offline,
             assumptions=self.gateway.assumptions,
@@ -89,6 +130,31 @@ class Service:
         self.report.attempt_began(route.settings.model, attempt, price=route.price)
         return attempt
 
+    def _run_attempt(self, request: ModelRequest, target: Target, attempt: Attempt) -> Steps[None]:
+        endpoint = request.endpoint
+        route = target.route.settings
+        body = with_route_fields(endpoint, request.body, route.defaults, route.overrides, attempt.job.changes)
+        steps = serve(attempt, endpoint, body)
+        if self.allowance and self.allowance.counts_usage and not isinstance(endpoint, CountingEndpoint):
+            return self._metered(steps, attempt, body, self.allowance.counts_cost)
+        return steps
+
+    def _metered(self, steps: Steps[None], attempt: Attempt, body: Json, needs_price: bool) -> Steps[None]:
+        """For a key with limits, a call is never free because its provider gave no count, or its caller left."""
+        if needs_price:
+            yield from self.report.wait_for_price()
+        has_failed = False
+        try:
+            yield from steps
+        except ApiError:
+            has_failed = True
+            raise
+        finally:
+            outcome = attempt.outcome
+            if outcome.usage is None and not has_failed:
+                outcome.usage = estimate_usage(body, outcome.output_size)
+                outcome.usage_is_estimate = True
+
     def _find_target(self, model: object, embeds: bool) -> Target | None:
         direct = self.incoming.direct
         if not isinstance(model, str) or not 0 < len(model) <= MAX_MODEL_NAME_LENGTH:
@@ -101,26 +167,37 @@ class Service:
             raise self._catalog().unknown_model(model)
         return target
 
-    def run_model(self, endpoint: ModelEndpoint, model: object, body: Json, size: int) -> Steps[bool]:
-        self.report.routed(endpoint, body)
-        first = self._find_target(model, endpoint.embeds)
+    def _affinity(self, request: ModelRequest, targets: list[Target]) -> Steps[Affinity]:
+        endpoint = request.endpoint
+        pin = yield from endpoint.pinned_to(request.body, self._store())
+        if all(len(target.route.upstream.replicas) == 1 for target in targets):
+            return Affinity(pin=pin)
+        return Affinity(endpoint.conversation_key(request.body), endpoint.continues_conversation(request.body), pin)
+
+    def run_model(self, request: ModelRequest) -> Steps[bool]:
+        self.report.routed(request.endpoint, request.body)
+        first = self._find_target(request.model, request.endpoint.embeds)
         if first is None:
             return False
         self._check_origin()
-        if not isinstance(body.get("stream"), bool | None):
+        if not isinstance(request.body.get("stream"), bool | None):
             raise bad_request("stream", "should be true or false.")
-        body["model"] = first.asked_as
+        request.body["model"] = first.asked_as
+        if self.allowance:
+            yield from self.allowance.admit(self.report)
 
-        def new_attempt(target: Target, key: str | None) -> Attempt:
-            return self._new_attempt(target, key, size, is_fallback=target is not first)
-
-        def run_attempt(target: Target, attempt: Attempt) -> Steps[None]:
-            route = target.route.settings
-            edited = with_route_fields(endpoint, body, route.defaults, route.overrides, attempt.job.changes)
-            return serve(attempt, endpoint, edited)
-
-        targets = self.setup.router.with_fallbacks(first) if first.route.settings.fallback else [first]
-        yield from Attempts(new_attempt, run_attempt, self.setup.masker).run(targets)
+        targets = self.setup.router.with_fallbacks(first)
+        affinity = _NO_AFFINITY
+        if len(targets) > 1 or first.route.upstream.has_choices:
+            affinity = yield from self._affinity(request, targets)
+        attempts = Attempts(
+            start=partial(self._new_attempt, request, first),
+            serve=partial(self._run_attempt, request),
+            affinity=affinity,
+            reply=self.reply,
+            report=self.report,
+        )
+        yield from attempts.run(targets)
         return True
 
     def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
@@ -146,5 +223,11 @@ class Service:
         if target is None:
             message = f"The provider {resource.provider!r}, which keeps this, is no longer configured."
             raise ApiError(404, message, code="response_not_found")
-        attempt = self._new_attempt(target, target.route.upstream.pool.take(), size=0, is_fallback=False)
-        yield from pass_resource(attempt, resource, self.incoming.method, self.incoming.query)
+        attempts = Attempts(
+            start=partial(self._new_attempt, None, target),
+            serve=lambda _, attempt: pass_resource(attempt, resource, self.incoming.method, self.incoming.query),
+            affinity=Affinity(pin=resource.pin),
+            reply=self.reply,
+            report=self.report,
+        )
+        yield from attempts.run([target])

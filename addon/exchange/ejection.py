@@ -1,0 +1,64 @@
+"""Leaves a failing replica out, and probes it until it can come back."""
+
+import logging
+import time
+from dataclasses import replace
+
+from ...providers.errors import ApiError
+from ...providers.job import Job
+from ...providers.pipeline.attempt import Attempt
+from ...providers.steps import Background, HangUp, Sleep, Steps
+from ..config.health import Outage
+from ..config.upstreams import Replica
+
+logger = logging.getLogger("dragoman")
+
+_DEAD_OR_HUNG = ("upstream_unreachable", "upstream_timeout", "upstream_incomplete")
+_PROBE_INTERVAL = 1  # seconds, as are the following
+_PROBE_TIMEOUT = 3
+_MAX_PROBING = 60  # then a call is tried anyway, in case something in between hides the readiness paths
+
+
+def is_dead_or_hung(error: ApiError) -> bool:
+    return error.code in _DEAD_OR_HUNG
+
+
+def _is_ready(replica: Replica, job: Job, paths: list[str]) -> Steps[bool]:
+    try:
+        for path in paths:
+            call = replica.provider.call(path)
+            yield from job.start(call)
+            yield from job.head(call)
+            yield from job.body(call)
+    except ApiError:
+        yield HangUp()
+        return False
+    return True
+
+
+def _probe(replica: Replica, job: Job, paths: list[str], outage: Outage) -> Steps[None]:
+    """Puts off the trial until the replica says that it is ready."""
+    end_of_cool_down = outage.next_trial
+    outage.next_trial = time.monotonic() + _MAX_PROBING
+    while time.monotonic() < outage.next_trial and replica.health.outages.get(job.model) is outage:
+        yield Sleep(_PROBE_INTERVAL)
+        if (yield from _is_ready(replica, job, paths)):
+            outage.next_trial = end_of_cool_down
+            return
+
+
+def note_failure(replica: Replica, attempt: Attempt, error: ApiError) -> Steps[None]:
+    job = attempt.job
+    outage = replica.health.failed(job.model, attempt.reply, is_conclusive=is_dead_or_hung(error))
+    if outage is None:
+        return
+    name = attempt.provider_name
+    logger.warning("%s of %s is left out for %r after a %d.", replica.address, name, job.model, error.status)
+    paths = replica.provider.readiness_paths(attempt.outcome.model)
+    if paths and not job.offline:
+        yield Background(_probe(replica, replace(job, timeout=_PROBE_TIMEOUT), paths, outage))
+
+
+def note_success(replica: Replica, attempt: Attempt) -> None:
+    if replica.health.succeeded(attempt.job.model):
+        logger.info("%s of %s is back for %r.", replica.address, attempt.provider_name, attempt.job.model)

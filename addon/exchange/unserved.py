@@ -1,0 +1,39 @@
+"""The answers to requests that are neither served nor passed on."""
+
+from ...providers.endpoints import ENDPOINTS
+from ...providers.endpoints.base import Endpoint, EndpointMatch, ModelEndpoint
+from ...providers.errors import ApiError
+from ..config.setup import Setup
+from .gateway import Gateway
+from .incoming import Incoming
+
+
+def _is_codex(incoming: Incoming) -> bool:
+    return any(incoming.headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))
+
+
+def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint: Endpoint) -> None:
+    """A socket names its model only in its frames, so it could carry a prompt past the routes."""
+    if not endpoint.has_websocket or "websocket" not in incoming.headers.get("upgrade", "").lower():
+        return
+    nothing_may_pass = incoming.direct or setup.router.routes_every_name
+    # Codex takes the refusal as its cue to use HTTP. Other clients may not, so their sockets pass where they can.
+    wants_http = setup.router.routes or gateway.records or gateway.replay
+    if nothing_may_pass or (wants_http and _is_codex(incoming)):
+        message = "Dragoman routes this endpoint over HTTP, not over a WebSocket. Send the request as a POST."
+        raise ApiError(426, message, code="websocket_not_supported")
+
+
+def unrouted(incoming: Incoming, model: object) -> ApiError:
+    what = f"the model {model[:200]!r}" if isinstance(model, str) else f"{incoming.method} {incoming.path[:200]!r}"
+    message = f"No route takes {what}, and `unrouted: refuse` keeps it from going on to {incoming.origin.authority}."
+    return ApiError(403, message, code="unrouted")
+
+
+def unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:
+    if match:
+        allowed = "POST" if isinstance(match.endpoint, ModelEndpoint) else "GET"
+        return ApiError(405, f"This endpoint takes {allowed}.", code="method_not_allowed", headers={"allow": allowed})
+    *others, last = dict.fromkeys(endpoint.name for endpoint in ENDPOINTS)
+    message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}, under /v1."
+    return ApiError(404, message, code="unknown_url")
