@@ -48,7 +48,7 @@ benchmark: .venv/has-test
 	$(INSTALL) . && touch $@
 
 .venv/has-test: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[test,onnx,otel,redis]' && touch $@
+	$(INSTALL) '.[test,onnx,otel,redis,vertex]' && touch $@
 
 .venv/has-dev: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[test,onnx,otel,redis,dev]' && touch $@
+	$(INSTALL) '.[test,onnx,otel,redis,vertex,dev]' && touch $@

@@ -7,14 +7,16 @@ from typing import Any
 
 
 def suggestion(word: str, known: list[str]) -> str:
-    if close := get_close_matches(word.lower(), known, 1):
+    close = get_close_matches(word.lower(), known, 1)
+    if close:
         return f"did you mean {close[0]!r}?"
     return f"choose from: {', '.join(known)}" if known else "none is defined"
 
 
 class Registry[T]:
     def __init__(self, group: str, built_in: dict[str, T]) -> None:
-        self._group, self.built_in = group, built_in
+        self._group = group  # of entry points
+        self.built_in = built_in
 
     @cached_property
     def _installed(self) -> dict[str, EntryPoint]:

@@ -9,7 +9,7 @@ from .completions import Completions
 from .embeddings import Embeddings
 from .messages import AnthropicModels, CountMessageTokens, Messages
 from .models import Models
-from .responses import Responses
+from .responses import Responses, ResponsesCompact, ResponsesInputTokens
 from .stored import StoredResponses
 
 # The first that matches applies, so the more particular of two stands first.
@@ -20,6 +20,8 @@ ENDPOINTS: tuple[Endpoint, ...] = (
     Completions(),
     Embeddings(),
     Responses(),
+    ResponsesCompact(),
+    ResponsesInputTokens(),
     StoredResponses(),
     AnthropicModels(),
     Models(),

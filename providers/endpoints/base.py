@@ -84,7 +84,7 @@ class ProviderResource(NamedTuple):
 
     provider: str  # its name in the configuration
     path: str  # below the provider's /v1
-    after_success: Callable[..., Steps[None]]
+    after_success: Callable[[bytes], Steps[None]]  # gets the reply's body
     pin: Pin | None = None
 
 

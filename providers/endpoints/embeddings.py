@@ -10,13 +10,13 @@ from ..errors import bad_request
 from ..jsonio import Json, without_none
 from ..request import EmbeddingRequest
 from .base import EmbeddingEndpoint
-from .fields import Count, Shape, validate
+from .fields import Count, Items, Shape, validate
 
-_MOST_INPUTS = 16384
+_MAX_INPUTS = 16384
 
 
 class _Embeddings(Shape):
-    input: str | list[str] | list[StrictInt] | list[list[StrictInt]]
+    input: str | Items[str] | Items[StrictInt] | Items[Items[StrictInt]]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
 
@@ -38,8 +38,8 @@ class Embeddings(EmbeddingEndpoint):
         given = parsed.input
         is_single = isinstance(given, str) or (given and isinstance(given[0], int))
         inputs: list[Any] = [given] if is_single else fields["input"]
-        if not 0 < len(inputs) <= _MOST_INPUTS:
-            raise bad_request("input", f"must not be empty, and may hold at most {_MOST_INPUTS} texts.")
+        if not 0 < len(inputs) <= _MAX_INPUTS:
+            raise bad_request("input", f"must not be empty, and may hold at most {_MAX_INPUTS} texts.")
         for index, entry in enumerate(inputs):
             if not entry:
                 raise bad_request("input", f"entry {index} is empty.")
