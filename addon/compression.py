@@ -6,6 +6,8 @@ import zlib
 from typing import Any
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+_SLICE = 16 * 1024  # what follows a member is copied, so many small ones in a large piece would take quadratic time
 
 
 class TooLarge(ValueError):
@@ -20,8 +22,9 @@ class Decompressor:
     """Raises `ValueError` for an unknown encoding or damaged data."""
 
     def __init__(self, encoding: str, limit: int) -> None:
-        self._encoding, self._room = encoding.strip().lower(), limit
-        self._engine: Any = None
+        self._encoding = encoding.strip().lower()
+        self._room = limit
+        self._member: Any = None
         if self._encoding not in ("gzip", "x-gzip", "deflate", "br", "zstd"):
             raise ValueError(f"the content-encoding {encoding[:40]!r} is none of gzip, deflate, br and zstd")
 
@@ -30,23 +33,30 @@ class Decompressor:
             return importlib.import_module("brotli").Decompressor()
         if self._encoding == "zstd":
             return importlib.import_module(_ZSTD).ZstdDecompressor()
-        bare = self._encoding == "deflate" and data[0] & 0x0F != 8  # some senders leave out zlib's header
-        return zlib.decompressobj(-15 if bare else 47)
+        lacks_header = self._encoding == "deflate" and data[0] & 0x0F != zlib.DEFLATED  # as some senders have it
+        return zlib.decompressobj(-zlib.MAX_WBITS if lacks_header else _ZLIB_OR_GZIP)
 
     @property
     def finished(self) -> bool:
-        return self._engine is None or (self._engine.is_finished() if self._encoding == "br" else self._engine.eof)
+        if self._member is None:
+            return True
+        return self._member.is_finished() if self._encoding == "br" else self._member.eof
 
     def feed(self, data: bytes) -> bytes:
+        return b"".join([self._feed_slice(data[start : start + _SLICE]) for start in range(0, len(data), _SLICE)])
+
+    def _feed_slice(self, data: bytes) -> bytes:
         pieces: list[bytes] = []
         while data:
             if self.finished:  # a body may hold several members
-                self._engine = self._start(data)
+                self._member = self._start(data)
             try:
                 if self._encoding == "br":
-                    piece, data = self._engine.process(data, output_buffer_limit=self._room + 1), b""
+                    piece = self._member.process(data, output_buffer_limit=self._room + 1)
+                    data = b""
                 else:
-                    piece, data = self._engine.decompress(data, self._room + 1), self._engine.unused_data
+                    piece = self._member.decompress(data, self._room + 1)
+                    data = self._member.unused_data
             except Exception:  # each library has an error class of its own
                 raise ValueError(f"it is not valid {self._encoding} data") from None
             self._room -= len(piece)

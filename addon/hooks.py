@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mitmproxy import addonmanager, contentviews, ctx, exceptions, http, tcp, tls
+from mitmproxy import addonmanager, connection, contentviews, ctx, exceptions, http, tcp, tls
 from mitmproxy.proxy import layer
 from mitmproxy.proxy.mode_specs import ProxyMode
 
@@ -15,6 +15,7 @@ from .config.options import option_specs
 from .config.patterns import parse_listen
 from .config.setup import ConfigSource, Setup
 from .config.watcher import ConfigWatcher
+from .engine.downstream import listener_tls
 from .engine.downstream.tunnels import NeedMoreData, choose_layer
 from .engine.engine import Engine
 from .engine.patches import install
@@ -28,7 +29,8 @@ __all__ = ["Dragoman"]
 
 
 def _addresses() -> list[tuple[str, int]]:
-    options, modes = ctx.options, [ProxyMode.parse(mode) for mode in ctx.options.mode]
+    options = ctx.options
+    modes = [ProxyMode.parse(mode) for mode in options.mode]
     found = [(mode.listen_host(options.listen_host), mode.listen_port(options.listen_port)) for mode in modes]
     return [(host, port) for host, port in found if port is not None and options.server]
 
@@ -59,16 +61,20 @@ class Wiring:
         ctx.options.set("connection_strategy=lazy")  # or the original host would be contacted first
         if not getattr(_built_in("tlsconfig"), "certstore", None):
             _built_in("tlsconfig").running()  # so that the CA exists by the time /healthz answers
-        self.engine, self.watcher = Engine(gateway, {port for _, port in _addresses()}), watcher
+        self.engine = Engine(gateway, {port for _, port in _addresses()})
+        self.watcher = watcher
         self._uninstall = install(self.engine)
 
         def adopt(setup: Setup) -> None:
             gateway.setup = setup
             logger.setLevel(setup.config.log.level.upper())
-            for problem in [] if gateway.offline else setup.problems():
-                logger.warning("%s", problem)
+            if not gateway.offline:
+                for problem in setup.problems():
+                    logger.warning("%s", problem)
 
         adopt(gateway.setup)
+        if gateway.setup.config.listener_tls:
+            listener_tls.server_context(gateway.setup.config.listener_tls)  # there is then one to fall back on
         watcher.start(adopt)
         if gateway.watched and "dragoman" not in contentviews.registry:
             contentviews.add(DragomanContentview)
@@ -77,9 +83,17 @@ class Wiring:
         if self.engine and self.watcher and self._uninstall:
             self.watcher.stop()
             self._uninstall()
-            if records := self.engine.gateway.records:
-                records.flush()
+            if self.engine.gateway.records:
+                self.engine.gateway.records.flush()
         self.engine = None
+
+    def client_connected(self, client: connection.Client) -> None:
+        if self.engine:
+            self.engine.client_connected(client)
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        if self.engine:
+            self.engine.clients.remove(client.id)
 
     def next_layer(self, data: layer.NextLayer) -> None:
         if self.engine and not data.layer:
@@ -89,14 +103,22 @@ class Wiring:
                 raise exceptions.AddonHalt from None
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        if self.engine and (login := self.engine.proxies.authorization(flow.server_conn.address)):
+        login = self.engine and self.engine.proxies.authorization(flow.server_conn.address)
+        if login:
             flow.request.headers["Proxy-Authorization"] = login
 
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         if self.engine and not self.engine.gateway.watched:
             flow.messages.clear()  # nobody will look at a WebSocket's past
 
+    def tls_start_client(self, data: tls.TlsData) -> None:
+        files = self.engine and self.engine.config.listener_tls
+        if files and data.context.server.address is None:
+            data.ssl_conn = listener_tls.accept(files)
+
     def tls_failed_client(self, data: tls.TlsData) -> None:
+        if data.context.server.address is None:
+            return  # it was for Dragoman's own port, and mitmproxy has logged why
         certificate = Path(ctx.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
         logger.warning(
             "An app broke off TLS for %s. If it does not trust the proxy's CA, start it with `dragoman run`, "
@@ -127,19 +149,21 @@ class Dragoman(Wiring):
             if any(name.startswith("dragoman_") for name in updated):
                 self._start()
             elif self.watcher and {"mode", "listen_host"} & set(updated):
-                self.watcher.setup.require_guarded(hosts := [host for host, _ in _addresses()])
+                hosts = [host for host, _ in _addresses()]
+                self.watcher.setup.require_guarded(hosts)
                 self.watcher.hosts = hosts
-        except (ConfigError, OSError) as fault:
+        except (ConfigError, OSError) as error:
             if self.engine:
-                raise exceptions.OptionsError(str(fault)) from None
-            logger.error("Dragoman cannot start: %s", fault)  # mitmproxy exits on an error at start-up
+                raise exceptions.OptionsError(str(error)) from None
+            logger.error("Dragoman cannot start: %s", error)  # mitmproxy exits on an error at start-up
         finally:
             self._configuring = False
 
     def _start(self) -> None:
         options: Any = ctx.options
         setup = Setup(ConfigSource(ConfigSource.find(options.dragoman_config), options.dragoman_to or None))
-        config, (host, port) = setup.config, parse_listen(setup.config.listen)
+        config = setup.config
+        host, port = parse_listen(config.listen)
         given = dict(config.mitmproxy)
         if "listen" in config.model_fields_set:
             given |= {"listen_host": host, "listen_port": str(port)}
@@ -148,7 +172,8 @@ class Dragoman(Wiring):
         unset = {name: value for name, value in given.items() if name not in options or not options.has_changed(name)}
         before = _addresses()
         options.set(*option_specs(unset), defer=True)
-        setup.require_guarded(hosts := [host for host, _ in _addresses()])
+        hosts = [host for host, _ in _addresses()]
+        setup.require_guarded(hosts)
         if _addresses() != before:
             self._rebinding = asyncio.create_task(_listen_again())
         records = RecordFile(Path(options.dragoman_record).expanduser()) if options.dragoman_record else None

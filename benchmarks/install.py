@@ -1,15 +1,16 @@
 """Installs each peer, at a pinned version, in an environment of its own."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import orjson
 
-VERSIONS = {"litellm": "1.108.22", "mlflow": "3.18.2", "portkey": "1.15.2", "tensorzero": "2026.6.0"}
+VERSIONS = {"litellm": "1.114.1", "mlflow": "3.18.2", "portkey": "1.15.2", "tensorzero": "2026.6.0"}
 _EXTRAS = {"litellm": "[proxy]", "mlflow": "[gateway]"}
+# LiteLLM pins a version of this that not every index has. The gateway's path does not use it.
+_OVERRIDES = "litellm-enterprise\n"
 _NODE_SERVER = "1.13.5"  # later versions of @hono/node-server break Portkey's streams
 
 
@@ -32,11 +33,11 @@ def install(name: str) -> Path:
 def _install_wheel(home: Path, requirement: str) -> None:
     python = home / "bin" / "python"
     _run(home, sys.executable, "-m", "venv", home)
-    if shutil.which("uv"):
-        # Unlike pip, uv leaves compiling to the first start, which would count against the peer.
-        _run(home, "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, requirement)
-    else:
-        _run(home, python, "-m", "pip", "install", "--quiet", requirement)
+    _run(home, python, "-m", "pip", "install", "--quiet", "uv")  # pip cannot override a pin
+    (home / "overrides.txt").write_text(_OVERRIDES)
+    # Unlike pip, uv leaves compiling to the first start, which would count against the peer.
+    options = ["--quiet", "--native-tls", "--compile-bytecode", "--override", "overrides.txt"]
+    _run(home, python, "-m", "uv", "pip", "install", *options, requirement)
 
 
 def _install_portkey(home: Path) -> None:

@@ -9,7 +9,8 @@ def tune_memory() -> None:
     """Call once, when start-up is over."""
     gc.freeze()  # what start-up made is not searched for cycles again and again
     gc.set_threshold(10_000)  # and one long history does not start a search by itself
-    if sys.platform != "linux" or not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+    if trim is None:
         return
 
     def give_back(phase: str, info: dict[str, int]) -> None:

@@ -24,6 +24,7 @@ from ..config.watcher import ConfigWatcher
 from ..engine.internals import remove_legacy_log_handler
 from ..engine.patches import listen_on
 from ..exchange.gateway import Gateway
+from ..exchange.report import finish_reports
 from ..hooks import Wiring
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput
@@ -85,46 +86,49 @@ def _master(setup: Setup, web: bool) -> tuple[Any, bool]:
     if web:
         from mitmproxy.tools.web.master import WebMaster
 
-        built: Any = WebMaster(options.Options(), with_termlog=False)
-        built.options.update(web_open_browser=sys.stdout.isatty())
-        return built, True
-    built = master.Master(options.Options())
-    built.addons.add(core.Core(), proxyserver.Proxyserver(), next_layer.NextLayer(), tlsconfig.TlsConfig())
-    if all(name in built.options for name in setup.config.mitmproxy):
-        built.options.update(websocket=False)  # so its bytes are relayed as they are
-        return built, False
-    remove_legacy_log_handler(built)
-    built = master.Master(options.Options())
-    built.addons.add(*default_addons())
-    return built, True
+        mitm: Any = WebMaster(options.Options(), with_termlog=False)
+        mitm.options.update(web_open_browser=sys.stdout.isatty())
+        return mitm, True
+    mitm = master.Master(options.Options())
+    mitm.addons.add(core.Core(), proxyserver.Proxyserver(), next_layer.NextLayer(), tlsconfig.TlsConfig())
+    if all(name in mitm.options for name in setup.config.mitmproxy):
+        mitm.options.update(websocket=False)  # so its bytes are relayed as they are
+        return mitm, False
+    remove_legacy_log_handler(mitm)
+    mitm = master.Master(options.Options())
+    mitm.addons.add(*default_addons())
+    return mitm, True
 
 
-def _configure(built: Any, setup: Setup, address: tuple[str, int]) -> None:
+def _configure(mitm: Any, setup: Setup, address: tuple[str, int]) -> None:
     usual: dict[str, Any] = {"listen_host": address[0], "listen_port": str(address[1])}
-    if "block_global" in built.options:
+    if "block_global" in mitm.options:
         usual["block_global"] = "false"  # client_keys decide
     if os.path.isfile(roots := os.environ.get("SSL_CERT_FILE", "")):
         usual["ssl_verify_upstream_trusted_ca"] = roots
     try:
-        built.options.set(*option_specs(usual | setup.config.mitmproxy), defer=True)
+        mitm.options.set(*option_specs(usual | setup.config.mitmproxy), defer=True)
     except exceptions.OptionsError as error:
         raise ConfigError(f"{setup.source.path}: mitmproxy: {error}") from None
 
 
 class Proxy:
-    def __init__(self, wiring: Wiring, watcher: ConfigWatcher, gateway: Gateway, built: Any) -> None:
-        self._wiring, self.reload, self._gateway = wiring, watcher.reload, gateway
-        self.certificate = Path(built.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
-        self.web_url: str | None = getattr(built, "web_url", None)
-        self.hurry = False
+    def __init__(self, wiring: Wiring, watcher: ConfigWatcher, gateway: Gateway, mitm: Any) -> None:
+        self._wiring = wiring
+        self._gateway = gateway
+        self.reload = watcher.reload
+        self.certificate = Path(mitm.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
+        self.web_url: str | None = getattr(mitm, "web_url", None)
+        self.hurry = False  # end a drain without waiting
 
     async def drain(self) -> None:
         """Refuse new calls, and wait for running ones. Any that are left end with an error, not in silence."""
-        self._gateway.draining, engine = True, self._wiring.engine
+        self._gateway.draining = True
+        engine = self._wiring.engine
         deadline = time.monotonic() + self._gateway.setup.config.drain_timeout
         while engine and engine.busy and not self.hurry and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        if engine and engine.runner.drivers:
+        if engine and engine.runner.has_callers:
             engine.runner.interrupt("The proxy shut down before the reply was complete.")
             await asyncio.sleep(0.1)
         await asyncio.sleep(0.02)
@@ -135,23 +139,28 @@ async def running_proxy(
     watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, prepare: Callable[[Proxy], None] | None = None
 ) -> AsyncGenerator[Proxy]:
     """`prepare` is called before the first request is answered."""
-    setup, startup, wiring = watcher.setup, _Startup(), Wiring()
-    gateway = Gateway(setup, launch.open_records(), launch.load_replay())
-    log = StandardError(watcher.log_settings)
-    built, gateway.watched = _master(setup, launch.web)
-    remove_legacy_log_handler(built)
-    root, level = logging.getLogger(), setup.config.log.level.upper()
+    setup = watcher.setup
+    startup = _Startup()
+    wiring = Wiring()
+    records = launch.open_records()
+    replay = launch.load_replay()
+    log = StandardError(watcher.log_settings, output=launch.log)
+    mitm, watched = _master(setup, launch.web)
+    gateway = Gateway(setup, records, replay, watched=watched, tally=launch.tally)
+    remove_legacy_log_handler(mitm)
+    root = logging.getLogger()
     root.handlers += [log, startup]
-    root.setLevel(logging.INFO if level == "DEBUG" or "scripts" in setup.config.mitmproxy else logging.WARNING)
-    built.addons.chain.insert(0, built.addons.register(wiring))
-    built.addons.add(startup)
-    _configure(built, setup, sockets[0].getsockname())
+    is_verbose = setup.config.log.level == "debug" or "scripts" in setup.config.mitmproxy
+    root.setLevel(logging.INFO if is_verbose else logging.WARNING)
+    mitm.addons.chain.insert(0, mitm.addons.register(wiring))
+    mitm.addons.add(startup)
+    _configure(mitm, setup, sockets[0].getsockname())
     listen_on(sockets)
     wiring.serve(gateway, watcher)
-    proxy = Proxy(wiring, watcher, gateway, built)
+    proxy = Proxy(wiring, watcher, gateway, mitm)
     if prepare:
         prepare(proxy)
-    serving = asyncio.create_task(built.run())
+    serving = asyncio.create_task(mitm.run())
     try:
         await asyncio.wait([serving, asyncio.create_task(startup.ready.wait())], return_when=asyncio.FIRST_COMPLETED)
         root.removeHandler(startup)
@@ -161,8 +170,9 @@ async def running_proxy(
         tune_memory()
         yield proxy
     finally:
-        built.shutdown()
+        mitm.shutdown()
         await asyncio.wait([serving])
+        await finish_reports()
         wiring.done()
         log.flush()
         root.handlers = [logging.NullHandler()]  # connections that the exit cuts have nothing to say

@@ -35,12 +35,15 @@ def announce(proxy: Proxy, setup: Setup, url: str) -> None:
 
 
 async def _serve(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, worker: int | None) -> int:
-    stopped, supervisor = asyncio.Event(), os.getppid()
+    stopped = asyncio.Event()
+    supervisor = os.getppid()
 
     def listen_for_signals(proxy: Proxy) -> None:
         def stop(at_once: bool) -> None:
             # A worker may get one signal twice: from its supervisor, and as one of the process group.
-            proxy.hurry = proxy.hurry or at_once or (stopped.is_set() and worker is None)
+            is_repeated = stopped.is_set() and worker is None
+            if at_once or is_repeated:
+                proxy.hurry = True
             stopped.set()
 
         on_signal(signal.SIGTERM, lambda: stop(False))
@@ -49,13 +52,16 @@ async def _serve(watcher: ConfigWatcher, sockets: list[socket.socket], launch: L
             on_signal(signal.SIGHUP, proxy.reload)
 
     def stop_if_orphaned() -> None:
-        stopped.set() if os.getppid() != supervisor else asyncio.get_running_loop().call_later(1, stop_if_orphaned)
+        if os.getppid() == supervisor:
+            asyncio.get_running_loop().call_later(1, stop_if_orphaned)
+        else:
+            stopped.set()
 
     async with running_proxy(watcher, sockets, launch, listen_for_signals) as proxy:
         if worker is not None:
             stop_if_orphaned()
-        if not worker:
-            announce(proxy, watcher.setup, url_of(sockets[0]))
+        if worker in (None, 0):
+            announce(proxy, watcher.setup, url_of(sockets[0], tls=bool(watcher.setup.config.listener_tls)))
         await stopped.wait()
         logger.info("Draining: new calls are refused, and running ones may finish.")
         await proxy.drain()
@@ -64,11 +70,13 @@ async def _serve(watcher: ConfigWatcher, sockets: list[socket.socket], launch: L
 
 def serve(setup: Setup, launch: Launch, workers: int) -> int:
     host, port = parse_listen(setup.config.listen)
-    setup.require_guarded(hosts := listening_hosts(setup, host))
+    hosts = listening_hosts(setup, host)
+    setup.require_guarded(hosts)
     if workers > 1 and (launch.web or len(hosts) > 1 or "@" in str(setup.config.mitmproxy.get("mode"))):
         raise ConfigError("--workers cannot be combined with --web, or with a mitmproxy mode that has its own address.")
     allow_many_files()
-    watcher, sockets = ConfigWatcher(setup, hosts), bind(host, port, workers)
+    watcher = ConfigWatcher(setup, hosts)
+    sockets = bind(host, port, workers)
     if workers == 1:
         return asyncio.run(_serve(watcher, sockets[0], launch, None))
 
@@ -77,4 +85,4 @@ def serve(setup: Setup, launch: Launch, workers: int) -> int:
         return asyncio.run(_serve(watcher, sockets[slot], launch, slot))
 
     # Once no replacement will come, a socket must close with its worker, or the kernel goes on filling its queue.
-    return supervise(watcher, workers, work, lambda: close_all([each for own in sockets for each in own]))
+    return supervise(watcher, launch.log, workers, work, lambda: close_all([each for own in sockets for each in own]))

@@ -7,6 +7,10 @@ import sys
 
 from ..config.document import ConfigError
 
+_BACKLOG = 2048
+_WANTED_FILES = 65536
+_MACOS_MAX_FILES = 10240  # there the hard limit is infinite, but more than this is refused
+
 
 def _bound(host: str, port: int, shared: bool) -> list[socket.socket]:
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
@@ -18,8 +22,9 @@ def _bound(host: str, port: int, shared: bool) -> list[socket.socket]:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
             if shared:
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-            listener.bind((address[0], sockets[0].getsockname()[1] if sockets else port, *address[2:]))
-            listener.listen(2048)
+            listener.bind((address[0], port, *address[2:]))
+            port = listener.getsockname()[1]  # if it was 0, the other addresses get the same one
+            listener.listen(_BACKLOG)
             sockets.append(listener)
         except OSError as error:
             # localhost may also name ::1 on a machine without IPv6.
@@ -51,9 +56,11 @@ def bind(host: str, port: int, workers: int = 1) -> list[list[socket.socket]]:
         ) from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, tls: bool = False) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{'https' if tls else 'http'}://{host}:{port}"
 
 
 def allow_many_files() -> None:
@@ -62,4 +69,5 @@ def allow_many_files() -> None:
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
+        wanted = _MACOS_MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

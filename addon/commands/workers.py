@@ -1,5 +1,6 @@
 """Keeps several workers running. The sockets stay with the supervisor, so a replacement finds its queue intact."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from mitmproxy import certs, options
@@ -15,24 +16,44 @@ from mitmproxy import certs, options
 from ..config.document import ConfigError
 from ..config.watcher import INTERVAL, ConfigWatcher
 from ..observe.log import StandardError
+from ..observe.log_output import LogOutput
 from ..observe.metrics import SHARED_FOLDER
 
 logger = logging.getLogger("dragoman")
 
-_FAULT = 2  # a worker's exit status when starting another would not help
+_CONFIG_ERROR = 2  # a worker's exit status when starting another would not help
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP")
+_MAX_LOG_WAIT = 0.2  # seconds
 
 
 def _make_ca(watcher: ConfigWatcher) -> None:
     """First, or each worker would make its own."""
     given = watcher.setup.config.mitmproxy
-    folder, passphrase = Path(str(given.get("confdir") or options.CONF_DIR)).expanduser(), given.get("cert_passphrase")
+    folder = Path(str(given.get("confdir") or options.CONF_DIR)).expanduser()
+    passphrase = given.get("cert_passphrase")
     size = int(str(given.get("key_size") or options.KEY_SIZE))
     certs.CertStore.from_store(folder, options.CONF_BASENAME, size, str(passphrase).encode() if passphrase else None)
 
 
+def _raise_timeout(_number: int, _frame: object) -> None:
+    raise TimeoutError
+
+
+@contextlib.contextmanager
+def _unless_blocked() -> Generator[None]:
+    """Gives up a write to a standard error that nobody reads. A thread for the log would not mix with fork."""
+    signal.signal(signal.SIGALRM, _raise_timeout)
+    with contextlib.suppress(TimeoutError):
+        signal.setitimer(signal.ITIMER_REAL, _MAX_LOG_WAIT)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def _fork(work: Callable[[int], int], slot: int) -> int:
-    if pid := os.fork():
+    pid = os.fork()
+    if pid:
         return pid
     status = 1
     try:
@@ -40,57 +61,93 @@ def _fork(work: Callable[[int], int], slot: int) -> int:
             signal.signal(getattr(signal, name), signal.SIG_IGN if name == "SIGHUP" else signal.SIG_DFL)
         logging.getLogger().handlers.clear()
         status = work(slot)
-    except ConfigError as fault:
-        print(fault, file=sys.stderr)
-        status = _FAULT
+    except ConfigError as error:
+        status = _CONFIG_ERROR
+        with _unless_blocked():
+            print(error, file=sys.stderr)
     except Exception:
-        traceback.print_exc()
+        with _unless_blocked():
+            traceback.print_exc()
     finally:
         os._exit(status)
 
 
-def supervise(watcher: ConfigWatcher, count: int, work: Callable[[int], int], on_stop: Callable[[], None]) -> int:
+class _Supervisor:
+    def __init__(
+        self, watcher: ConfigWatcher, count: int, work: Callable[[int], int], on_stop: Callable[[], None]
+    ) -> None:
+        self._watcher = watcher
+        self._count = count
+        self._work = work
+        self._on_stop = on_stop
+        self._slots: dict[int, int] = {}  # by process id
+        self._is_stopping = False
+        self._status = 0
+
+    def run(self) -> int:
+        for name in _FORWARDED:
+            signal.signal(getattr(signal, name), self._forward)
+        while not self._is_stopping:
+            for slot in set(range(self._count)).difference(self._slots.values()):
+                self._slots[_fork(self._work, slot)] = slot
+            time.sleep(INTERVAL)
+            self._reload_quietly()
+            self._reap()
+        while self._slots:
+            time.sleep(0.05)
+            self._reap()
+        return self._status
+
+    def _forward(self, number: int, _frame: object = None) -> None:
+        if number != signal.SIGHUP:
+            if self._is_stopping:
+                number = signal.SIGINT  # a second signal ends the drain
+            self._is_stopping = True
+            self._on_stop()
+        for pid in self._slots:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def _reload_quietly(self) -> None:
+        """So that replacements start with the current configuration. The workers log their own reloads."""
+        logger.disabled = True
+        self._watcher.poll()
+        logger.disabled = False
+
+    def _reap(self) -> None:
+        from prometheus_client import multiprocess  # it reads SHARED_FOLDER when it is first imported
+
+        while self._slots:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
+            if self._slots.pop(pid, None) is None:  # an orphan, if this is a container's first process
+                continue
+            multiprocess.mark_process_dead(pid)  # pyright: ignore[reportUnknownMemberType]
+            if self._is_stopping:
+                continue
+            status = os.waitstatus_to_exitcode(wait_status)
+            if status == _CONFIG_ERROR:
+                self._status = status
+                self._forward(signal.SIGTERM)
+            else:
+                with _unless_blocked():
+                    logger.warning("Worker %d ended with status %d, and is replaced.", pid, status)
+
+
+def supervise(
+    watcher: ConfigWatcher, log: LogOutput, count: int, work: Callable[[int], int], on_stop: Callable[[], None]
+) -> int:
     if not hasattr(os, "fork"):
         raise ConfigError("--workers needs Linux or macOS. Run several proxies behind a load balancer instead.")
-    workers: dict[int, int] = {}  # the slot of each process
-    status: int | None = None  # set once it is stopping
-
-    def forward(number: int, _: object = None) -> None:
-        nonlocal status
-        if number != signal.SIGHUP:
-            number, status = signal.SIGINT if status is not None else number, status or 0
-            on_stop()
-        for pid in workers:
-            os.kill(pid, number)
-
-    logging.getLogger().addHandler(StandardError(watcher.log_settings, threaded=False))  # a thread and fork don't mix
+    logging.getLogger().addHandler(StandardError(watcher.log_settings, threaded=False, output=log))
     if watcher.setup.config.store == "memory":
-        logger.warning(
-            "Each worker has a store of its own, so previous_response_id, fetching a response and signed thinking "
-            "will miss whenever another worker gets the next request. Share them with `store: redis://HOST:PORT`."
-        )
+        with _unless_blocked():
+            logger.warning(
+                "Each worker has a store of its own, so previous_response_id, fetching a response and signed thinking "
+                "will miss whenever another worker gets the next request. Share them with `store: redis://HOST:PORT`."
+            )
     _make_ca(watcher)
     with tempfile.TemporaryDirectory(prefix="dragoman-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
-        from prometheus_client import multiprocess
-
-        for name in _FORWARDED:
-            signal.signal(getattr(signal, name), forward)
-        while status is None or workers:
-            for slot in set(range(count if status is None else 0)).difference(workers.values()):
-                workers[_fork(work, slot)] = slot
-            time.sleep(INTERVAL if status is None else 0.05)
-            logger.disabled = True  # the workers tell of reloads; this one is for their replacements
-            watcher.poll()
-            logger.disabled = False
-            while workers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                code = os.waitstatus_to_exitcode(ended[1])
-                if workers.pop(ended[0], None) is None:  # an orphan, if this is a container's first process
-                    continue
-                multiprocess.mark_process_dead(ended[0])  # pyright: ignore[reportUnknownMemberType]
-                if status is None and code == _FAULT:
-                    forward(signal.SIGTERM)
-                    status = _FAULT
-                elif status is None:
-                    logger.warning("Worker %d ended with status %d, and is replaced.", ended[0], code)
-    return status
+        return _Supervisor(watcher, count, work, on_stop).run()

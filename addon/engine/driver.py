@@ -3,28 +3,50 @@
 import asyncio
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from ...providers.errors import ApiError
-from ...providers.steps import Call, HangUp, Offload, Read, ReadHead, Respond, Sleep, Step, Write
+from ...providers.steps import (
+    Background,
+    Call,
+    HangUp,
+    KeepAlive,
+    Offload,
+    Read,
+    ReadHead,
+    Reserve,
+    Respond,
+    Signal,
+    Sleep,
+    Step,
+    Wait,
+    Write,
+    memory_for,
+)
 from ..config.schema import Config
 from ..exchange.exchange import ExchangeSteps
 from ..exchange.passing import PassOn
+from .lanes import THREADS, Lane, Task
+from .memory_budget import BYTES_PER_CALL, MemoryBudget, Reservation, out_of_memory
+from .unread import UnreadReply
 from .upstream.pool import Pool
 from .upstream.reply_buffer import ReplyBuffer
 
 logger = logging.getLogger("dragoman")
 
 _TICK = 0.2  # seconds between looks at the deadlines; one timer serves all exchanges
-_THREADS = {"work": 4, "model": 1, "store": 8}
-_WAITING: Any = object()
+_SMALL_BUFFER = 16 * 1024  # up to this, buffered bytes are covered by what every call reserves
+_WAITING: Any = object()  # in place of a step's result: something will call `_resume` with it
 
 
 class Caller(Protocol):
     """A front's end of one exchange."""
 
     speaks_h2: bool
+
+    def identity(self) -> str:
+        """Callers with the same one share their turns at the threads."""
+        ...
 
     def respond(self, step: Respond) -> None: ...
     def write(self, data: bytes) -> None: ...
@@ -37,21 +59,51 @@ class Caller(Protocol):
         """The bytes that the caller has yet to take."""
         ...
 
-    def keep_alive(self) -> bool:
-        """Returns whether the caller is still there."""
+    def is_present(self) -> bool:
+        """Whether the caller is still there. Asking also keeps mitmproxy from closing its connection as idle."""
         ...
 
 
+class _NoCaller:
+    """For steps that run in the background."""
+
+    speaks_h2 = False
+
+    def identity(self) -> str:
+        return ""
+
+    def respond(self, step: Respond) -> None: ...
+    def write(self, data: bytes) -> None: ...
+    def flush(self) -> None: ...
+    def finish(self, passed: PassOn | None) -> None: ...
+    def abort(self) -> None: ...
+
+    def backlog(self) -> int:
+        return 0
+
+    def is_present(self) -> bool:
+        return True
+
+
 class Runner:
-    def __init__(self, pool: Pool) -> None:
-        self.pool, self.loop = pool, asyncio.get_running_loop()
+    """What all drivers share."""
+
+    def __init__(self, pool: Pool, memory: MemoryBudget) -> None:
+        self.pool = pool
+        self.memory = memory
+        self.loop = asyncio.get_running_loop()
         self.drivers: set[Driver] = set()
-        self.lanes = {lane: ThreadPoolExecutor(size, f"dragoman-{lane}") for lane, size in _THREADS.items()}
+        self.lanes = {name: Lane(name, threads) for name, threads in THREADS.items()}
         self._ticker: asyncio.TimerHandle | None = None
+
+    @property
+    def has_callers(self) -> bool:
+        return any(not driver.is_background for driver in self.drivers)
 
     def add(self, driver: "Driver") -> None:
         self.drivers.add(driver)
-        self._ticker = self._ticker or self.loop.call_later(_TICK, self._tick)
+        if self._ticker is None:
+            self._ticker = self.loop.call_later(_TICK, self._tick)
 
     def _tick(self) -> None:
         self._ticker = self.loop.call_later(_TICK, self._tick) if self.drivers else None
@@ -61,17 +113,44 @@ class Runner:
 
     def interrupt(self, message: str) -> None:
         for driver in list(self.drivers):
-            driver.interrupt(ApiError(503, message, code="draining"))
+            if not driver.is_background:
+                driver.interrupt(ApiError(503, message, code="draining"))
+
+    def close(self) -> None:
+        for driver in list(self.drivers):
+            if driver.is_background:
+                driver.cancel()
+        self.pool.close()
 
 
 class Driver:
-    def __init__(self, runner: Runner, caller: Caller, steps: ExchangeSteps, config: Config) -> None:
-        self._runner, self._caller, self._steps, self._config = runner, caller, steps, config
+    """Runs one exchange. It gives `reservation` back at the end."""
+
+    def __init__(
+        self, runner: Runner, caller: Caller, steps: ExchangeSteps, config: Config, reservation: Reservation
+    ) -> None:
+        self._runner = runner
+        self._caller = caller
+        self._steps = steps
+        self._config = config
+        self._reservation = reservation
         self._replies: dict[Call, ReplyBuffer] = {}
         self._awaited: Read | ReadHead | None = None
-        self._deadline = 0.0
-        self._pending: asyncio.Handle | asyncio.Future[Any] | None = None
-        self._running = self._done = self._gave_up_on_reader = False
+        self._deadline = 0.0  # of that read
+        self._pending: asyncio.Handle | Task | None = None  # what else it may be waiting for
+        self._signal: Signal | None = None
+        self._keep_alive: KeepAlive | None = None
+        self._silent_since = time.monotonic()
+        self._wrote_since_tick = False
+        self._response: Respond | None = None
+        self._largest_backlog = _SMALL_BUFFER
+        self._gave_up_on_reader = False
+        self._running = False
+        self._done = False
+
+    @property
+    def is_background(self) -> bool:
+        return type(self._caller) is _NoCaller
 
     def start(self) -> None:
         self._runner.add(self)
@@ -90,16 +169,39 @@ class Driver:
         self._resume(error)
 
     def tick(self, now: float) -> None:
-        if not self._caller.keep_alive():
+        if self._done:
+            return
+        awaited = self._awaited
+        if not self._caller.is_present():
             self.cancel()
-        elif (step := self._awaited) and now > self._deadline:
-            message = f"{step.call.origin.url} was silent for {step.timeout:g} seconds, the route's timeout."
-            self._resume(ApiError(504, message, code="upstream_timeout", upstream=True))
+        elif awaited and now > self._deadline:
+            self._resume(self._replies[awaited.call].timeout_error(awaited.timeout))
+        elif self._wrote_since_tick:
+            self._wrote_since_tick = False
+            self._silent_since = now
+        elif self._keep_alive and now - self._silent_since >= self._config.keep_alive_interval:
+            self._silent_since = now
+            self._send_keep_alive(self._keep_alive)
+
+    def _send_keep_alive(self, keep_alive: KeepAlive) -> None:
+        if self._caller.backlog():
+            return  # it has something to read
+        for step in keep_alive.beat():
+            if type(step) is Respond:
+                self._caller.respond(step)
+            elif type(step) is Write:
+                self._caller.write(step.data)
+        self._caller.flush()
 
     def _stop_waiting(self) -> None:
-        pending, self._pending, self._awaited = self._pending, None, None
-        if pending:
-            pending.cancel()
+        self._awaited = None
+        self._reservation.stop_waiting()
+        if self._pending:
+            self._pending.cancel()
+            self._pending = None
+        if self._signal:
+            self._signal.on_set = None
+            self._signal = None
 
     def _hang_up(self, only: Call | None = None) -> None:
         for call in [only] if only else list(self._replies):
@@ -108,14 +210,19 @@ class Driver:
 
     def _release(self) -> None:
         self._done = True
+        self._keep_alive = None
         self._runner.drivers.discard(self)
         self._stop_waiting()
         self._hang_up()
+        self._reservation.release()
 
     def _resume(self, result: Any) -> None:
         if self._done:
             return
-        self._running, self._awaited, self._pending, steps = True, None, None, self._steps
+        self._running = True
+        self._awaited = None
+        self._pending = None
+        steps = self._steps
         try:
             while result is not _WAITING and not self._done:
                 step = steps.throw(result) if isinstance(result, Exception) else steps.send(result)
@@ -123,73 +230,144 @@ class Driver:
                     result = self._perform(step)
                 except Exception as error:
                     result = error
-            steps.close() if self._done else self._caller.flush()
+            if self._done:
+                steps.close()
+            else:
+                self._caller.flush()
         except StopIteration as stop:
             self._release()
-            self._caller.finish(stop.value)
+            self._finish(stop.value)
         except Exception:
-            logger.exception("Dragoman failed while it reported a failure.")
+            logger.exception("Dragoman failed, and could tell no caller of it.")
             self._release()
             self._caller.abort()
         finally:
             self._running = False
 
+    def _finish(self, passed: PassOn | None) -> None:
+        caller = self._caller
+        response = self._response
+        self._response = None
+        caller.finish(passed)
+        if response and response.body and len(response.body) > _SMALL_BUFFER:
+            UnreadReply(caller.backlog, caller.abort, self._runner.memory, self._config.reader_timeout).watch()
+
+    def _end_wait(self, result: Any) -> None:
+        self._stop_waiting()
+        self._resume(result)
+
     def _perform(self, step: Step) -> Any:
+        """Returns the step's result, or `_WAITING`. The steps of each token come first."""
         if type(step) is Read or type(step) is ReadHead:
-            if (result := self._look(step)) is None:
-                self._awaited, self._deadline = step, time.monotonic() + step.timeout
-                return _WAITING
-            return result
+            result = self._take(step)
+            if result is not None:
+                return result
+            self._awaited = step
+            self._deadline = time.monotonic() + step.timeout
+            return _WAITING
         if type(step) is Write:
+            self._wrote_since_tick = True
             self._caller.write(step.data)
-            if (backlog := self._caller.backlog()) > self._config.max_buffer_size and not self._gave_up_on_reader:
-                self._pending = self._runner.loop.call_later(0.002, self._await_reader, backlog, time.monotonic())
-                return _WAITING
+            backlog = self._caller.backlog()
+            if backlog > _SMALL_BUFFER or backlog > self._config.max_buffer_size:
+                return self._limit_backlog(backlog)
         elif type(step) is Respond:
+            self._response = step
             self._caller.respond(step)
         elif type(step) is Call:
-            reply = self._replies[step] = ReplyBuffer(
-                step, self._caller.speaks_h2, self._config.max_reply_size, self._arrived
-            )
-            self._runner.pool.start(reply)
+            self._call(step)
         elif type(step) is HangUp:
             self._hang_up(step.call)
+        elif type(step) is KeepAlive:
+            self._keep_alive = step
         elif type(step) is Sleep:
             self._pending = self._runner.loop.call_later(step.seconds, self._resume, None)
             return _WAITING
         elif type(step) is Offload:
-            self._pending = self._runner.loop.run_in_executor(self._runner.lanes[step.lane], step.work)
-            self._pending.add_done_callback(self._offloaded)
+            self._pending = Task(step.work, self._resume)
+            self._runner.lanes[step.lane].submit(self._caller.identity(), self._pending)
             return _WAITING
+        elif type(step) is Wait:
+            return self._wait(step)
+        elif type(step) is Reserve:
+            return self._reserve(self._reservation.size + step.size)
+        elif type(step) is Background:
+            driver = Driver(self._runner, _NoCaller(), step.steps, self._config, Reservation(self._runner.memory))
+            self._runner.loop.call_soon(driver.start)
         return None
 
-    def _look(self, step: Read | ReadHead) -> Any:
-        if (reply := self._replies.get(step.call)) is None:
+    def _call(self, call: Call) -> None:
+        if self._replies:  # a parallel call, for which the request's own reservation has no room
+            self._reservation.add(BYTES_PER_CALL + len(call.body))
+        reply = ReplyBuffer(call, self._caller.speaks_h2, self._config, self._arrived)
+        self._replies[call] = reply
+        self._runner.pool.start(reply)
+
+    def _take(self, step: Read | ReadHead) -> Any:
+        """The step's result, or None if it has not arrived."""
+        reply = self._replies.get(step.call)
+        if reply is None:
             return b""
-        result = reply.read() if type(step) is Read else reply.read_head()
-        if result == b"":
-            del self._replies[step.call]
+        if type(step) is ReadHead:
+            return reply.read_head()
+        result = reply.read()
+        if type(result) is bytes:
+            if not result:
+                del self._replies[step.call]
+            elif self._response is None and len(result) > _SMALL_BUFFER:  # a whole reply is being collected
+                self._reservation.add(memory_for(len(result)))
         return result
 
     def _arrived(self) -> None:
-        if (step := self._awaited) and (result := self._look(step)) is not None:
-            self._resume(result)
+        if self._awaited:
+            result = self._take(self._awaited)
+            if result is not None:
+                self._resume(result)
 
-    def _offloaded(self, future: asyncio.Future[Any]) -> None:
-        if not future.cancelled():
-            outcome = future.exception() or future.result()
-            if future is self._pending:
-                self._resume(outcome)
+    def _wait(self, step: Wait) -> Any:
+        if step.signal.is_set:
+            return True
+        self._signal = step.signal
+        self._signal.on_set = self._signalled
+        self._pending = self._runner.loop.call_later(step.timeout, self._end_wait, False)
+        return _WAITING
 
-    def _await_reader(self, before: int, since: float) -> None:
+    def _signalled(self) -> None:
+        self._stop_waiting()
+        self._pending = self._runner.loop.call_soon(self._resume, True)  # not inside the exchange that set it
+
+    def _reserve(self, size: int) -> Any:
+        if self._reservation.grow_to(size):
+            return None
+        self._reservation.wait_for(size, lambda: self._end_wait(None))
+        self._pending = self._runner.loop.call_later(self._config.overload_timeout, self._end_wait, out_of_memory())
+        return _WAITING
+
+    def _limit_backlog(self, backlog: int) -> Any:
+        if backlog > self._largest_backlog:
+            self._reservation.add(backlog - self._largest_backlog)
+            self._largest_backlog = backlog
+        limit = self._config.max_buffer_size
+        if self._runner.memory.is_exhausted:
+            limit = min(limit, _SMALL_BUFFER)
+        if backlog <= limit or self._gave_up_on_reader:
+            return None
+        self._pending = self._runner.loop.call_later(0.002, self._await_reader, limit, backlog, time.monotonic())
+        return _WAITING
+
+    def _await_reader(self, limit: int, earlier_backlog: int, stalled_since: float) -> None:
         """HTTP/2 gives no signal when its buffers empty, so this looks again and again, ever less often."""
-        config, backlog, now = self._config, self._caller.backlog(), time.monotonic()
-        if backlog <= config.max_buffer_size // 2:
-            return self._resume(None)
-        since = now if backlog < before else since
-        if now - since > config.reader_timeout:
-            message = f"The caller read nothing for {config.reader_timeout:g} seconds with max_buffer_size waiting."
-            return self.interrupt(ApiError(408, message, code="reader_too_slow"))
-        self._pending = self._runner.loop.call_later(
-            min(0.005 + now - since, _TICK), self._await_reader, backlog, since
-        )
+        backlog = self._caller.backlog()
+        if backlog <= limit // 2:
+            self._resume(None)
+            return
+        now = time.monotonic()
+        if backlog < earlier_backlog:
+            stalled_since = now
+        timeout = self._config.reader_timeout
+        if now - stalled_since > timeout:
+            message = f"The caller read nothing for {timeout:g} seconds with max_buffer_size waiting."
+            self.interrupt(ApiError(408, message, code="reader_too_slow"))
+            return
+        delay = min(0.005 + now - stalled_since, _TICK)
+        self._pending = self._runner.loop.call_later(delay, self._await_reader, limit, backlog, stalled_since)

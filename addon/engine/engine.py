@@ -1,4 +1,4 @@
-"""What the fronts share, and the connection's side of a client."""
+"""What the fronts share."""
 
 import time
 from typing import Any
@@ -6,15 +6,19 @@ from weakref import WeakSet, WeakValueDictionary
 
 import orjson
 from mitmproxy import connection, ctx
-from mitmproxy.proxy import server
+from mitmproxy.proxy import mode_specs, server
 
 from ...providers.errors import ApiError
-from ..config.patterns import is_loopback
+from ..config.schema import Config
 from ..exchange.gateway import Gateway
+from .clients import Client, Clients
 from .driver import Runner
 from .internals import socket_of
+from .memory_budget import MemoryBudget
 from .upstream.pool import Pool
 from .upstream.proxies import UpstreamProxies
+
+_TUNNEL_SILENCE = 2  # seconds; nothing else shows that a tunnel's work is done
 
 
 class Engine:
@@ -23,27 +27,47 @@ class Engine:
     def __init__(self, gateway: Gateway, own_ports: set[int]) -> None:
         self.gateway = gateway
         self.proxies = UpstreamProxies(own_ports)
-        self.runner = Runner(Pool(self.proxies))
+        self.memory = MemoryBudget(lambda: gateway.setup.config.max_request_memory)
+        self.runner = Runner(Pool(self.proxies), self.memory)
+        self.clients = Clients(gateway, self.memory)
         self.handlers = WeakValueDictionary[str, server.ConnectionHandler]()  # by the client's id
         self.unfinished = WeakSet[object]()  # requests that have no driver: still arriving, or being relayed
-        self.tunnelling = WeakSet[server.ConnectionHandler]()
+        self.tunnels = WeakSet[server.ConnectionHandler]()
 
-    def handler(self, client: connection.Client) -> server.ConnectionHandler:
-        addons: Any = ctx.master.addons  # it knows the clients that came before the addon was loaded
-        return self.handlers.get(client.id) or addons.get("proxyserver").connections[client.id]
+    @property
+    def config(self) -> Config:
+        return self.gateway.setup.config
+
+    def client(self, peer: connection.Client) -> Client:
+        known = self.clients.by_id.get(peer.id)
+        if known:
+            return known
+        addons: Any = ctx.master.addons
+        handler = addons.get("proxyserver").connections.get(peer.id)  # also if it came before the addon was loaded
+        if handler and peer.timestamp_end is None:
+            return self.clients.add(handler)
+        return self.clients.uncounted(handler or self.handlers[peer.id])
+
+    def client_connected(self, peer: connection.Client) -> None:
+        client = self.client(peer)
+        if is_explicit_proxy(peer):  # in other modes, it may be the server that speaks first
+            client.became_idle()
+            client.set_deadline(self.config.header_timeout, client.close)
 
     @property
     def busy(self) -> bool:
+        if self.runner.has_callers or self.unfinished:
+            return True
         sockets = filter(None, map(socket_of, self.handlers.values()))
-        # Nothing shows when a tunnel's work is done, but that it falls silent.
-        open_tunnels = (each for each in self.tunnelling if each.client.connected)
-        is_talking = any(time.time() - each.timeout_watchdog.last_activity < 2 for each in open_tunnels)
-        unsent = any(socket.get_write_buffer_size() for socket in sockets)
-        return bool(self.runner.drivers or self.unfinished or unsent or is_talking)
+        if any(socket.get_write_buffer_size() for socket in sockets):
+            return True
+        open_tunnels = (each for each in self.tunnels if each.client.connected)
+        return any(time.time() - each.timeout_watchdog.last_activity < _TUNNEL_SILENCE for each in open_tunnels)
 
 
-def from_loopback(client: connection.Client) -> bool:
-    return is_loopback(client.peername[0].partition("%")[0])
+def is_explicit_proxy(peer: connection.Client) -> bool:
+    """Whether it came to the port that is both the base URL and an HTTP proxy."""
+    return isinstance(peer.proxy_mode, mode_specs.RegularMode | mode_specs.UpstreamMode)
 
 
 def error_body(error: ApiError) -> bytes:

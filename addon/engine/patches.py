@@ -14,6 +14,7 @@ from mitmproxy.utils import typecheck
 
 from .downstream import connections
 from .downstream.flow_front import FlowFront
+from .downstream.listener import Listener
 from .engine import Engine
 from .internals import http1_module
 
@@ -64,7 +65,7 @@ def install(engine: Engine) -> Callable[[], None]:
         setattr(patch.owner, patch.name, patch.replacement)
 
     def uninstall() -> None:
-        engine.runner.pool.close()
+        engine.runner.close()
         if Engine.current is engine:
             for patch, original in zip(PATCHES, _ORIGINALS, strict=True):
                 setattr(patch.owner, patch.name, original)
@@ -77,9 +78,9 @@ def listen_on(sockets: list[socket.socket]) -> None:
     owner: Any = mode_servers.AsyncioServerInstance
     stock_listen = owner.listen
 
-    async def listen(instance: Any, host: str, port: int) -> list[asyncio.Server]:
+    async def listen(instance: Any, host: str, port: int) -> list[Listener]:
         if instance.mode.custom_listen_port is not None:
             return await stock_listen(instance, host, port)
-        return [await asyncio.start_server(instance.handle_stream, sock=each, backlog=2048) for each in sockets]
+        return [Listener(each, instance.handle_stream) for each in sockets]
 
     owner.listen = listen

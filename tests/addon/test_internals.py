@@ -33,6 +33,7 @@ OVERRIDDEN = [
             "handle_connect_upstream",
             "handle_protocol_error",
             "make_server_connection",
+            "passthrough",
             "send_response",
             "start_request_stream",
             "start_response_stream",
@@ -53,6 +54,13 @@ IMPORTED = [
     "mitmproxy.proxy.server:TimeoutWatchdog.register_activity",
     f"{HTTP}._upstream_proxy:HttpUpstreamProxy.make",
     f"{HTTP}:Http1Server.wait",
+    f"{HTTP}:Http1Server.read_body",
+    f"{HTTP}:Http1Server.response_done",
+    "mitmproxy.proxy.layers.tls:TLSLayer.tls",
+    "mitmproxy.proxy.server:ConnectionIO.handler",
+    "mitmproxy.proxy.mode_servers:ServerInstance.handle_stream",
+    "mitmproxy.net.tls:create_proxy_server_context",
+    "mitmproxy.net.tls:log_master_secret",
     f"{HTTP}:Http2Server.is_open_for_us",
     *(
         f"{HTTP}:HttpStream.{name}"

@@ -1,27 +1,35 @@
-"""mitmproxy's HTTP connections, with limits on what they buffer, errors in JSON, and no stumbling over 103."""
+"""mitmproxy's HTTP connections, with limits on size and time, errors in JSON, and 1xx replies skipped."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 import h11
 from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
 
 from ....providers.errors import ApiError
 from ...exchange.incoming import head_too_large
 from .. import internals
 from ..engine import Engine, closing_error, error_body
-from ..internals import Commands, EventLayer, ReceiveBuffer
+from ..internals import Commands, EventLayer, ReceiveBuffer, wake
+from ..upstream.protocols import MAX_REPLY_HEAD
+from .admission import head_too_slow
+from .flows import closes_connection
+
+MAX_PIPELINED = 64 * 1024  # bytes of later requests, beyond which a caller is not read until it has its reply
 
 _INFORMATIONAL = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d")
-_LONGEST_REPLY_HEAD = 256 * 1024
+_MAX_MESSAGE_LENGTH = 2000
+
+type _Phase = Literal["idle", "reading a head", "busy", "dropping a body", "closing"]
 
 
-def _error(status: int, message: str) -> ApiError:
-    return ApiError(status, Engine.current.gateway.setup.masker.text(message[:2000]))
+def _masked_error(status: int, message: str) -> ApiError:
+    return ApiError(status, Engine.current.gateway.setup.masker.text(message[:_MAX_MESSAGE_LENGTH]))
 
 
 def make_error_response(status_code: int, message: str = "") -> bytes:
-    return closing_error(_error(status_code, message))
+    return closing_error(_masked_error(status_code, message))
 
 
 class ChunkedReader(internals.ChunkedReader):
@@ -34,33 +42,93 @@ class ChunkedReader(internals.ChunkedReader):
 
 class Http1Server(EventLayer, internals.Http1Server):
     state: Any
-    _discards = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._engine = Engine.current
+        self._client = self._engine.client(context.client)
+        self._phase: _Phase | None = None
+        self._is_paused = False
 
     def read_headers(self, event: events.ConnectionEvent) -> Commands:
-        if (waiting := bytes(self.buf)).startswith((b"\r", b"\n")):  # some clients end a body with a line break
-            self.buf.maybe_extract_at_most(len(waiting) - len(waiting.lstrip(b"\r\n")))
+        waiting = bytes(self.buf)
+        line_breaks = len(waiting) - len(waiting.lstrip(b"\r\n"))  # some clients end a body with one
+        if line_breaks:
+            self.buf.maybe_extract_at_most(line_breaks)
         yield from super().read_headers(event)
 
     def on_event(self, event: events.Event) -> Commands:
-        if isinstance(event, events.DataReceived) and self._discards:
+        if self._phase == "closing":
+            if isinstance(event, events.ConnectionClosed):
+                yield commands.CloseConnection(self.conn)
             return
+        if isinstance(event, events.Wakeup):
+            if self._phase == "reading a head":
+                yield from self._close(closing_error(head_too_slow(self._engine.config)))
+            return
+        if isinstance(event, internals.ResponseHeaders):
+            self._enter("busy")  # a reply may begin and end within the event that brings its request
         if not isinstance(event, internals.ResponseTrailers):
             yield from super().on_event(event)
-        config = Engine.current.gateway.setup.config
-        if self.state == self.read_headers and len(self.buf) > config.max_header_size:
-            self._discards, self.buf = True, ReceiveBuffer()
-            yield commands.SendData(self.conn, closing_error(head_too_large(config)))
-            yield commands.CloseTcpConnection(self.conn, half_close=True)
-        elif len(self.buf) > config.max_header_size + (config.max_request_size if self.state == self.wait else 0):
-            self._discards, self.buf = True, ReceiveBuffer()
+        yield from self._apply_limits()
+
+    def _apply_limits(self) -> Commands:
+        config = self._engine.config
+        self._limit_pipelining()
+        if self.state == self.read_headers:
+            if len(self.buf) > config.max_header_size:
+                yield from self._close(closing_error(head_too_large(config)))
+            else:
+                self._enter("reading a head" if self.buf else "idle")
+        elif self.state != self.read_body:
+            self._enter("busy")
+        elif len(self.buf) > config.max_header_size:  # a chunk's size or the trailers have no end
             yield commands.CloseConnection(self.conn)
+        elif not (self.response_done and self.response):
+            self._enter("busy")
+        elif closes_connection(self.response):
+            yield from self._close(b"")
+        else:
+            self._enter("dropping a body")
+
+    def _limit_pipelining(self) -> None:
+        if self.state == self.wait and len(self.buf) > MAX_PIPELINED:
+            self._is_paused = True
+            self._client.pause_reading()
+        elif self._is_paused:
+            self._is_paused = False
+            self._client.resume_reading()
+
+    def _enter(self, phase: _Phase) -> None:
+        """Only a change counts, since a tunnel's inner connection shares the client with its outer one."""
+        if phase == self._phase:
+            return
+        client = self._client
+        config = self._engine.config
+        if self._phase is not None or phase == "busy":  # a new connection keeps the deadline that it began with
+            client.became_busy()
+        self._phase = phase
+        if phase != "busy":
+            client.became_idle()
+        if phase == "reading a head":
+            client.set_deadline(config.header_timeout, lambda: wake(client.handler, self))
+        elif phase in ("dropping a body", "closing"):
+            client.set_deadline(config.body_timeout, client.close)
+
+    def _close(self, last_words: bytes) -> Commands:
+        """Only our half at first, and what still comes is dropped: a full close could destroy the reply on its way."""
+        self._enter("closing")
+        self.buf = ReceiveBuffer()
+        if last_words:
+            yield commands.SendData(self.conn, last_words)
+        yield commands.CloseTcpConnection(self.conn, half_close=True)
 
 
 class Http1Client(internals.Http1Client):
     def read_headers(self, event: events.ConnectionEvent) -> Commands:
         while _INFORMATIONAL.match(bytes(self.buf)[:12]) and self.buf.maybe_extract_lines():
             pass
-        if len(self.buf) > _LONGEST_REPLY_HEAD and b"\r\n\r\n" not in bytes(self.buf):
+        if len(self.buf) > MAX_REPLY_HEAD and b"\r\n\r\n" not in bytes(self.buf):
             self.buf = ReceiveBuffer()
             yield commands.CloseConnection(self.conn)
         else:
@@ -68,13 +136,18 @@ class Http1Client(internals.Http1Client):
 
 
 class Http2Server(EventLayer, internals.Http2Server):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        Engine.current.client(context.client).became_busy()  # its streams have deadlines of their own
+
     def on_event(self, event: events.Event) -> Commands:
         if isinstance(event, internals.ResponseProtocolError) and self.is_open_for_us(event.stream_id):
             status = event.code.http_status_code()
             if status and not self.h2_conn.streams[event.stream_id].state_machine.headers_sent:
                 headers = [(b":status", b"%d" % status), (b"content-type", b"application/json")]
+                body = error_body(_masked_error(status, event.message))
                 self.h2_conn.send_headers(event.stream_id, headers)
-                self.h2_conn.send_data(event.stream_id, error_body(_error(status, event.message)), end_stream=True)
+                self.h2_conn.send_data(event.stream_id, body, end_stream=True)
                 yield commands.SendData(self.conn, self.h2_conn.data_to_send())
                 return
         yield from super().on_event(event)

@@ -1,209 +1,307 @@
-"""The fast front: plain HTTP/1.1 requests to the base URL, read with httptools, without making flows.
+"""The fast front: plain HTTP/1.1 requests to the base URL or to an intercepted host, without making flows.
 
-It only frames. Whatever else comes (a tunnel, a chunked upload, a request to pass on) it hands to the stock layers
-with its bytes as they were, for the rest of the connection.
+It only frames. Whatever else comes (a tunnel, a chunked upload, a malformed head, a request to pass on) it hands to
+mitmproxy's HTTP layer with its bytes as they were, for the rest of the connection.
 """
 
-import re
-from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
-import httptools
+from mitmproxy.net.http import url
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layers.tls import ClientTLSLayer
 
 from ....providers.errors import ApiError
 from ....providers.steps import Origin, Respond
-from ...config.patterns import parse_address
 from ...exchange.exchange import Exchange
-from ...exchange.incoming import Incoming, head_too_large
+from ...exchange.incoming import Incoming
 from ...exchange.passing import PassOn
 from ..driver import Driver
-from ..engine import Engine, closing_error, from_loopback
-from ..internals import HttpLayer, HTTPMode, divert_reads, is_reader_empty, restore_reads, socket_of, wake
+from ..engine import Engine, closing_error
+from ..internals import Commands, HttpLayer, HTTPMode, divert_reads, is_reader_empty, restore_reads, wake
+from ..memory_budget import Reservation
+from .admission import Upload, admit, caller_identity, head_too_slow
+from .connections import MAX_PIPELINED
+from .heads import END_OF_HEAD, PLAIN_STARTS, parse_plain_head, response_head
+from .wire import TlsWire, Wire
 
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
-_LENGTH = re.compile(r"0|[1-9][0-9]{0,17}")
-_OURS = (b"POST /", b"GET /", b"DELETE /", b"OPTIONS /")
+_LAST_CHUNK = b"0\r\n\r\n"
 
 
-class _Head:
-    """httptools is strict: it refuses a length beside a transfer-encoding, two lengths, and folded lines."""
-
-    def __init__(self, raw: bytes) -> None:
-        self.headers: dict[str, str] = {}
-        self.keeps_alive = self.is_current = False
-        self._parser = httptools.HttpRequestParser(self)
-        try:
-            self._parser.feed_data(raw)
-        except httptools.HttpParserUpgrade:
-            self.is_current = False
-        finally:
-            del self._parser
-        self.method, self.target, _ = raw[: raw.index(b"\r")].decode(errors="surrogateescape").split(None, 2)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        key, text = name.decode().lower(), value.decode(errors="surrogateescape").strip()
-        self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
-
-    def on_headers_complete(self) -> None:
-        self.keeps_alive, self.is_current = self._parser.should_keep_alive(), self._parser.get_http_version() == "1.1"
+class _Request(NamedTuple):
+    raw_head: bytes
+    body_size: int
+    incoming: Incoming
+    exchange: Exchange
 
 
 class FastFront(layer.Layer):
+    """`intercepted` is the host that the connection was meant for. Without one, Dragoman is the base URL."""
+
     speaks_h2 = False
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, tls: ClientTLSLayer | None = None, intercepted: Origin | None = None) -> None:
         super().__init__(context)
         self._engine = Engine.current
-        self._handler = self._engine.handler(context.client)
-        transport = socket_of(self._handler)
-        assert transport
-        self._transport, self._from_loopback = transport, from_loopback(context.client)
-        self._host, self._origin = "", Origin(False, "", 0)
-        self._buffer = bytearray()  # holds a request's bytes until it is answered
-        self._head_size = self._body_size = 0
-        self._exchange: Exchange | None = None
-        self._driver: Driver | None = None
-        self._out: list[bytes] = []
-        self._streams = self._closes = self._discards = self._steps_aside = self._reading = False
+        self._client = self._engine.client(context.client)
+        socket = self._client.socket
+        assert socket
+        self._socket = socket
+        self._protocol: Any = socket.get_protocol()
+        self._wire = TlsWire(socket, tls) if tls else Wire(socket)
+        self._intercepted = intercepted
+        self._last_host: tuple[str, Origin] | None = None
         self._stock: layer.Layer | None = None
-        self._protocol: Any = transport.get_protocol()
 
-    def handle_event(self, event: events.Event) -> layer.CommandGenerator[None]:
+        self._buffer = bytearray()
+        self._searched = 0  # how much of the buffer is known to hold no end of a head
+        self._request: _Request | None = None
+        self._upload: Upload | None = None
+        self._body = b""  # kept in case the request is passed on
+        self._driver: Driver | None = None
+        self._is_reading = False
+        self._is_paused = False
+        self._hands_over = False
+        self._discards_input = False
+
+        self._out: list[bytes] = []
+        self._out_size = 0
+        self._is_chunked = False
+        self._closes_after_reply = False
+
+    def handle_event(self, event: events.Event) -> Commands:
         if self._stock:
             yield from self._stock.handle_event(event)
             return
-        self._read_through_mitmproxy()
-        if isinstance(event, events.ConnectionClosed):
-            if self._driver:
-                self._driver.cancel()
-            self._engine.unfinished.discard(self)
-            self._driver = self._exchange = None
+        restore_reads(self._protocol)
+        if isinstance(event, events.ConnectionClosed) or self._wire.has_ended:
+            self._caller_left()
             yield commands.CloseConnection(self.context.client)
             return
-        if isinstance(event, events.DataReceived) and not self._discards:
+        if isinstance(event, events.DataReceived) and not self._discards_input:
             self._buffer += event.data
         self._read()
-        if self._steps_aside:
-            self.context.layers.remove(self)
-            self._stock, unread, self._buffer = HttpLayer(self.context, HTTPMode.regular), self._buffer, bytearray()
-            yield from self._stock.handle_event(events.Start())
-            yield from self._stock.handle_event(events.DataReceived(self.context.client, bytes(unread)))
+        if self._hands_over:
+            yield from self._hand_over()
+
+    def _hand_over(self) -> Commands:
+        self.context.layers.remove(self)
+        self._stock = HttpLayer(self.context, HTTPMode.transparent if self._intercepted else HTTPMode.regular)
+        unread = bytes(self._buffer)
+        self._buffer.clear()
+        yield from self._stock.handle_event(events.Start())
+        yield from self._stock.handle_event(events.DataReceived(self.context.client, unread))
+
+    def _caller_left(self) -> None:
+        if self._driver:
+            self._driver.cancel()
+        self._end_upload().release()
+        self._driver = None
+        self._request = None
+        self._body = b""
+        self._discards_input = True
+        self._buffer.clear()
 
     def _read_directly(self) -> None:
         """Spares each read a task's wake-up and two locks. It may begin only when nothing is waiting in between."""
-        if not (self._reading or self._buffer or self._transport.is_closing()) and is_reader_empty(self._handler):
-            divert_reads(self._transport, self._received)
-
-    def _read_through_mitmproxy(self) -> None:
-        restore_reads(self._protocol)
+        if self._is_reading or self._buffer or self._socket.is_closing():
+            return
+        if is_reader_empty(self._client.handler):
+            divert_reads(self._socket, self._received)
 
     def _received(self, data: bytes) -> None:
-        if self._steps_aside or self._discards or self._transport.get_write_buffer_size():
-            self._read_through_mitmproxy()  # which reads no more until the client has taken what it was sent
-            return self._protocol.data_received(data)
-        self._handler.timeout_watchdog.register_activity()
-        self._buffer += data
+        if self._hands_over or self._discards_input or self._socket.get_write_buffer_size():
+            restore_reads(self._protocol)  # mitmproxy reads no more until the caller has taken what it was sent
+            self._protocol.data_received(data)
+            return
+        self._client.handler.timeout_watchdog.register_activity()
+        self._buffer += self._wire.decode(data)
         self._read()
-        if self._steps_aside:
-            wake(self._handler, self)
+        if self._hands_over or self._wire.has_ended:
+            wake(self._client.handler, self)
 
     def _read(self) -> None:
-        self._reading = True
-        while self._buffer and not (self._driver or self._steps_aside):
-            if not (exchange := self._exchange or self._read_head()):
+        self._is_reading = True
+        while self._buffer and not (self._driver or self._hands_over):
+            request = self._request or self._read_head()
+            if request is None:
                 break
-            end = self._head_size + self._body_size
-            if exchange.needs_body and len(self._buffer) < end:
-                self._engine.unfinished.add(self)
+            if len(self._buffer) < request.body_size:
+                self._await_body(request)
                 break
-            body = bytes(memoryview(self._buffer)[self._head_size : end]) if exchange.needs_body else b""
-            self._closes |= len(self._buffer) < end
-            self._driver = Driver(self._engine.runner, self, exchange.run(body), exchange.setup.config)
-            self._driver.start()
-        self._reading = False
-        if self._exchange and len(self._buffer) > self._body_size + 2 * self._exchange.setup.config.max_request_size:
-            self.abort()
+            with memoryview(self._buffer) as view:
+                body = bytes(view[: request.body_size])
+            del self._buffer[: request.body_size]
+            self._start(request, body)
+        self._is_reading = False
+        if self._driver and len(self._buffer) > MAX_PIPELINED:
+            self._is_paused = True
+            self._socket.pause_reading()
 
-    def _read_head(self) -> Exchange | None:
-        buffer, gateway = self._buffer, self._engine.gateway
-        if not buffer.startswith(_OURS):
+    def _read_head(self) -> _Request | None:
+        """None if it is incomplete, or if the connection is to be handed over."""
+        buffer = self._buffer
+        config = self._engine.config
+        if not buffer.startswith(PLAIN_STARTS):
             buffer[:] = buffer.lstrip(b"\r\n")  # some clients end a body with a line break
-        if not buffer.startswith(_OURS):
-            self._steps_aside = not any(start.startswith(buffer) for start in _OURS)
+            if not buffer:
+                return None
+            if not any(start.startswith(buffer[: len(start)]) for start in PLAIN_STARTS):
+                self._hands_over = True
+                return None
+        end = END_OF_HEAD.search(buffer, max(self._searched - 2, 0), config.max_header_size)
+        if end is None:
+            if not self._searched:
+                self._client.set_deadline(config.header_timeout, self._head_timed_out)
+            self._searched = len(buffer)
+            self._hands_over = len(buffer) > config.max_header_size
             return None
-        if not (size := buffer.find(b"\r\n\r\n") + 4) > 3:
-            self._steps_aside = b"\n\n" in buffer
-            if len(buffer) > gateway.setup.config.max_header_size:
-                self._refuse(head_too_large(gateway.setup.config))
-            return None
-        try:
-            head = _Head(bytes(buffer[:size]))
-            if not _LENGTH.fullmatch(length := head.headers.get("content-length", "0")):
-                raise ValueError("its content-length is not a plain number")
-            if (host := head.headers.get("host", "")) != self._host or not host:
-                address = parse_address(host)
-                self._host, self._origin = host, Origin(False, address.host, address.port or 80)
-        except (httptools.HttpParserError, ValueError) as error:
-            return self._refuse(ApiError(400, f"The request is not valid HTTP/1.1: {error}."))
-        if not (head.is_current and host) or "transfer-encoding" in head.headers or "expect" in head.headers:
-            self._steps_aside = True
-            return None
-        self._head_size, self._body_size = size, int(length)
-        self._closes = not head.keeps_alive
-        incoming = Incoming(head.method, self._origin, head.target, head.headers, True, False, self._from_loopback)
-        self._exchange = Exchange(gateway, incoming)
-        return self._exchange
+        self._searched = 0
+        self._client.became_busy()
+        self._request = self._make_request(bytes(buffer[: end.end()]))
+        if self._request:
+            del buffer[: end.end()]
+        else:
+            self._hands_over = True
+        return self._request
 
-    def _refuse(self, error: ApiError) -> None:
-        self._out.append(closing_error(error))
-        self._close()
+    def _make_request(self, raw_head: bytes) -> _Request | None:
+        head = parse_plain_head(raw_head)
+        origin = head and (self._intercepted or self._origin_named(head.headers.get("host", "")))
+        if not (head and origin):
+            return None
+        incoming = Incoming(
+            head.method,
+            origin,
+            head.target,
+            head.headers,
+            direct=self._intercepted is None,
+            from_loopback=self._client.is_loopback,
+            tunnel_keys=self._client.tunnel_keys,
+        )
+        exchange = Exchange(self._engine.gateway, incoming)
+        if not exchange.needs_body and len(self._buffer) < len(raw_head) + head.body_size:
+            return None  # mitmproxy will stream that body on, or read and drop it
+        self._closes_after_reply = head.closes
+        return _Request(raw_head, head.body_size, incoming, exchange)
+
+    def _origin_named(self, host_header: str) -> Origin | None:
+        if self._last_host is None or self._last_host[0] != host_header:
+            try:
+                host, port = url.parse_authority(host_header, check=True)
+            except ValueError:
+                return None
+            tls = self.context.client.tls
+            usual_port = 443 if tls else 80
+            origin = Origin(tls, host.lower().rstrip("."), usual_port if port is None else port)
+            self._last_host = (host_header, origin)
+        return self._last_host[1]
+
+    def _head_timed_out(self) -> None:
+        if not self._hands_over:
+            self._out.append(closing_error(head_too_slow(self._engine.config)))
+            self._close()
+
+    def _await_body(self, request: _Request) -> None:
+        if self._upload is None:
+            config = request.exchange.setup.config
+            self._upload = Upload(self._client, self._engine.memory, config, request.body_size, self._refuse_upload)
+            self._engine.unfinished.add(self)
+        self._upload.received(len(self._buffer))
+
+    def _end_upload(self) -> Reservation:
+        upload = self._upload
+        if upload is None:
+            return Reservation(self._engine.memory)
+        self._upload = None
+        self._engine.unfinished.discard(self)
+        return upload.end()
+
+    def _refuse_upload(self, error: ApiError) -> None:
+        assert self._request
+        self._request.exchange.refusal = error
+        self._discards_input = True
+        self._buffer.clear()
+        self._start(self._request, b"")
+
+    def _start(self, request: _Request, body: bytes) -> None:
+        exchange = request.exchange
+        reservation = self._end_upload()
+        self._body = body
+        steps = admit(exchange, request.incoming, body, self._client, self._engine.memory, reservation)
+        self._driver = Driver(self._engine.runner, self, steps, exchange.setup.config, reservation)
+        self._driver.start()
 
     def _close(self) -> None:
-        """Only our half, and what still comes is thrown away: a full close could destroy the reply on its way."""
+        """Only our half at first, and what still comes is dropped: a full close could destroy the reply on its way."""
         self.flush()
-        self._discards = True
+        self._discards_input = True
         self._buffer.clear()
-        if not self._transport.is_closing():
-            self._transport.write_eof()
+        self._client.became_idle()
+        self._client.set_deadline(self._engine.config.body_timeout, self._client.close)
+        if not self._socket.is_closing():
+            try:
+                self._socket.write_eof()
+            except OSError:
+                self._socket.abort()
+
+    # The driver's `Caller`
+
+    def identity(self) -> str:
+        assert self._request
+        return caller_identity(self._request.exchange.setup, self._request.incoming, self._client)
 
     def respond(self, step: Respond) -> None:
-        headers, body = step.headers, step.body
-        self._streams, self._closes = body is None, self._closes or "connection" in headers
-        lines = [f"HTTP/1.1 {step.status} {_REASONS.get(step.status, 'Unknown')}"]
-        lines += [f"{name}: {value}" for name, value in headers.items() if name != "connection"]
-        lines.append("transfer-encoding: chunked" if body is None else f"content-length: {len(body)}")
-        lines.append("connection: close\r\n\r\n" if self._closes else "\r\n")
-        self._out += ("\r\n".join(lines).encode(errors="replace"), body or b"")
+        self._is_chunked = step.body is None
+        if "connection" in step.headers:
+            self._closes_after_reply = True
+        self._out.append(response_head(step, self._closes_after_reply))
+        if step.body:
+            self._out.append(step.body)
 
     def write(self, data: bytes) -> None:
-        self._out += (b"%x\r\n" % len(data), data, b"\r\n")
+        self._out.append(b"%x\r\n%b\r\n" % (len(data), data))
+        self._out_size += len(data)
 
     def flush(self) -> None:
         if self._out:
-            out, self._out = self._out, []
-            if not self._transport.is_closing():
-                self._transport.write(b"".join(out))
+            data = b"".join(self._out)
+            self._out.clear()
+            self._out_size = 0
+            if not self._socket.is_closing():
+                self._wire.write(data)
 
     def finish(self, passed: PassOn | None) -> None:
-        self._engine.unfinished.discard(self)
-        self._driver = self._exchange = None
-        self._steps_aside = passed is not None
+        if passed and self._request:
+            self._buffer[:0] = self._request.raw_head + self._body
+            self._hands_over = True
+        self._driver = None
+        self._request = None
+        self._body = b""
+        if self._is_paused:
+            self._is_paused = False
+            self._socket.resume_reading()
         if not passed:
-            self._out += [b"0\r\n\r\n"] * self._streams
-            del self._buffer[: self._head_size + self._body_size]
-            self._close() if self._closes else self.flush()
+            self._end_reply()
+        if self._buffer and not self._is_reading:
+            wake(self._client.handler, self)
+
+    def _end_reply(self) -> None:
+        if self._is_chunked:
+            self._out.append(_LAST_CHUNK)
+        if self._closes_after_reply:
+            self._close()
+        else:
+            self.flush()
+            self._client.became_idle()
             self._read_directly()
-        if self._buffer and not self._reading:
-            wake(self._handler, self)
 
     def abort(self) -> None:
-        self._transport.abort()
+        self._socket.abort()
 
     def backlog(self) -> int:
-        return self._transport.get_write_buffer_size() + sum(map(len, self._out))
+        return self._socket.get_write_buffer_size() + self._out_size
 
-    def keep_alive(self) -> bool:
-        self._handler.timeout_watchdog.register_activity()
-        return not self._transport.is_closing()
+    def is_present(self) -> bool:
+        self._client.handler.timeout_watchdog.register_activity()
+        return not self._socket.is_closing()

@@ -1,4 +1,4 @@
-"""The stock front: an exchange inside an ordinary mitmproxy flow, so that other addons and the views see it."""
+"""The flow front: an exchange inside an ordinary mitmproxy flow, so that other addons and the views see it."""
 
 from collections import deque
 
@@ -6,6 +6,7 @@ from mitmproxy import http
 from mitmproxy.proxy import events, layer, mode_specs
 from mitmproxy.proxy.context import Context
 
+from ....providers.errors import ApiError
 from ....providers.steps import Origin, Respond
 from ...config.patterns import ip_address, is_loopback, parse_address
 from ...exchange.access import client_key_headers, presented_keys
@@ -17,9 +18,11 @@ from ...observe.secrets import MASK
 from ...observe.view import METADATA_KEY
 from .. import internals
 from ..driver import Driver
-from ..engine import from_loopback
-from ..internals import Commands, socket_of, wake
-from .flows import edit_headers, masked_request, plain_headers, response_for, rewrite_request
+from ..engine import error_body
+from ..internals import Commands, wake
+from ..memory_budget import Reservation
+from .admission import Upload, admit, caller_identity, too_many_connections
+from .flows import edit_headers, malformed_head, masked_request, plain_headers, response_for, rewrite_request
 from .forwarding import ForwardingStream, is_small
 from .tunnels import open_tunnel
 
@@ -28,72 +31,104 @@ class FlowFront(ForwardingStream):
     def __init__(self, context: Context, stream_id: int) -> None:
         super().__init__(context, stream_id)
         self.speaks_h2 = context.client.alpn == b"h2"
-        self.tunnel_keys: tuple[str, ...] = ()  # if it is a CONNECT
         self._own_address: tuple[str, int] | None = None  # if the request is for the proxy itself
         self._client_keys: dict[str, str] = {}  # by header; no other addon and no view sees them
-        self._as_it_came: http.Request | None = None
-        self._exchange: Exchange | None = None
+        self._unmasked_request: http.Request | None = None
+        self._incoming: Incoming | None = None
+        self._exchange: Exchange | None = None  # until it starts
+        self._upload: Upload | None = None
         self._report: Report | None = None
         self._driver: Driver | None = None
         self._outbox = deque[internals.HttpEvent | PassOn]()
-        self._unsent = 0
-        self._woken = self._has_head = self._body_pending = False
+        self._outbox_size = 0
+        self._is_wakeup_due = False
+        self._has_head = False
+        self._is_body_pending = False
 
     def on_event(self, event: events.Event) -> Commands:
-        if type(event) is events.Wakeup:
-            self._woken = False
-            yield from self.give_up_on_reader() if self.is_overdue and self.passed else self._deliver()
-        else:
+        if type(event) is not events.Wakeup:
             yield from super().on_event(event)
+        else:
+            self._is_wakeup_due = False
+            if self.reader_is_overdue and self.passed:
+                yield from self.give_up_on_reader()
+            else:
+                yield from self._deliver()
         if self.server_state == self.state_errored or (self._has_head and not self.flow.live):
-            self._let_go()
+            self._release()
 
-    def _incoming(self) -> Incoming:
-        request, client = self.flow.request, self.context.client
+    def _new_exchange(self) -> Exchange:
+        request = self.flow.request
+        client = self.context.client
         host = request.host.lower().rstrip(".")
-        tunnels = [each for each in self.context.layers[:-1] if isinstance(each, FlowFront)]
+        is_tunnelled = any(isinstance(each, FlowFront) for each in self.context.layers[:-1])
         is_reversed = isinstance(client.proxy_mode, mode_specs.ReverseMode)
-        redirected = self.mode is internals.HTTPMode.transparent and not (tunnels or is_reversed)
-        if redirected and ip_address(host) and (named := client.sni or request.host_header):
+        is_redirected = self.mode is internals.HTTPMode.transparent and not (is_tunnelled or is_reversed)
+        named = client.sni or request.host_header
+        if is_redirected and named and ip_address(host):
             host = _host_in(named)
-        origin = Origin(request.scheme == "https", host, request.port)
-        direct = self._own_address == (request.host, request.port)
-        incoming = Incoming(
+        self._incoming = Incoming(
             request.method,
-            origin,
+            Origin(request.scheme == "https", host, request.port),
             request.path,
             plain_headers(request.headers) | self._client_keys,
-            direct,
-            is_reversed,
+            direct=self._own_address == (request.host, request.port),
+            reversed=is_reversed,
+            from_loopback=self.client.is_loopback,
+            tunnel_keys=self.client.tunnel_keys,
+            trusted=self.flow.is_replay == "request",
         )
-        incoming.from_loopback, incoming.trusted = from_loopback(client), self.flow.is_replay == "request"
-        incoming.tunnel_keys = tuple(key for tunnel in tunnels for key in tunnel.tunnel_keys)
-        return incoming
+        return Exchange(self.engine.gateway, self._incoming)
+
+    def _names_own_address(self, request: http.Request) -> bool:
+        """With HTTP_PROXY set too, a request for the base URL names the proxy itself."""
+        client = self.context.client
+        own_host, own_port = client.sockname[:2]
+        if not isinstance(client.proxy_mode, mode_specs.RegularMode) or request.port != own_port:
+            return False
+        return request.host == own_host or is_loopback(request.host)
 
     def state_wait_for_request_headers(self, event: internals.RequestHeaders) -> Commands:
-        request, (own_host, own_port, *_) = event.request, self.context.client.sockname
-        unaddressed = self.mode is not internals.HTTPMode.transparent and not request.host
-        if self.engine.gateway.watched:
+        request = event.request
+        gateway = self.engine.gateway
+        is_unaddressed = self.mode is not internals.HTTPMode.transparent and not request.host
+        if gateway.watched:
             headers = plain_headers(request.headers)
-            self._client_keys = {name: headers[name] for name in client_key_headers(self.engine.gateway.setup, headers)}
+            self._client_keys = {name: headers[name] for name in client_key_headers(gateway.setup, headers)}
             edit_headers(request.headers, dict.fromkeys(self._client_keys, MASK))
         yield from super().state_wait_for_request_headers(event)
         self._has_head = True
         if self.client_state != self.state_consume_request_body or self.flow.response:
             return
         self.engine.unfinished.add(self)
-        # With HTTP_PROXY set too, a request for the base URL names the proxy's own address.
-        names_us = request.port == own_port and (request.host == own_host or is_loopback(request.host))
-        if unaddressed or (names_us and isinstance(self.context.client.proxy_mode, mode_specs.RegularMode)):
-            self._own_address = request.host, request.port
-        incoming = self._incoming()
-        exchange = self._exchange = Exchange(self.engine.gateway, incoming)
-        is_held = self.engine.gateway.keeps_bodies and not request.stream and is_small(incoming.headers)
+        if is_unaddressed or self._names_own_address(request):
+            self._own_address = (request.host, request.port)
+        exchange = self._new_exchange()
+        self._exchange = exchange
+        if exchange.ours:
+            exchange.refusal = malformed_head(request) or exchange.refusal
+        headers = plain_headers(request.headers)
+        is_held = gateway.keeps_bodies and not request.stream and is_small(headers)
         if exchange.refusal or not (exchange.needs_body or event.end_stream or is_held):
-            self._woken = True  # the body's first bytes may be next, so a pass-on cannot wait for its turn
+            self._is_wakeup_due = True  # the body's first bytes may be next, so a pass-on cannot wait for its turn
             self._start(exchange, None)
-            self._woken = False
+            self._is_wakeup_due = False
             yield from self._deliver()
+        elif not event.end_stream:
+            length = headers.get("content-length", "")
+            declared = int(length) if length.isdecimal() else 0
+            self._upload = Upload(self.client, self.engine.memory, exchange.setup.config, declared, self._refuse_upload)
+
+    def _end_upload(self) -> Reservation:
+        upload = self._upload
+        self._upload = None
+        return upload.end() if upload else Reservation(self.engine.memory)
+
+    def _refuse_upload(self, error: ApiError) -> None:
+        is_arriving = self.client_state == self.state_consume_request_body  # if not, another addon's hook has it
+        if self._exchange and is_arriving:
+            self._exchange.refusal = error
+            self._start(self._exchange, None)
 
     def start_request_stream(self) -> Commands:
         """Put off until the exchange has decided: a request to translate must never leave as it is."""
@@ -103,43 +138,72 @@ class FlowFront(ForwardingStream):
     def check_body_size(self, request: bool) -> layer.CommandGenerator[bool]:
         if not request:
             return self.passed is not None and (yield from super().check_body_size(request))
-        if (exchange := self._exchange) and not self._driver:
+        exchange = self._exchange
+        if exchange:
             exchange.check_size(len(self.request_body_buf))
             if exchange.refusal:
                 self._start(exchange, None)
+            elif self._upload:
+                self._upload.received(len(self.request_body_buf))
         return False
 
     def make_server_connection(self) -> layer.CommandGenerator[bool]:
         """The stock stream calls this with the whole request, if no other addon has answered it."""
         if self.passed:
             return (yield from self.connect())
-        # Made anew, since other addons may have changed the request.
-        self._start(Exchange(self.engine.gateway, self._incoming()), self.flow.request.raw_content or b"")
+        # The exchange is made anew, since other addons may have changed the request.
+        self._start(self._new_exchange(), self.flow.request.raw_content or b"")
         return False
 
     def _start(self, exchange: Exchange, body: bytes | None) -> None:
         """`body` is None if it is still on its way."""
-        self._exchange, self._report, self._as_it_came = None, exchange.report, self.flow.request
+        assert self._incoming
+        self._exchange = None
+        self._report = exchange.report
+        self._unmasked_request = self.flow.request
         if exchange.ours:
             self._hide_keys()
         self.request_body_buf.clear()
-        self.client_state = self.state_errored if body is None else self.state_done
-        self._driver = Driver(self.engine.runner, self, exchange.run(body or b""), exchange.setup.config)
-        self._body_pending = body is None
+        self._is_body_pending = body is None
+        reservation = self._end_upload()
+        if body is None:
+            self.client_state = self.state_errored
+            if not (self.client.has_slot or exchange.refusal):
+                exchange.refusal = too_many_connections()
+            steps = exchange.run(b"")
+        else:
+            self.client_state = self.state_done
+            steps = admit(exchange, self._incoming, body, self.client, self.engine.memory, reservation)
+        self._driver = Driver(self.engine.runner, self, steps, exchange.setup.config, reservation)
         self._driver.start()
 
     def _pass_on(self, passed: PassOn) -> Commands:
-        request, self._driver, self.passed, self._report = self._as_it_came, None, passed, passed.report
+        request = self._unmasked_request
         assert request
-        self._as_it_came = None
-        passed.sent(None if self._body_pending else request.raw_content or b"")
+        self._unmasked_request = None
+        self._driver = None
+        self._report = passed.report
+        self.passed = passed
+        passed.sent(None if self._is_body_pending else request.raw_content or b"")
         rewrite_request(request, passed)
-        if self._body_pending:
-            self.flow.request, request.stream = request, request.stream or True
+        if self._is_body_pending:
+            self.flow.request = request
+            request.stream = request.stream or True
             yield from super().start_request_stream()
         else:
             yield from self.send_whole(request)
         self._hide_keys()
+
+    def fail_to_connect(self, error: ApiError) -> Commands:
+        if error.upstream:
+            yield from super().fail_to_connect(error)
+            return
+        passed = self.passed
+        self.passed = None
+        if passed:
+            passed.ended(error)
+        self.respond(Respond(error.status, {"content-type": "application/json"} | error.headers, error_body(error)))
+        self.finish(None)
 
     def _deliver(self) -> Commands:
         """Feed the reply through the stock states, as if a server had sent it."""
@@ -147,10 +211,13 @@ class FlowFront(ForwardingStream):
             event = self._outbox.popleft()
             if isinstance(event, PassOn):
                 yield from self._pass_on(event)
-            elif not self.flow.error or not (yield from self.check_killed(True)):
-                self.client_state = self.state_done
-                self._unsent -= len(event.data) if isinstance(event, internals.ResponseData) else 0
-                yield from self.server_state(event)
+                continue
+            if self.flow.error and (yield from self.check_killed(True)):
+                continue
+            if isinstance(event, internals.ResponseData):
+                self._outbox_size -= len(event.data)
+            self.client_state = self.state_done
+            yield from self.server_state(event)
 
     def send_response(self, already_streamed: bool = False) -> Commands:
         self._hide_keys()
@@ -161,9 +228,11 @@ class FlowFront(ForwardingStream):
     def handle_protocol_error(
         self, event: internals.RequestProtocolError | internals.ResponseProtocolError
     ) -> Commands:
-        if request := self.stale_request(event):
+        request = self.stale_request(event)
+        if request:
             yield from self.send_whole(request)
-            return self._hide_keys()
+            self._hide_keys()
+            return
         if not self.passed and self.client_state == self.state_done:
             self.client_state = self.state_consume_request_body  # or the stock code would tell a server of it
         if self._driver:
@@ -178,46 +247,74 @@ class FlowFront(ForwardingStream):
         yield from ()
 
     def handle_connect_regular(self) -> Commands:
-        if not self._refuses_tunnel() and not self.flow.response:
-            self.child_layer, self.flow.response = yield from open_tunnel(self.context)
+        if self._admit_tunnel() and not self.flow.response:
+            opened = yield from open_tunnel(self.context)
+            if isinstance(opened, http.Response):
+                self.flow.response = opened
+            else:
+                self.child_layer = opened
         yield from self.handle_connect_finish()
 
     def handle_connect_upstream(self) -> Commands:
-        yield from self.handle_connect_finish() if self._refuses_tunnel() else super().handle_connect_upstream()
+        if self._admit_tunnel():
+            yield from super().handle_connect_upstream()
+        else:
+            yield from self.handle_connect_finish()
 
-    def _refuses_tunnel(self) -> bool:
-        incoming = self._incoming()
-        self.tunnel_keys = tuple(presented_keys(incoming.headers))
+    def _admit_tunnel(self) -> bool:
+        """If it is refused, the flow has its response."""
+        keys = presented_keys(plain_headers(self.flow.request.headers) | self._client_keys)
+        refusal = self._new_exchange().tunnel_refusal()
         edit_headers(self.flow.request.headers, {"proxy-authorization": None})
-        if refusal := Exchange(self.engine.gateway, incoming).tunnel_refusal():
+        if refusal:
             self.flow.response = response_for(refusal, self.flow.request)
             self.flow.response.data.content = refusal.body
-        return refusal is not None
+            return False
+        self.client.tunnel_keys = tuple(keys) or self.client.tunnel_keys
+        return True
 
     def _hide_keys(self) -> None:
-        unstarted = self._exchange.report if self._exchange and self._exchange.ours else None
-        if self.engine.gateway.watched and (report := self._report or unstarted):
+        report = self._report
+        if report is None and self._exchange and self._exchange.ours:
+            report = self._exchange.report
+        if report and self.engine.gateway.watched:
             self.flow.request = masked_request(self.flow.request, report.masker)
 
     def _attach_record(self) -> None:
-        report, self._report, response = self._report, None, self.flow.response
-        if report and self.engine.gateway.watched and (record := report.record()):
-            self.flow.metadata[METADATA_KEY] = record
-            if response and response.raw_content is None and "content-encoding" not in response.headers:
-                response.data.content = record.get("reply", {}).get("body", "").encode()
+        report = self._report
+        self._report = None
+        record = report.record() if report and self.engine.gateway.watched else None
+        if not record:
+            return
+        self.flow.metadata[METADATA_KEY] = record
+        response = self.flow.response
+        if response and response.raw_content is None and "content-encoding" not in response.headers:
+            response.data.content = record.get("reply", {}).get("body", "").encode()
 
-    def _let_go(self) -> None:
-        """mitmproxy may hold a finished stream for as long as its connection lives."""
+    def _release(self) -> None:
+        """Drop all references: mitmproxy may hold a finished stream for as long as its connection lives."""
         if self._driver:
             self._driver.cancel()
+        self._end_upload().release()
         self.end_passing()
-        self._driver = self._exchange = self._report = self._as_it_came = None
+        self._driver = None
+        self._exchange = None
+        self._report = None
+        self._unmasked_request = None
         self._outbox.clear()
+        self._outbox_size = 0
+        self.request_body_buf.clear()
         if not self.engine.gateway.watched:
             for message in filter(None, (self.flow.request, self.flow.response)):
                 message.data.content = None
         if not self.child_layer:
             self.parent.streams.pop(self.stream_id, None)
+
+    # The driver's `Caller`
+
+    def identity(self) -> str:
+        assert self._incoming
+        return caller_identity(self.engine.gateway.setup, self._incoming, self.client)
 
     def respond(self, step: Respond) -> None:
         response: http.Response = response_for(step, self.flow.request)
@@ -226,12 +323,12 @@ class FlowFront(ForwardingStream):
             self.write(step.body)
 
     def write(self, data: bytes) -> None:
-        self._unsent += len(data)
+        self._outbox_size += len(data)
         self._outbox.append(internals.ResponseData(self.stream_id, data))
 
     def flush(self) -> None:
-        if self._outbox and not self._woken:
-            self._woken = True
+        if self._outbox and not self._is_wakeup_due:
+            self._is_wakeup_due = True
             wake(self.handler, self)
 
     def finish(self, passed: PassOn | None) -> None:
@@ -239,13 +336,13 @@ class FlowFront(ForwardingStream):
         self.flush()
 
     def abort(self) -> None:
-        if socket := socket_of(self.handler):
-            socket.abort()
+        if self.client.socket:
+            self.client.socket.abort()
 
     def backlog(self) -> int:
-        return self._unsent + super().backlog()
+        return self._outbox_size + super().backlog()
 
-    def keep_alive(self) -> bool:
+    def is_present(self) -> bool:
         self.handler.timeout_watchdog.register_activity()
         return self.context.client.timestamp_end is None or self.flow.is_replay is not None
 

@@ -1,22 +1,40 @@
 """Between mitmproxy's flows and an exchange's plain data."""
 
 import copy
+import re
 import time
 from dataclasses import replace
 
 from mitmproxy import http
-from mitmproxy.net.http import status_codes
+from mitmproxy.net.http import http1, status_codes
 
+from ....providers.errors import ApiError
 from ....providers.steps import Respond
 from ...exchange.edge import HeaderEdits
 from ...exchange.passing import PassOn
 from ...observe.secrets import Masker
 
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def malformed_head(request: http.Request) -> ApiError | None:
+    """mitmproxy lets folded lines and control characters through, and some headers are forwarded to providers."""
+    parts = [request.data.path, *(value for _, value in request.headers.fields)]
+    if not any(map(_CONTROL_CHARACTER.search, parts)):
+        return None
+    message = "The request is not valid HTTP: its target or a header has a control character, or a folded line."
+    return ApiError(400, message, headers={"connection": "close"})
+
+
+def closes_connection(message: http.Message) -> bool:
+    return http1.connection_close(message.http_version, message.headers)  # pyright: ignore[reportUnknownMemberType]
+
 
 def plain_headers(headers: http.Headers) -> dict[str, str]:
     found: dict[str, str] = {}
     for name, value in headers.fields:
-        key, text = name.decode("latin-1").lower(), value.decode(errors="surrogateescape")
+        key = name.decode("latin-1").lower()
+        text = value.decode(errors="surrogateescape")
         found[key] = f"{found[key]}, {text}" if key in found else text
     return found
 
@@ -31,29 +49,28 @@ def edit_headers(headers: http.Headers, edits: HeaderEdits) -> None:
 
 def response_for(step: Respond, request: http.Request) -> http.Response:
     is_http1 = request.is_http11 or request.is_http10
-    headers = {name: value for name, value in step.headers.items() if is_http1 or name != "connection"}
+    headers = {name: value for name, value in step.headers.items() if name != "connection"}
     if step.body is not None:
         headers["content-length"] = str(len(step.body))
     elif request.is_http11:
         headers["transfer-encoding"] = "chunked"
+    if is_http1 and ("connection" in step.headers or closes_connection(request)):
+        headers["connection"] = "close"
     fields = http.Headers([(name.encode(), value.encode(errors="replace")) for name, value in headers.items()])
-    version, reason = (
-        b"HTTP/1.1" if is_http1 else request.data.http_version,
-        status_codes.RESPONSES.get(step.status, ""),
-    )
-    response = http.Response(version, step.status, reason.encode(), fields, None, None, time.time(), None)
+    version = b"HTTP/1.1" if is_http1 else request.data.http_version
+    reason = status_codes.RESPONSES.get(step.status, "").encode()
+    response = http.Response(version, step.status, reason, fields, None, None, time.time(), None)
     response.stream = step.body is None
     return response
 
 
 def rewrite_request(request: http.Request, passed: PassOn) -> None:
-    incoming, origin = passed.incoming, passed.incoming.origin
+    incoming = passed.incoming
+    origin = incoming.origin
     if passed.moved:
-        request.scheme, request.data.host, request.data.port = (
-            "https" if origin.tls else "http",
-            origin.host,
-            origin.port,
-        )
+        request.scheme = "https" if origin.tls else "http"
+        request.data.host = origin.host
+        request.data.port = origin.port
         request.host_header = origin.authority
     if request.path != incoming.target:
         request.path = incoming.target

@@ -1,28 +1,45 @@
 """mitmproxy's own stream, mended for requests that are passed on untranslated."""
 
 import asyncio
+import logging
+import os
 import time
 from typing import Any
+from urllib.parse import unquote
 
 from mitmproxy import connection, http
 from mitmproxy.net.http.http1 import expected_http_body_size
 from mitmproxy.proxy import events, layer
 from mitmproxy.proxy.context import Context
 
-from ....providers.errors import bad_gateway
+from ....providers.errors import ApiError, bad_gateway
 from ....providers.steps import Head
 from ...exchange.passing import PassOn
 from .. import internals
 from ..engine import Engine
 from ..internals import Commands, socket_of, wake
+from ..memory_budget import overloaded
+from ..upstream.pool import crossed_with_close
+from ..upstream.transport import SHORTAGES
 from .flows import edit_headers, plain_headers
+from .websockets import SocketGuard, SocketRefused
 
+logger = logging.getLogger("dragoman")
+
+_WAIT_FOR_CLOSE_FRAME = 1  # seconds; closing under a caller that still writes could destroy ours on its way
 SMALL_BODY = 1024 * 1024  # up to this, a body of known length is held for other addons and the views
 
 
 def is_small(headers: dict[str, str]) -> bool:
     length = headers.get("content-length", "")
     return length.isdecimal() and len(length) < 10 and int(length) <= SMALL_BODY
+
+
+def connect_error(message: str) -> ApiError:
+    """mitmproxy tells why it could not connect only in words."""
+    if any(os.strerror(number) in message for number in SHORTAGES):
+        return overloaded("it has no file left for a connection to the host")
+    return bad_gateway(message, "upstream_unreachable")
 
 
 class ForwardingStream(internals.EventLayer, internals.HttpStream):
@@ -33,11 +50,16 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
     def __init__(self, context: Context, stream_id: int) -> None:
         super().__init__(context, stream_id)
         self.engine = Engine.current
-        self.handler = self.engine.handler(context.client)
+        self.client = self.engine.client(context.client)
+        self.handler = self.client.handler
         self.passed: PassOn | None = None
-        self._held_back = self.is_overdue = False
+        self.reader_is_overdue = False
+        self._is_host_paused = False
         self._began = time.time()
-        self._resendable: http.Request | None = None
+        self._resendable: http.Request | None = None  # if it went out on a kept connection
+        self._sent_at = 0.0
+        self._socket_guard: SocketGuard | None = None
+        self._is_socket_refused = False
 
     @property
     def parent(self) -> internals.HttpLayer:
@@ -46,11 +68,11 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         return parent
 
     def backlog(self) -> int:
-        socket, front = socket_of(self.handler), self.parent.connections[self.context.client]
-        waiting = (
-            front.h2_conn.stream_buffers.get(self.stream_id, ()) if isinstance(front, internals.Http2Server) else ()
-        )
-        return (socket.get_write_buffer_size() if socket else 0) + sum(len(piece.data) for piece in waiting)
+        size = self.client.socket.get_write_buffer_size() if self.client.socket else 0
+        front = self.parent.connections[self.context.client]
+        if isinstance(front, internals.Http2Server):
+            size += sum(len(piece.data) for piece in front.h2_conn.stream_buffers.get(self.stream_id, ()))
+        return size
 
     def _forget_dead_connections(self) -> None:
         """mitmproxy would remember a failure for as long as the client stays, and closed connections pile up."""
@@ -70,30 +92,41 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
 
     def connect(self) -> layer.CommandGenerator[bool]:
         self._forget_dead_connections()
-        request, via = self.flow.request, self.flow.server_conn.via
-        address, tls = (request.host, request.port), request.scheme == "https"
-        if proxy := None if via else self.engine.proxies.find(tls, *address):
+        request = self.flow.request
+        address = (request.host, request.port)
+        tls = request.scheme == "https"
+        via = self.flow.server_conn.via
+        proxy = None if via else self.engine.proxies.find(tls, *address)
+        if proxy:
             via = proxy.via
             if not tls:  # most proxies refuse a tunnel to port 80
                 request.authority = request.host_header or f"{request.host}:{request.port}"
                 edit_headers(request.headers, {"proxy-authorization": proxy.authorization})
-                address, tls, via = proxy.via[1], proxy.via[0] == "https", None
+                scheme, address = proxy.via
+                tls = scheme == "https"
+                via = None
         server, error = yield internals.GetHttpConnection(address, tls, via, self.flow.server_conn.transport_protocol)
         if error:
-            message = f"Cannot connect to {address[0]}:{address[1]}: {error}"
-            yield from self.handle_protocol_error(
-                internals.ResponseProtocolError(self.stream_id, message, internals.ErrorCode.CONNECT_FAILED)
-            )
+            yield from self.fail_to_connect(connect_error(f"Cannot connect to {address[0]}:{address[1]}: {error}"))
             return False
-        self.context.server = self.flow.server_conn = server
+        self.context.server = server
+        self.flow.server_conn = server
         has_body = request.stream or request.raw_content
         if request.is_http2 and server.alpn != b"h2" and has_body and "content-length" not in request.headers:
             request.headers["transfer-encoding"] = "chunked"
         return True
 
+    def fail_to_connect(self, error: ApiError) -> Commands:
+        code = internals.ErrorCode.CONNECT_FAILED
+        yield from self.handle_protocol_error(internals.ResponseProtocolError(self.stream_id, error.message, code))
+
     def state_wait_for_response_headers(self, event: internals.ResponseHeaders) -> Commands:
-        if passed := self.passed:
-            response, headers = event.response, plain_headers(event.response.headers)
+        passed = self.passed
+        if passed:
+            response = event.response
+            headers = plain_headers(response.headers)
+            if response.status_code == 101 and self._may_carry_prompts(passed, headers):
+                self._socket_guard = SocketGuard(self.engine.memory)
             passed.saw(Head(response.status_code, headers))
             edit_headers(response.headers, passed.reply)
             is_events = "event" in headers.get("content-type", "")
@@ -101,7 +134,8 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         yield from super().state_wait_for_response_headers(event)
 
     def start_response_stream(self) -> Commands:
-        request, response = self.flow.request, self.flow.response
+        request = self.flow.request
+        response = self.flow.response
         if response and response.is_http2 and request.is_http11 and expected_http_body_size(request, response) == -1:
             response.headers["transfer-encoding"] = "chunked"  # or the client could not tell an end from a break
         yield from super().start_response_stream()
@@ -117,39 +151,53 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
     def state_stream_response_body(self, event: events.Event) -> Commands:
         self._saw(event)
         yield from super().state_stream_response_body(event)
-        if self.passed and not self._held_back and self.flow.request.is_http2:
+        if self.passed and not self._is_host_paused and self.flow.request.is_http2:
             self._hold_back(0, time.monotonic())
 
-    def _hold_back(self, before: int, since: float) -> None:
+    def _hold_back(self, earlier_backlog: int, stalled_since: float) -> None:
         """An HTTP/2 client that stops reading would otherwise have the whole reply buffered for it."""
-        config, backlog, now = self.engine.gateway.setup.config, self.backlog(), time.monotonic()
-        since = now if backlog < before else since
-        self.is_overdue = now - since > config.reader_timeout
-        was_held = self._held_back
-        self._held_back = backlog > config.max_buffer_size and self.flow.live and not self.is_overdue
-        if was_held or self._held_back:
-            # Behind an outer proxy, the socket is another connection of the same stack.
-            stacks = self.parent.connections
-            for peer in [peer for peer, stack in stacks.items() if stack is stacks.get(self.context.server)]:
-                if socket := socket_of(self.handler, peer):
-                    socket.pause_reading() if self._held_back else socket.resume_reading()
-        if self._held_back:
-            asyncio.get_running_loop().call_later(min(0.005 + now - since, 0.2), self._hold_back, backlog, since)
-        elif self.is_overdue:
+        config = self.engine.config
+        backlog = self.backlog()
+        now = time.monotonic()
+        if backlog < earlier_backlog:
+            stalled_since = now
+        self.reader_is_overdue = now - stalled_since > config.reader_timeout
+        pauses = backlog > config.max_buffer_size and self.flow.live and not self.reader_is_overdue
+        if pauses:
+            for socket in self._host_sockets():
+                socket.pause_reading()
+            delay = min(0.005 + now - stalled_since, 0.2)
+            asyncio.get_running_loop().call_later(delay, self._hold_back, backlog, stalled_since)
+        elif self._is_host_paused:
+            for socket in self._host_sockets():
+                socket.resume_reading()
+        self._is_host_paused = pauses
+        if self.reader_is_overdue:
             wake(self.handler, self)
 
+    def _host_sockets(self) -> list[asyncio.Transport]:
+        """Behind an outer proxy, the socket belongs to another connection of the same stack."""
+        stacks = self.parent.connections
+        peers = [peer for peer, stack in stacks.items() if stack is stacks.get(self.context.server)]
+        return [socket for peer in peers if (socket := socket_of(self.handler, peer))]
+
     def give_up_on_reader(self) -> Commands:
-        self.is_overdue, message = False, "The caller read nothing for reader_timeout."
+        self.reader_is_overdue = False
+        message = "The caller read nothing for reader_timeout."
         cancel = internals.ErrorCode.CANCEL
         yield internals.SendHttp(internals.RequestProtocolError(self.stream_id, message, cancel), self.context.server)
         yield from self.handle_protocol_error(internals.ResponseProtocolError(self.stream_id, message, cancel))
 
     def send_whole(self, request: http.Request) -> Commands:
         """`request` may no longer be the flow's, whose keys get masked."""
-        self.flow.request, request.stream = request, False
+        self.flow.request = request
+        request.stream = False
         if not (yield from self.connect()):
             return
-        server, body, stream_id = self.context.server, request.raw_content, self.stream_id
+        server = self.context.server
+        body = request.raw_content
+        stream_id = self.stream_id
+        self._sent_at = time.monotonic()
         self._resendable = request if (server.timestamp_start or 0) < self._began else None
         self._began = 0  # so that it is not sent a third time
         trailers = request.trailers if server.alpn == b"h2" else None
@@ -161,14 +209,53 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         yield internals.SendHttp(internals.RequestEndOfMessage(stream_id), server)
 
     def stale_request(self, event: events.Event) -> http.Request | None:
-        """The request, if it is to be sent once more: a kept connection closed before any reply."""
-        request, self._resendable = self._resendable, None
-        is_stale = isinstance(event, internals.ResponseProtocolError) and not self.context.server.connected
-        return request if is_stale and self.passed and not self.flow.response else None
+        """The request, if it is to be sent once more: the host was already closing the kept connection."""
+        request = self._resendable
+        self._resendable = None
+        server = self.context.server
+        if not isinstance(event, internals.ResponseProtocolError) or server.connected or self.flow.response:
+            return None
+        round_trip = (server.timestamp_tcp_setup or 0) - (server.timestamp_start or 0)
+        was_dead = crossed_with_close(time.monotonic() - self._sent_at, max(round_trip, 0))
+        return request if was_dead and self.passed else None
 
     def end_passing(self, error: str | None = None, by_client: bool = False) -> None:
-        passed, self.passed = self.passed, None
-        self.engine.unfinished.discard(self)
+        passed = self.passed
+        self.passed = None
         self._resendable = None
+        self.engine.unfinished.discard(self)
         if passed:
             passed.ended(bad_gateway(error) if error and not by_client else None)
+
+    def _may_carry_prompts(self, passed: PassOn, reply_headers: dict[str, str]) -> bool:
+        is_websocket = "websocket" in reply_headers.get("upgrade", "").lower()
+        path = unquote(passed.incoming.path).rstrip("/")
+        return is_websocket and passed.report is not None and path.endswith("/responses")
+
+    def passthrough(self, event: events.Event) -> Commands:
+        """Takes the bytes of an upgraded connection, before mitmproxy's layer for them does."""
+        guard = self._socket_guard
+        setup = self.engine.gateway.setup
+        if guard is None:
+            yield from super().passthrough(event)
+        elif not isinstance(event, internals.RequestData | internals.ResponseData):
+            if not isinstance(event, events.CommandCompleted):
+                guard.close()
+            yield from super().passthrough(event)
+        elif not self._is_socket_refused:
+            try:
+                if isinstance(event, internals.RequestData):
+                    for frames in guard.from_caller(event.data, setup):
+                        yield from super().passthrough(internals.RequestData(self.stream_id, frames))
+                elif frames := guard.from_host(event.data, setup):
+                    yield from super().passthrough(internals.ResponseData(self.stream_id, frames))
+            except SocketRefused as refusal:
+                yield from self._refuse_socket(guard, refusal)
+
+    def _refuse_socket(self, guard: SocketGuard, refusal: SocketRefused) -> Commands:
+        logger.warning("A WebSocket to %s was closed: %s", self.flow.request.host, refusal.message)
+        self._is_socket_refused = True
+        guard.close()
+        client = self.context.client
+        yield internals.SendHttp(internals.ResponseData(self.stream_id, guard.last_frames(refusal)), client)
+        self.client.set_deadline(_WAIT_FOR_CLOSE_FRAME, self.client.close)

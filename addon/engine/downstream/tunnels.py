@@ -2,27 +2,35 @@
 
 import re
 
-from mitmproxy import http
+from mitmproxy import ctx, http
 from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy import commands, events, layer, mode_specs
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers import TCPLayer
-from mitmproxy.proxy.layers.tls import parse_client_hello
+from mitmproxy.proxy.layers.tls import ClientTLSLayer, parse_client_hello
 from mitmproxy.tls import ClientHello
 
-from ....providers.errors import bad_gateway
-from ..engine import Engine, error_body, from_loopback
-from ..internals import EventLayer, HttpLayer, HTTPMode, HttpUpstreamProxy
+from ....providers.errors import ApiError
+from ....providers.steps import Origin
+from ...config.patterns import ip_address
+from ..engine import Engine, error_body, is_explicit_proxy
+from ..internals import Commands, EventLayer, HttpLayer, HTTPMode, HttpUpstreamProxy
+from .admission import too_many_connections
 from .fast_front import FastFront
+from .forwarding import connect_error
+from .heads import PLAIN_STARTS
+from .listener_tls import PlainHttpRefusal
 
 # Node 20 knows no proxies, so `dragoman run` connects its sockets to ours, and has them begin with this line.
 _PREAMBLE = re.compile(rb"DRAGOMAN-TO ([!-~]{1,255}) (\d{1,5})\n")
+_MAX_CLIENT_HELLO = 64 * 1024
 
 
 def _untouched(context: Context) -> layer.Layer:
     assert context.server.address
-    Engine.current.tunnelling.add(Engine.current.handler(context.client))
-    proxy = None if context.server.via else Engine.current.proxies.find(True, *context.server.address[:2])
+    engine = Engine.current
+    engine.tunnels.add(engine.client(context.client).handler)
+    proxy = None if context.server.via else engine.proxies.find(True, *context.server.address[:2])
     if proxy is None or context.server.connected:
         return TCPLayer(context, ignore=True)
     context.server.via = proxy.via
@@ -31,16 +39,26 @@ def _untouched(context: Context) -> layer.Layer:
     return stack[0]
 
 
-def open_tunnel(context: Context) -> layer.CommandGenerator[tuple[layer.Layer | None, http.Response | None]]:
+def _refusal(error: ApiError) -> http.Response:
+    return http.Response.make(error.status, error_body(error), {"content-type": "application/json", **error.headers})
+
+
+def open_tunnel(context: Context) -> layer.CommandGenerator[layer.Layer | http.Response]:
     """The layer for a CONNECT, or the reply that refuses it. It connects first, for servers that speak first."""
     assert context.server.address
-    engine, (host, port) = Engine.current, context.server.address[:2]
+    engine = Engine.current
+    host, port = context.server.address[:2]
     if engine.gateway.setup.intercepts(host, port):
-        return layer.NextLayer(context), None
-    if not engine.proxies.find(True, host, port) and (error := (yield commands.OpenConnection(context.server))):
-        body = error_body(bad_gateway(f"Cannot connect to {host}:{port}: {error}", "upstream_unreachable"))
-        return None, http.Response.make(502, body, {"content-type": "application/json"})
-    return _untouched(context), None
+        return layer.NextLayer(context)
+    if engine.gateway.tally:
+        engine.gateway.tally.note_other_host(host, port)
+    if not engine.client(context.client).has_slot:
+        return _refusal(too_many_connections())
+    if not engine.proxies.find(True, host, port):
+        error = yield commands.OpenConnection(context.server)
+        if error:
+            return _refusal(connect_error(f"Cannot connect to {host}:{port}: {error}"))
+    return _untouched(context)
 
 
 class _Redirected(EventLayer):
@@ -48,11 +66,14 @@ class _Redirected(EventLayer):
 
     def __init__(self, context: Context, preamble_size: int) -> None:
         super().__init__(context)
-        self._unread, self._inner = preamble_size, layer.NextLayer(context)
+        self._left_to_skip = preamble_size
+        self._inner = layer.NextLayer(context)
 
-    def on_event(self, event: events.Event) -> layer.CommandGenerator[None]:
-        if self._unread and isinstance(event, events.DataReceived):
-            event.data, self._unread = event.data[self._unread :], max(self._unread - len(event.data), 0)
+    def on_event(self, event: events.Event) -> Commands:
+        if self._left_to_skip and isinstance(event, events.DataReceived):
+            skipped = min(self._left_to_skip, len(event.data))
+            self._left_to_skip -= skipped
+            event.data = event.data[skipped:]
             if not event.data:
                 return
         yield from self._inner.handle_event(event)
@@ -62,34 +83,70 @@ class NeedMoreData(Exception):
     """More of the client's first bytes are needed."""
 
 
-def _hello(data: bytes) -> ClientHello | None:
+def _client_hello(data: bytes) -> ClientHello | None:
+    if not data.startswith(b"\x16"):
+        return None
+    if len(data) < 3:
+        raise NeedMoreData
+    if not starts_like_tls_record(data):
+        return None
     try:
-        if len(data) >= 3 and not starts_like_tls_record(data):
-            return None
-        hello = parse_client_hello(data) if len(data) >= 3 else None
+        hello = parse_client_hello(data)
     except ValueError:
         return None
-    if hello is None and len(data) < 65536 and data[:1] == b"\x16":
+    if hello is None and len(data) < _MAX_CLIENT_HELLO:
         raise NeedMoreData
     return hello
 
 
-def choose_layer(context: Context, data: bytes) -> layer.Layer | None:
-    """None leaves the choice to mitmproxy."""
-    gateway, mode = Engine.current.gateway, context.client.proxy_mode
-    setup = gateway.setup
-    if context.client.tls or context.client.transport_protocol != "tcp" or isinstance(mode, mode_specs.ReverseMode):
-        return None
-    hello = _hello(data)
-    if context.server.address is None:
-        if (found := _PREAMBLE.match(data)) and setup.intercepts(host := found[1].decode(), port := int(found[2])):
-            context.server.address = host, port
-            return _Redirected(context, found.end())
-        if hello:
+def _may_take_fast_front(context: Context) -> bool:
+    gateway = Engine.current.gateway
+    is_regular = isinstance(context.client.proxy_mode, mode_specs.RegularMode)
+    return is_regular and gateway.setup.config.fast_path and not gateway.watched
+
+
+def _first_layer(context: Context, data: bytes) -> layer.Layer | None:
+    """For a new connection to Dragoman's own port."""
+    engine = Engine.current
+    setup = engine.gateway.setup
+    hello = _client_hello(data)
+    if setup.config.listener_tls and is_explicit_proxy(context.client):
+        if not hello:
+            return PlainHttpRefusal(context)
+        if not _may_take_fast_front(context):
             return None
-        is_plain = isinstance(mode, mode_specs.RegularMode) and setup.config.fast_path and not gateway.watched
-        return FastFront(context) if is_plain else None
-    host, port = context.server.address[:2]
+        tls = ClientTLSLayer(context)
+        tls.child_layer = FastFront(context, tls)
+        return tls
+    preamble = _PREAMBLE.match(data)
+    if preamble:
+        address = (preamble[1].decode(), int(preamble[2]))
+        if setup.intercepts(*address):
+            context.server.address = address
+            engine.client(context.client).became_busy()
+            return _Redirected(context, preamble.end())
+    return FastFront(context) if _may_take_fast_front(context) and not hello else None
+
+
+def _layer_inside_tls(context: Context, data: bytes) -> layer.Layer | None:
+    tls = context.layers[-1]
+    address = context.server.address
+    if not (address and isinstance(tls, ClientTLSLayer) and data.startswith(PLAIN_STARTS)):
+        return None
+    if not _may_take_fast_front(context) or context.client.alpn == b"h2" or ctx.options.tcp_hosts:
+        return None
+    is_nested = sum(isinstance(each, ClientTLSLayer) for each in context.layers) > 1
+    is_tunnelled = any(isinstance(each, HttpLayer) for each in context.layers)
+    host = address[0].lower().rstrip(".")
+    if is_nested or (ip_address(host) and not is_tunnelled):  # the latter is known by the name in its requests
+        return None
+    return FastFront(context, tls, Origin(True, host, address[1]))
+
+
+def _layer_for_destination(context: Context, data: bytes, host: str, port: int) -> layer.Layer | None:
+    engine = Engine.current
+    setup = engine.gateway.setup
+    hello = _client_hello(data)
     if setup.intercepts(host, port):
         return None
     if any(isinstance(each, HttpLayer) for each in context.layers):  # a CONNECT, which was checked
@@ -97,7 +154,19 @@ def choose_layer(context: Context, data: bytes) -> layer.Layer | None:
     if hello and hello.sni and setup.intercepts(hello.sni, port):
         return None
     # SOCKS lets the caller choose any address and carries no client key, so only HTTP, which can, gets through.
-    guarded = setup.client_keys or (setup.loopback_only and not from_loopback(context.client))
-    if isinstance(mode, mode_specs.Socks5Mode) and guarded:
+    is_guarded = setup.client_keys or (setup.loopback_only and not engine.client(context.client).is_loopback)
+    if isinstance(context.client.proxy_mode, mode_specs.Socks5Mode) and is_guarded:
         return HttpLayer(context, HTTPMode.transparent)
     return _untouched(context) if hello else None
+
+
+def choose_layer(context: Context, data: bytes) -> layer.Layer | None:
+    """None leaves the choice to mitmproxy."""
+    client = context.client
+    if client.transport_protocol != "tcp" or isinstance(client.proxy_mode, mode_specs.ReverseMode):
+        return None
+    if client.tls:
+        return _layer_inside_tls(context, data)
+    if context.server.address is None:
+        return _first_layer(context, data)
+    return _layer_for_destination(context, data, *context.server.address[:2])

@@ -12,9 +12,10 @@ from ....providers.steps import Call, Head
 from .. import internals
 from .proxies import UpstreamProxy
 
-_LONGEST_HEAD = 256 * 1024
-_GOAWAY = 7
-_MOST_STREAMS = 1000  # mitmproxy remembers each stream's id for as long as its connection lives
+MAX_REPLY_HEAD = 256 * 1024
+_GOAWAY = 7  # a frame's type
+_FRAME_HEADER_SIZE = 9
+_MAX_STREAMS = 1000  # mitmproxy remembers each stream's id for as long as its connection lives
 
 
 class Listener(Protocol):
@@ -26,20 +27,25 @@ class Listener(Protocol):
 
 
 def _with_length(call: Call) -> dict[str, str]:
-    return call.headers if call.method == "GET" else call.headers | {"content-length": str(len(call.body))}
+    if call.method == "GET":
+        return call.headers
+    return call.headers | {"content-length": str(len(call.body))}
 
 
 class Http1:
     """On httptools, which reads a token's chunk several times faster than h11, and knows 103 and trailers."""
 
     def __init__(self, listener: Listener, plain_proxy: UpstreamProxy | None) -> None:
-        self._listener, self._proxy = listener, plain_proxy
+        self._listener = listener
+        self._proxy = plain_proxy
         self._parser = httptools.HttpResponseParser(self)
         self._headers: dict[str, str] = {}
         self._in_body = False
-        self._framing = 0  # bytes since the last of the body
+        self._framing = 0  # bytes of headers and chunk sizes since the last piece of a body
+        self.was_heard = False  # the server has reacted to the latest request
 
     def request(self, call: Call, start: bytes) -> None:
+        self.was_heard = False
         headers = {"host": call.origin.authority} | _with_length(call)
         if self._proxy and self._proxy.authorization:
             headers["proxy-authorization"] = self._proxy.authorization
@@ -50,10 +56,11 @@ class Http1:
     def upload(self, piece: bytes) -> None:
         self._listener.send(piece)
 
-    def uploaded(self) -> None:
+    def end_request(self) -> None:
         pass
 
     def feed(self, data: bytes) -> None:
+        self.was_heard = True
         self._framing += len(data)
         try:
             self._parser.feed_data(data)
@@ -61,7 +68,7 @@ class Http1:
             raise
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._listener.close(f"its reply is not HTTP ({error}); check http:// or https:// and the port")
-        if self._framing > _LONGEST_HEAD:
+        if self._framing > MAX_REPLY_HEAD:
             self._listener.close("its reply's headers have no end")
 
     @property
@@ -76,8 +83,10 @@ class Http1:
             self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace").strip()
 
     def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:
-            self._in_body, self._framing = True, 0
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self._in_body = True
+            self._framing = 0
             self._listener.on_head(Head(status, self._headers))
 
     def on_body(self, data: bytes) -> None:
@@ -86,7 +95,8 @@ class Http1:
 
     def on_message_complete(self) -> None:
         if self._in_body:
-            self._in_body, self._framing = False, 0
+            self._in_body = False
+            self._framing = 0
             self._listener.on_end(self._parser.should_keep_alive())
 
 
@@ -96,9 +106,13 @@ class Http2:
     ends_at_close = False
 
     def __init__(self, listener: Listener, context: Context) -> None:
-        self._listener, self._server = listener, context.server
+        self._listener = listener
+        self._server = context.server
         self._layer = internals.Http2Client(context.fork())
-        self._id, self._open, self._is_last = 0, False, False
+        self._id = 0  # mitmproxy's number for the latest call; on the wire it is stream 2 * id - 1
+        self._is_open = False
+        self._is_last_call = False
+        self.was_heard = False  # the server has reacted to the latest request, and not by refusing it
         self._unread = bytearray()
         self._handle(events.Start())
 
@@ -108,25 +122,33 @@ class Http2:
                 self._listener.send(command.data)
             elif isinstance(command, commands.CloseConnection):
                 self._listener.close()
-            elif isinstance(command, internals.ReceiveHttp) and self._open and command.event.stream_id == self._id:
+            elif isinstance(command, internals.ReceiveHttp):
                 self._received(command.event)
 
     def _received(self, event: internals.HttpEvent) -> None:
+        if not self._is_open or event.stream_id != self._id:
+            return
         if isinstance(event, internals.ResponseData):
             self._listener.on_data(event.data)
         elif isinstance(event, internals.ResponseHeaders):
+            self.was_heard = True
             fields = event.response.headers.fields
             headers = {name.decode("latin-1").lower(): value.decode(errors="replace") for name, value in fields}
             self._listener.on_head(Head(event.response.status_code, headers))
         elif isinstance(event, internals.ResponseEndOfMessage):
-            self._open = False
-            self._listener.on_end(self._id < _MOST_STREAMS and not self._is_last)
+            self._is_open = False
+            self._listener.on_end(self._id < _MAX_STREAMS and not self._is_last_call)
         elif isinstance(event, internals.ResponseProtocolError):
-            self._listener.close(event.message.replace(" by client", ""))
+            if "stream reset" in event.message and "REFUSED_STREAM" not in event.message:
+                self.was_heard = True
+            self._listener.close(event.message.replace(" by client", ""))  # mitmproxy calls every peer so
 
     def request(self, call: Call, start: bytes) -> None:
-        self._id, self._open = self._id + 1, True
-        origin, headers = call.origin, _with_length(call).copy()
+        self._id += 1
+        self._is_open = True
+        self.was_heard = False
+        origin = call.origin
+        headers = dict(_with_length(call))
         authority = headers.pop("host", origin.authority).encode()
         fields = [(name.encode(), value.encode(errors="surrogateescape")) for name, value in headers.items()]
         line = (call.method.encode(), b"https", authority, call.path.encode(), b"HTTP/2.0")
@@ -138,20 +160,26 @@ class Http2:
     def upload(self, piece: bytes) -> None:
         self._handle(internals.RequestData(self._id, piece))
 
-    def uploaded(self) -> None:
+    def end_request(self) -> None:
         self._handle(internals.RequestEndOfMessage(self._id))
 
-    def _is_farewell(self, frame: bytearray) -> bool:
-        """A GOAWAY without an error that lets our call finish. h2 would refuse all that follows it."""
-        return frame[3] == _GOAWAY and int.from_bytes(frame[9:13]) >= 2 * self._id - 1 and not any(frame[13:17])
+    def _is_graceful_goaway(self, frame: bytearray) -> bool:
+        """One without an error that lets our call finish. h2 would refuse all that follows it."""
+        if frame[3] != _GOAWAY:
+            return False
+        last_stream = int.from_bytes(frame[9:13])
+        error_code = int.from_bytes(frame[13:17])
+        return last_stream >= 2 * self._id - 1 and error_code == 0
 
     def feed(self, data: bytes) -> None:
-        unread, frames = self._unread, list[bytearray]()
+        unread = self._unread
         unread += data
-        while len(unread) >= (size := 9 + int.from_bytes(unread[:3])):
-            frame, unread[:size] = unread[:size], b""
-            if self._open and self._is_farewell(frame):
-                self._is_last = True
+        frames: list[bytearray] = []
+        while len(unread) >= (size := _FRAME_HEADER_SIZE + int.from_bytes(unread[:3])):
+            frame = unread[:size]
+            del unread[:size]
+            if self._is_open and self._is_graceful_goaway(frame):
+                self._is_last_call = True
             else:
                 frames.append(frame)
         if frames:

@@ -1,4 +1,4 @@
-"""The way out: a proxy that the environment names, as HTTPS_PROXY or HTTP_PROXY."""
+"""The outer proxy that the environment names, as HTTPS_PROXY or HTTP_PROXY."""
 
 import base64
 import logging
@@ -22,7 +22,8 @@ def _parse(address: str) -> UpstreamProxy:
     parts = urlsplit(address if "://" in address else f"http://{address}")
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError
-    scheme, usual_port = ("https", 443) if parts.scheme == "https" else ("http", 80)
+    scheme = "https" if parts.scheme == "https" else "http"
+    usual_port = 443 if scheme == "https" else 80
     login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
     authorization = f"Basic {base64.b64encode(login.encode()).decode()}" if parts.username else None
     return UpstreamProxy((scheme, (parts.hostname, parts.port or usual_port)), authorization)
@@ -33,15 +34,18 @@ class UpstreamProxies:
         self._settings = urllib.request.getproxies_environment()
         self._proxies: dict[bool, UpstreamProxy] = {}
         for tls, scheme in ((True, "https"), (False, "http")):
-            if address := self._settings.get(scheme) or self._settings.get("all"):
-                try:
-                    found = _parse(address)
-                except ValueError:
-                    logger.warning("The proxy for %s in the environment is no HTTP proxy, and is not used.", scheme)
-                    continue
-                host, port = found.via[1]
-                if not (is_loopback(host) and port in own_ports):  # a shell often has it set for the apps
-                    self._proxies[tls] = found
+            address = self._settings.get(scheme) or self._settings.get("all")
+            if not address:
+                continue
+            try:
+                proxy = _parse(address)
+            except ValueError:
+                logger.warning("The proxy for %s in the environment is no HTTP proxy, and is not used.", scheme)
+                continue
+            host, port = proxy.via[1]
+            is_dragoman = is_loopback(host) and port in own_ports  # a shell often has it set for the apps
+            if not is_dragoman:
+                self._proxies[tls] = proxy
 
     def find(self, tls: bool, host: str, port: int) -> UpstreamProxy | None:
         if not self._proxies or (not tls and is_loopback(host)):

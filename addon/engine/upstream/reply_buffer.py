@@ -6,76 +6,102 @@ from typing import Protocol
 from ....providers.errors import ApiError, bad_gateway
 from ....providers.steps import Call, Head
 from ...compression import Decompressor, TooLarge, is_encoded
+from ...config.schema import Config
 
-_ENOUGH = 256 * 1024  # unread bytes, at which the connection is no longer read
+_MAX_UNREAD = 256 * 1024  # beyond this, the connection is not read
 
 
 class ReplySource(Protocol):
-    def pause(self, paused: bool) -> None: ...
+    @property
+    def is_connected(self) -> bool: ...
+    def pause(self) -> None: ...
+    def resume(self) -> None: ...
     def abandon(self) -> None: ...
 
 
 class ReplyBuffer:
-    def __init__(self, call: Call, offers_h2: bool, limit: int, arrived: Callable[[], None]) -> None:
-        self.call, self.offers_h2, self.arrived = call, offers_h2, arrived
+    """`arrived` tells the driver that there may be something to read."""
+
+    def __init__(self, call: Call, offers_h2: bool, config: Config, arrived: Callable[[], None]) -> None:
+        self.call = call
+        self.offers_h2 = offers_h2
+        self.config = config
+        self.arrived = arrived
         self.source: ReplySource | None = None  # while the reply is under way
-        self.head: Head | None = None
+        self.seconds_without_files = 0.0
+        self._head: Head | None = None
         self._error: ApiError | None = None
-        self._limit, self._size, self._unread = limit, 0, 0
+        self._room = config.max_reply_size
         self._pieces: list[bytes] = []
+        self._unread = 0
         self._decompressor: Decompressor | None = None
 
-    def _unreadable(self, error: ValueError) -> None:
+    def _fail_to_read(self, error: ValueError) -> None:
         if isinstance(error, TooLarge):
-            message = f"The provider's reply is larger than max_reply_size ({self._limit} bytes)."
+            message = f"The provider's reply is larger than max_reply_size ({self.config.max_reply_size} bytes)."
             self.fail(bad_gateway(message, "upstream_too_large"))
         else:
             self.fail(bad_gateway(f"The provider's reply cannot be decompressed: {error}."))
 
     def begin(self, head: Head) -> None:
-        self.head = head
-        if "content-encoding" in head.headers and is_encoded(encoding := head.headers["content-encoding"]):
+        self._head = head
+        encoding = head.headers.get("content-encoding")
+        if encoding and is_encoded(encoding):
             try:
-                self._decompressor = Decompressor(encoding, self._limit)
+                self._decompressor = Decompressor(encoding, self.config.max_reply_size)
             except ValueError as error:
-                self._unreadable(error)
+                self._fail_to_read(error)
 
     def add(self, data: bytes) -> None:
-        try:
-            self._size += len(data)
-            if self._size > self._limit:
-                raise TooLarge
-            data = self._decompressor.feed(data) if self._decompressor else data
-        except ValueError as error:
-            return self._unreadable(error)
+        self._room -= len(data)
+        if self._room < 0:
+            self._fail_to_read(TooLarge())
+            return
+        if self._decompressor:
+            try:
+                data = self._decompressor.feed(data)
+            except ValueError as error:
+                self._fail_to_read(error)
+                return
         if data:
             self._pieces.append(data)
             self._unread += len(data)
-            if self._unread > _ENOUGH and self.source:
-                self.source.pause(True)
+            if self._unread > _MAX_UNREAD and self.source:
+                self.source.pause()
 
     def end(self) -> None:
         self.source = None
         if self._decompressor and not self._decompressor.finished:
-            self._unreadable(ValueError("it ends early"))
+            self._fail_to_read(ValueError("it ends early"))
 
     def fail(self, error: ApiError) -> None:
         self._error = self._error or error
         self.close()
 
     def close(self) -> None:
-        source, self.source = self.source, None
+        source = self.source
+        self.source = None
         if source:
             source.abandon()
 
+    def timeout_error(self, seconds: float) -> ApiError:
+        url = self.call.origin.url
+        if self.source and not self.source.is_connected:
+            message = f"Cannot connect to {url}: no connection within {seconds:g} seconds, the route's timeout."
+        else:
+            message = f"{url} was silent for {seconds:g} seconds, the route's timeout."
+        return ApiError(504, message, code="upstream_timeout", upstream=True)
+
     def read_head(self) -> Head | ApiError | None:
-        return self.head or self._error
+        return self._head or self._error
 
     def read(self) -> bytes | ApiError | None:
         """None means that nothing is there yet. What came before a failure is read before it."""
-        if not (pieces := self._pieces):
+        pieces = self._pieces
+        if not pieces:
             return self._error or (None if self.source else b"")
-        if self._unread > _ENOUGH and self.source:
-            self.source.pause(False)
-        self._pieces, self._unread = [], 0
+        if self._unread > _MAX_UNREAD and self.source:
+            self.source.resume()
+        self._pieces = []
+        self._unread = 0
         return b"".join(pieces)

@@ -1,105 +1,117 @@
-"""One upstream connection: a socket under mitmproxy's own layers for TLS and for an outer proxy.
+"""One upstream connection below HTTP: a socket, perhaps an outer proxy, and perhaps TLS.
 
-mitmproxy ties each upstream connection to one client's. Running its layers here lets all clients share them.
+mitmproxy ties each of its upstream connections to one client's. These are our own, so that all clients share them.
 """
 
 import asyncio
+import errno
 import logging
 import os
+import socket
+import ssl
+import sys
 import time
-from collections import deque
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any, cast
 
 from mitmproxy import connection, ctx
-from mitmproxy.net import tls as net_tls
-from mitmproxy.proxy import commands, events, layer, server_hooks, tunnel
+from mitmproxy.proxy import commands, events, server_hooks, tunnel
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layers import tls
+from mitmproxy.proxy.layers.tls import ServerTLSLayer, TlsStartServerHook
 
 from ....providers.steps import Origin
-from ..internals import EventLayer, HttpUpstreamProxy
+from ..internals import HttpUpstreamProxy
+from . import tls
+from .layers import Layers
 from .proxies import UpstreamProxy
 
 logger = logging.getLogger("dragoman")
 
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)  # this machine's, and no peer's doing
 
-@dataclass
-class _Send(events.Event):
-    data: bytes
+# One for all connections: each read is handled in full before the next begins.
+_read_buffer = memoryview(bytearray(256 * 1024))
 
-
-class _Innermost(EventLayer):
-    def __init__(self, context: Context, transport: "Transport") -> None:
-        super().__init__(context)
-        self._transport = transport
-
-    def on_event(self, event: events.Event) -> layer.CommandGenerator[None]:
-        if isinstance(event, events.DataReceived):
-            self._transport.received(event.data)
-        elif isinstance(event, _Send):
-            yield commands.SendData(self.context.server, event.data)
-        elif isinstance(event, events.Start):
-            error = yield commands.OpenConnection(self.context.server)
-            self._transport.close(error) if error else self._transport.opened()
-        else:
-            self._transport.close()
+type _ServerHook = Callable[[server_hooks.ServerConnectionHookData], commands.StartHook]
 
 
-def _trust_only(ca_file: str, hook: tls.TlsStartServerHook) -> None:
-    assert hook.data.ssl_conn
-    client_cert = os.path.expanduser(ctx.options.client_certs or "")
-    if os.path.isdir(client_cert):
-        client_cert = os.path.join(client_cert, f"{hook.data.conn.sni}.pem")
-    context = net_tls.create_proxy_server_context(
-        method=net_tls.Method.TLS_CLIENT_METHOD,
-        min_version=net_tls.Version[ctx.options.tls_version_server_min],
-        max_version=net_tls.Version[ctx.options.tls_version_server_max],
-        cipher_list=None,
-        ecdh_curve=None,
-        verify=net_tls.Verify.VERIFY_PEER,
-        ca_path=None,
-        ca_pemfile=ca_file,
-        client_cert=client_cert if os.path.isfile(client_cert) else None,
-        legacy_server_connect=False,
-    )
-    hook.data.ssl_conn.set_context(context)
-
-
-class Transport(asyncio.Protocol):
+class Transport(asyncio.BufferedProtocol):
     """A subclass speaks HTTP: it has `opened`, `received` and `closed`, and calls `send`."""
 
     def __init__(self, origin: Origin, offers_h2: bool, proxy: UpstreamProxy | None) -> None:
-        self.origin, self.proxy = origin, proxy
+        self.origin = origin
+        self.proxy = proxy
         self.transport: asyncio.Transport | None = None
         self.is_closed = False
+        self.hit_shortage = False  # connecting failed for lack of files or memory here
+        self.connect_seconds = 0.0  # about one round trip
         client = connection.Client(peername=("dragoman", 0), sockname=("dragoman", 0), timestamp_start=time.time())
-        context = self.context = Context(client, ctx.options)
-        context.server = connection.Server(address=(origin.host, origin.port), via=proxy and proxy.via)
-        stack = HttpUpstreamProxy.make(context, origin.tls) if proxy else tunnel.LayerStack()
+        self.context = Context(client, ctx.options)
+        server = connection.Server(address=(origin.host, origin.port), via=proxy and proxy.via)
         if origin.tls:
-            context.server.sni = origin.host
-            context.server.alpn_offers = [b"h2", b"http/1.1"] if offers_h2 else [b"http/1.1"]
-            stack /= tls.ServerTLSLayer(context)
-        stack /= _Innermost(context, self)
-        self._outermost, self._is_bare = stack[0], not (origin.tls or proxy)
-        self._socket_server = context.server  # the outer proxy, if there is one
-        self._events = deque[events.Event]()
+            server.tls = True
+            server.sni = origin.host
+            server.alpn_offers = [b"h2", b"http/1.1"] if offers_h2 else [b"http/1.1"]
+        self.context.server = server
+        self._socket_server = server  # becomes the outer proxy, if there is one
+        self._has_own_tls = origin.tls and not tls.needs_mitmproxys_layer()
+        self._tls: tls.TlsSession | None = None
+        self._layers = self._make_layers()
         self._tasks = set[asyncio.Task[None]]()
+
+    def _make_layers(self) -> Layers | None:
+        uses_tls_layer = self.origin.tls and not self._has_own_tls
+        if not (self.proxy or uses_tls_layer):
+            return None
+        stack = HttpUpstreamProxy.make(self.context, self.origin.tls) if self.proxy else tunnel.LayerStack()
+        if uses_tls_layer:
+            stack /= ServerTLSLayer(self.context)
+        return Layers(stack, self.context, self, self._perform)
 
     def opened(self) -> None: ...
     def received(self, data: bytes) -> None: ...
     def closed(self, error: str | None) -> None: ...
 
+    @property
+    def stage(self) -> str:
+        """What an unfinished connection is waiting for."""
+        if not self.transport:
+            return "the TCP connection"
+        return "the outer proxy" if self.proxy and not self.context.server.connected else "the TLS handshake"
+
     def connect(self) -> None:
-        self._handle(events.Start())
+        if self._layers:
+            self._layers.handle(events.Start())
+        else:
+            self._spawn(self._open(commands.OpenConnection(self.context.server)))
 
     def send(self, data: bytes) -> None:
-        if not self._is_bare:
-            self._handle(_Send(data))
-        elif self.transport:
+        if self._tls:
+            self._tls.encrypt(data)
+            data = self._tls.output()
+        self._send_below_tls(data)
+
+    def _send_below_tls(self, data: bytes) -> None:
+        if not data or not self.transport:
+            return
+        if self._layers:
+            self._layers.send(data)
+        else:
             self.transport.write(data)
+
+    def has_undelivered_bytes(self) -> bool:
+        """Whether the peer's machine has yet to acknowledge some of what was sent. Only Linux tells in full."""
+        if not self.transport:
+            return False
+        if self.transport.get_write_buffer_size():
+            return True
+        if sys.platform != "linux":
+            return False
+        import fcntl
+        import termios
+
+        descriptor = self.transport.get_extra_info("socket").fileno()
+        return descriptor >= 0 and any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))
 
     def close(self, error: str | None = None) -> None:
         if self.is_closed:
@@ -107,87 +119,160 @@ class Transport(asyncio.Protocol):
         self.is_closed = True
         for task in self._tasks:
             task.cancel()
-        if transport := self.transport:
-            self.transport = None
-            transport.abort()
-            self._socket_server.state, self._socket_server.timestamp_end = (
-                connection.ConnectionState.CLOSED,
-                time.time(),
-            )
-            self._spawn(self._hook(server_hooks.ServerDisconnectedHook))
+        transport = self.transport
+        if transport:
+            transport.abort()  # the socket itself stays open until the loop's next turn
+            self._socket_server.state = connection.ConnectionState.CLOSED
+            self._socket_server.timestamp_end = time.time()
+            self._spawn(self._server_hook(server_hooks.ServerDisconnectedHook))
         self.closed(error)
+        self.transport = None
+        self._tls = None
+        self._layers = None
 
-    def data_received(self, data: bytes) -> None:
-        if self._is_bare:
-            self.received(data)
-        else:
-            self._handle(events.DataReceived(self._socket_server, data))
+    # From the socket
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.transport.pause_reading()  # until the layers know that it is open
+        self.transport.pause_reading()  # until the hooks have run
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _read_buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._layers:
+            self._layers.received(self._socket_server, bytes(_read_buffer[:nbytes]))
+        else:
+            self.on_layers_data(_read_buffer[:nbytes])
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.close(_reason(exc) if exc else None)
 
+    # From the layers, or straight from the socket if there are none
+
+    def on_layers_open(self) -> None:
+        if self._has_own_tls:
+            self._spawn(self._start_tls())
+        else:
+            self.opened()
+
+    def on_layers_data(self, data: bytes | memoryview) -> None:
+        session = self._tls
+        if session is None:
+            self.received(bytes(data))
+            return
+        if not session.is_established:
+            self._shake_hands(session, data)
+            data = b""
+        if session.is_established and not self.is_closed:
+            plain = session.decrypt(data)
+            if plain:
+                self.received(plain)
+        if session.has_ended:
+            self.close(session.error)
+
+    async def _start_tls(self) -> None:
+        server = self.context.server
+        try:
+            context = await tls.client_context(self.origin.ca_file, tuple(each.decode() for each in server.alpn_offers))
+            self._tls = tls.TlsSession(context, server.sni or self.origin.host)
+        except (OSError, ValueError) as error:
+            self._fail_to_connect(error, "TLS cannot be set up: ")
+            return
+        self._shake_hands(self._tls, b"")
+
+    def _shake_hands(self, session: tls.TlsSession, data: bytes | memoryview) -> None:
+        session.handshake(data)
+        self._send_below_tls(session.output())
+        if session.is_established:
+            server = self.context.server
+            server.alpn = (session.connection.selected_alpn_protocol() or "").encode()
+            server.tls_version = cast(Any, session.connection.version())
+            server.timestamp_tls_setup = time.time()
+            self.opened()
+
+    def _perform(self, command: commands.Command) -> None:
+        if self.is_closed:
+            return
+        if isinstance(command, commands.SendData) and self.transport:
+            self.transport.write(command.data)
+        elif isinstance(command, commands.OpenConnection):
+            self._spawn(self._open(command))
+        elif isinstance(command, commands.StartHook):
+            self._spawn(self._layer_hook(command))
+
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.Task(work)  # not eager, so that it never runs inside a layer
         self._tasks.add(task)
-        task.add_done_callback(self._finished)
+        task.add_done_callback(self._task_finished)
 
-    def _finished(self, task: asyncio.Task[None]) -> None:
+    def _task_finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if error:
             logger.error("A connection to %s failed inside Dragoman.", self.origin.url, exc_info=error)
             self.close(repr(error))
 
-    def _handle(self, event: events.Event) -> None:
-        """Layers are not re-entrant, so an event that one of them causes waits its turn."""
-        self._events.append(event)
-        if len(self._events) > 1:
-            return
-        while self._events and not self.is_closed:
-            for command in self._outermost.handle_event(self._events[0]):
-                if isinstance(command, commands.SendData):
-                    if self.transport:
-                        self.transport.write(command.data)
-                elif isinstance(command, commands.OpenConnection):
-                    self._spawn(self._open(command))
-                elif isinstance(command, commands.StartHook):
-                    self._spawn(self._run_hook(command))
-            self._events.popleft()
-
-    async def _hook(self, kind: Callable[[server_hooks.ServerConnectionHookData], commands.StartHook]) -> None:
+    async def _server_hook(self, kind: _ServerHook) -> None:
         data = server_hooks.ServerConnectionHookData(server=self._socket_server, client=self.context.client)
         await ctx.master.addons.handle_lifecycle(kind(data))
 
-    async def _run_hook(self, hook: commands.StartHook) -> None:
+    async def _layer_hook(self, hook: commands.StartHook) -> None:
         await ctx.master.addons.handle_lifecycle(hook)
-        if isinstance(hook, tls.TlsStartServerHook) and self.origin.ca_file and hook.data.conn is self.context.server:
-            _trust_only(self.origin.ca_file, hook)
-        self._handle(events.HookCompleted(hook))
+        if isinstance(hook, TlsStartServerHook) and self.origin.ca_file and hook.data.conn is self.context.server:
+            tls.trust_only(self.origin.ca_file, hook)
+        if self._layers:
+            self._layers.handle(events.HookCompleted(hook))
+
+    def _fail_to_connect(self, error: Exception, prefix: str = "") -> None:
+        self.hit_shortage = getattr(error, "errno", None) in SHORTAGES
+        self.close(prefix + _reason(error))
 
     async def _open(self, command: commands.OpenConnection) -> None:
-        server = self._socket_server = command.connection
-        await self._hook(server_hooks.ServerConnectHook)
-        assert server.address
+        server = command.connection
+        self._socket_server = server
+        await self._server_hook(server_hooks.ServerConnectHook)
         if not server.error:
-            try:
-                server.timestamp_start = time.time()
-                loop, (host, port) = asyncio.get_running_loop(), server.address[:2]
-                await loop.create_connection(lambda: self, host, port, local_addr=cast(Any, server.sockname))
-            except (OSError, UnicodeError) as error:
-                server.error = _reason(error)
-        if server.error or not (transport := self.transport):
-            await self._hook(server_hooks.ServerConnectErrorHook)
-            return self.close(server.error)
-        server.state, server.timestamp_tcp_setup = connection.ConnectionState.OPEN, time.time()
-        server.peername, server.sockname = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
-        await self._hook(server_hooks.ServerConnectedHook)
+            await self._open_socket(server)
+        transport = self.transport
+        if server.error or not transport:
+            await self._server_hook(server_hooks.ServerConnectErrorHook)
+            self.close(server.error)
+            return
+        server.state = connection.ConnectionState.OPEN
+        server.timestamp_tcp_setup = time.time()
+        server.peername = transport.get_extra_info("peername")
+        server.sockname = transport.get_extra_info("sockname")
+        await self._server_hook(server_hooks.ServerConnectedHook)
         transport.resume_reading()
-        self._handle(events.OpenConnectionCompleted(command, None))
+        if self._layers:
+            self._layers.handle(events.OpenConnectionCompleted(command, None))
+        else:
+            self.on_layers_open()
+
+    async def _open_socket(self, server: connection.Server) -> None:
+        assert server.address
+        host, port = server.address[:2]
+        server.timestamp_start = time.time()
+        loop: Any = asyncio.get_running_loop()
+        try:
+            await loop.create_connection(lambda: self, host, port, local_addr=server.sockname, all_errors=True)
+        except ExceptionGroup as group:  # one for each of the host's addresses
+            errors = group.exceptions
+        except (OSError, UnicodeError) as error:
+            errors = (error,)
+        else:
+            self.connect_seconds = time.time() - server.timestamp_start
+            return
+        self.hit_shortage = any(getattr(error, "errno", None) in SHORTAGES for error in errors)
+        server.error = "; ".join(dict.fromkeys(map(_reason, errors)))
 
 
 def _reason(error: Exception) -> str:
-    number = getattr(error, "errno", None)
-    return os.strerror(number) if number and number > 0 else getattr(error, "strerror", None) or str(error)
+    if isinstance(error, ssl.SSLError):
+        return tls.describe(error)
+    if isinstance(error, socket.gaierror):
+        return f"its name cannot be resolved ({error.strerror})"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    return str(error)

@@ -1,0 +1,148 @@
+"""Callers' connections: how many are served, which are idle, and by when their next request must have arrived."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from mitmproxy.proxy import server
+
+from ...providers.steps import Signal
+from ..config.patterns import is_loopback
+from ..exchange.gateway import Gateway
+from .internals import socket_of
+from .memory_budget import MemoryBudget
+from .unread import UnreadReply
+
+_OTHER_FILES = 24  # logs, records, imports and the store
+_MIN_IDLE_SECONDS = 1  # a connection that was just used or opened is likely to have a request on its way
+
+
+def _connections_that_files_allow() -> int:
+    """Each needs a second file for its provider, and a quarter as many again may be waiting."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if files == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return max((files - _OTHER_FILES) * 4 // 9, 1)
+
+
+class Client:
+    """One connection. Without a slot, it is beyond `max_connections`, and its requests wait for one."""
+
+    def __init__(self, handler: server.ConnectionHandler, idle: "dict[Client, float]") -> None:
+        self.handler = handler
+        self.socket = socket_of(handler)
+        self.address = handler.client.peername[0].partition("%")[0]
+        self.is_loopback = is_loopback(self.address)
+        self.tunnel_keys: tuple[str, ...] = ()  # presented with its CONNECT
+        self.has_slot = True
+        self.slot_signals = set[Signal]()  # of the requests that wait for it
+        self._idle = idle
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def became_idle(self) -> None:
+        self._idle[self] = time.monotonic()
+
+    def became_busy(self) -> None:
+        self._idle.pop(self, None)
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+
+    def set_deadline(self, seconds: float, on_expiry: Callable[[], None]) -> None:
+        """It holds until the connection becomes busy."""
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(seconds, on_expiry)
+
+    def close(self) -> None:
+        io: Any = self.handler.transports.get(self.handler.client)
+        if io and io.handler:
+            io.handler.cancel("closed by Dragoman")
+
+    def pause_reading(self) -> None:
+        if self.socket:
+            self.socket.pause_reading()
+
+    def resume_reading(self) -> None:
+        if self.socket:
+            self.socket.resume_reading()
+
+
+class Clients:
+    def __init__(self, gateway: Gateway, memory: MemoryBudget) -> None:
+        self._gateway = gateway
+        self._memory = memory
+        self.by_id: dict[str, Client] = {}
+        self._waiting: dict[Client, None] = {}  # for a slot, oldest first
+        self._idle: dict[Client, float] = {}  # since when, longest first
+        self._retry: asyncio.TimerHandle | None = None
+
+    def _limit(self) -> int:
+        return min(self._gateway.setup.config.max_connections, _connections_that_files_allow())
+
+    def may_accept(self, starting: int) -> bool:
+        """If not, new connections are better left in the kernel's queue, where they take no file."""
+        limit = self._limit()
+        if len(self.by_id) + starting < limit + max(limit // 4, 4):
+            return True
+        self._close_idle(1)
+        return False
+
+    def uncounted(self, handler: server.ConnectionHandler) -> Client:
+        """For a flow that mitmproxy replays, which has no socket."""
+        return Client(handler, {})
+
+    def add(self, handler: server.ConnectionHandler) -> Client:
+        client = Client(handler, self._idle)
+        if len(self.by_id) - len(self._waiting) >= self._limit():
+            client.has_slot = False
+            self._waiting[client] = None
+            self._make_room()
+        self.by_id[handler.client.id] = client
+        return client
+
+    def remove(self, client_id: str) -> None:
+        client = self.by_id.pop(client_id, None)
+        if client is None:
+            return
+        client.became_busy()  # which ends its timer and its idleness
+        self._waiting.pop(client, None)
+        if self._waiting and len(self.by_id) - len(self._waiting) < self._limit():
+            self._give_slot(next(iter(self._waiting)))
+        socket = client.socket
+        if socket and socket.get_write_buffer_size():  # asyncio would keep it open for as long as that is unread
+            timeout = self._gateway.setup.config.reader_timeout
+            UnreadReply(socket.get_write_buffer_size, socket.abort, self._memory, timeout).watch()
+
+    def _give_slot(self, client: Client) -> None:
+        del self._waiting[client]
+        client.has_slot = True
+        for signal in client.slot_signals:
+            signal.set()
+
+    def _make_room(self) -> None:
+        if self._retry is None:
+            self._retry = asyncio.get_running_loop().call_later(0.05, self._close_idle_for_waiting)
+
+    def _close_idle_for_waiting(self) -> None:
+        self._retry = None
+        if self._waiting:
+            self._close_idle(len(self._waiting))
+            self._make_room()
+
+    def _close_idle(self, count: int) -> None:
+        idle_before = time.monotonic() - _MIN_IDLE_SECONDS
+        chosen: list[Client] = []
+        for client, since in self._idle.items():
+            if since > idle_before or len(chosen) == count:
+                break
+            chosen.append(client)
+        for client in chosen:
+            del self._idle[client]
+            client.close()
