@@ -1,0 +1,184 @@
+"""Stored conversations: how they grow, how long they last, and who may reach them."""
+
+import pytest
+from support.fakes import claude
+from support.offline import Offline, user
+from support.upstream import as_events, as_json
+
+from dragoman.providers.store import MemoryStore
+
+ALICE, BOB = {"api-key": "alice"}, {"api-key": "bob"}
+
+
+def proxy_for(kind="anthropic", *replies, **settings):
+    providers = {"up": {"type": kind, "base_url": "http://up.invalid/v1", "api_key": "k"}}
+    if kind == "anthropic":
+        providers["up"]["base_url"] = "http://up.invalid"
+    else:
+        providers["up"]["responses"] = True
+    proxy = Offline({"providers": providers, "routes": [{"model": "m", "to": "up/claude-haiku-4-5"}], **settings})
+    proxy.play(*(replies or [claude("ok")]))
+    return proxy
+
+
+def respond(proxy, items="Hi", key=None, **fields):
+    return proxy.post("responses", key, model="m", input=items, **fields)
+
+
+def reference(item_id):
+    return {"type": "item_reference", "id": item_id}
+
+
+def long_text(turn):
+    return f"turn-{turn}-" + "word " * 400
+
+
+def stored_values(proxy):
+    shares = proxy.gateway.setup.store._shares.values()
+    return {key: entry.value for share in shares for key, entry in share.entries.items()}
+
+
+def chain(proxy, turns):
+    ids = [None]
+    for turn in range(turns):
+        ids.append(respond(proxy, long_text(turn), previous_response_id=ids[-1]).json["id"])
+    return ids[1:]
+
+
+@pytest.mark.parametrize("way", ["previous_response_id", "resent", "item_reference"])
+def test_each_turn_is_stored_once(way):
+    proxy = proxy_for()
+    if way == "previous_response_id":
+        chain(proxy, 20)
+    else:
+        items = []
+        for turn in range(20):
+            items.append(user(long_text(turn)))
+            [said] = respond(proxy, items).json["output"]
+            items.append(said if way == "resent" else reference(said["id"]))
+    everything = b"".join(stored_values(proxy).values())
+    assert [everything.count(b"turn-%d-" % turn) for turn in range(20)] == [1] * 20
+    texts = [block["text"] for message in proxy.sent["messages"] for block in message["content"]]
+    assert texts == [text for turn in range(20) for text in (long_text(turn), "ok")][:-1]
+
+
+def test_a_long_conversation_takes_few_reads(monkeypatch):
+    proxy = proxy_for()
+    last = chain(proxy, 64)[-1]
+    reads = []
+    get = MemoryStore.get
+    monkeypatch.setattr(MemoryStore, "get", lambda store, keys: reads.append(keys) or get(store, keys))
+    assert respond(proxy, previous_response_id=last).status == 200
+    assert len(reads) <= 8
+
+
+def test_a_conversation_in_use_outlives_its_first_turns(monkeypatch):
+    proxy = proxy_for(store_ttl=10)
+    previous = None
+    for turn in range(5):
+        monkeypatch.setattr("time.monotonic", lambda turn=turn: 1000 + 8 * turn)
+        previous = respond(proxy, long_text(turn), previous_response_id=previous).json["id"]
+    assert b"turn-0-" in proxy.last.body
+
+
+def test_a_conversation_that_lost_a_turn_is_refused_and_not_shortened():
+    proxy = proxy_for()
+    last = chain(proxy, 4)[-1]
+    proxy.gateway.setup.store.delete([key for key, value in stored_values(proxy).items() if b"turn-1-" in value])
+    assert respond(proxy, previous_response_id=last).error["code"] == "previous_response_not_found"
+
+
+def test_deleting_a_response_removes_only_what_no_other_needs():
+    proxy = proxy_for()
+    first, second, third = chain(proxy, 3)
+    for deleted in (first, third):
+        assert proxy.request("DELETE", f"/v1/responses/{deleted}").status == 200
+    assert b"turn-2-" not in b"".join(stored_values(proxy).values())
+    assert respond(proxy, previous_response_id=second).status == 200 and b"turn-0-" in proxy.last.body
+
+
+def test_a_large_history_is_translated_on_a_thread(monkeypatch):
+    proxy = proxy_for()
+    first = respond(proxy, "word " * 200_000).json["id"]
+    sizes = []
+    monkeypatch.setattr("dragoman.providers.job.Job.start", lambda job, call: sizes.append(job.size) or iter([call]))
+    respond(proxy, previous_response_id=first)
+    assert sizes[0] > 1_000_000
+
+
+def test_input_items_are_listed_in_pages():
+    proxy = proxy_for()
+    path = f"/v1/responses/{chain(proxy, 2)[-1]}/input_items?order=asc&limit=2"
+    first = proxy.request("GET", path).json
+    second = proxy.request("GET", f"{path}&after={first['last_id']}").json
+    assert (first["has_more"], second["has_more"]) == (True, False)
+    assert [item["content"][0]["text"] for item in first["data"] + second["data"]] == [long_text(0), "ok", long_text(1)]
+
+
+def test_a_response_is_found_under_any_hosts_prefix():
+    proxy = proxy_for(intercept=["host.invalid"])
+    made = proxy.request("POST", "/api/v2/responses", {"model": "m", "input": "Hi"}, host="host.invalid").json
+    assert proxy.request("GET", f"/api/v2/responses/{made['id']}", host="host.invalid").json == made
+
+
+def test_an_item_cannot_be_referred_to_twice():
+    proxy = proxy_for()
+    item = reference(respond(proxy).json["output"][0]["id"])
+    assert respond(proxy, [item, item]).error["param"] == "input[1].id"
+
+
+SAID = {"id": "msg_1", "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Noted."}]}
+THOUGHT = {"id": "rs_1", "type": "reasoning", "summary": []}
+NATIVE = {"id": "resp_1", "status": "completed", "output": [THOUGHT, SAID]}
+
+
+def native(asked):
+    if not asked.json.get("stream"):
+        return as_json(NATIVE)
+    created = {"type": "response.created", "response": NATIVE | {"status": "in_progress", "output": []}}
+    return as_events([created, {"type": "response.completed", "response": NATIVE}])
+
+
+@pytest.mark.parametrize(("kind", "reply"), [("anthropic", claude("ok")), ("openai", native), ("groq", native)])
+@pytest.mark.parametrize("endpoint", ["responses", "responses/compact", "responses/input_tokens"])
+def test_one_key_cannot_reach_anothers_response_or_item(kind, reply, endpoint):
+    proxy = proxy_for(kind, reply, client_keys=["alice", "bob"])
+    made = respond(proxy, key=ALICE).json
+    item_id = made["output"][-1]["id"]
+    for fields in ({"input": [reference(item_id)]}, {"input": [{"id": item_id}]}, {"previous_response_id": made["id"]}):
+        assert proxy.post(endpoint, BOB, model="m", **fields).status == 400
+    assert len(proxy.asked) == 1
+    assert respond(proxy, [reference(item_id), user("More.")], ALICE).status == 200
+
+
+def test_a_provider_is_not_asked_to_fill_in_anothers_item(stream):
+    proxy = proxy_for("openai", native, client_keys=["alice", "bob"])
+    respond(proxy, key=ALICE, stream=stream)
+    assert respond(proxy, [THOUGHT, user("Hi")], BOB).changed == {"input"} and proxy.sent["input"] == [user("Hi")]
+    assert respond(proxy, [THOUGHT, user("Hi")], ALICE).changed == set() and proxy.sent["input"][0] == THOUGHT
+
+
+def test_a_conversation_is_the_first_keys_that_uses_it():
+    proxy = proxy_for("openai", native, client_keys=["alice", "bob"])
+    uses = [(ALICE, "conv_1"), (BOB, "conv_1"), (BOB, {"id": "conv_1"}), (ALICE, {"id": "conv_1"})]
+    assert [respond(proxy, key=key, conversation=given).status for key, given in uses] == [200, 404, 404, 200]
+
+
+def test_a_host_that_keeps_nothing_gets_the_history_written_out(stream):
+    proxy = proxy_for("openrouter", native)
+    respond(proxy, "First.", stream=stream)
+    respond(proxy, "Second.", previous_response_id="resp_1", tools=[{"type": "web_search"}])
+    assert proxy.last.path == "/v1/responses" and "previous_response_id" not in proxy.sent
+    assert proxy.sent["input"] == [user("First."), THOUGHT, SAID, user("Second.")]
+    assert proxy.request("GET", "/v1/responses/resp_1").json == NATIVE
+
+
+def test_a_providers_response_is_reached_with_the_key_that_made_it():
+    providers = {"up": {"type": "openai", "base_url": "http://up.invalid", "api_key": ["a", "b", "c"]}}
+    proxy = Offline({"providers": providers, "routes": [{"model": "m", "to": "up/x"}]})
+    proxy.play(as_json(NATIVE))
+    respond(proxy)
+    proxy.request("GET", "/v1/responses/resp_1")
+    respond(proxy, previous_response_id="resp_1")
+    respond(proxy, [reference("msg_1")])
+    assert [asked.headers["authorization"] for asked in proxy.asked] == ["Bearer a"] * 4
