@@ -21,6 +21,7 @@ ENTRY_OVERHEAD = 400  # bytes that Python spends on an entry, so that tiny ones 
 _REDIS_PREFIX = "dragoman:1:"  # the number is the version of the stored format
 _REDIS_COOL_DOWN = 1.0  # seconds after a failure, so that an outage costs requests no waiting
 _REDIS_HIGH_WATER = 0.8  # of its maxmemory: above this the proxy evicts, before Redis does so by its own policy
+_REDIS_MIN_SHARE = 0.25  # of its maxmemory: below this, it is other programs that have filled it
 _MAX_EVICTIONS_PER_WRITE = 1000
 _CLAIM_TTL = 90 * 86400
 
@@ -252,22 +253,23 @@ class RedisStore:
         if owner and not any(isinstance(reply, Exception) for reply in replies):
             memory = replies[-1]
             if 0 < memory.get("maxmemory", 0) * _REDIS_HIGH_WATER < memory["used_memory"]:
-                self._evict(2 * _size_of(entries), spared=entries)
+                self._evict(entries, memory["maxmemory"])
 
-    def _evict(self, wanted: int, spared: dict[str, bytes]) -> None:
-        """Free about `wanted` bytes from the oldest entries of the owner that has written the most."""
+    def _evict(self, new_entries: dict[str, bytes], capacity: int) -> None:
+        """Free twice what was just written, from the oldest entries of the owner that has written the most."""
+        wanted = 2 * _size_of(new_entries)
         written = Counter[str]()
         for periods_ago in (0, 1):
             for name, size in self._client.zrange(self._written_key(periods_ago), 0, -1, withscores=True):
                 written[name.decode()] += int(size)
-        if not written:
+        if written.total() < capacity * _REDIS_MIN_SHARE:
             return
         [(owner, owners_size)] = written.most_common(1)
         oldest = [key.decode() for key in self._client.zrange(self._index_key(owner), 0, _MAX_EVICTIONS_PER_WRITE)]
         evicted: list[str] = []
         freed = 0
         for key in oldest:
-            if freed >= wanted or key in spared:
+            if freed >= wanted or key in new_entries:
                 break
             evicted.append(key)
             freed += self._client.strlen(_REDIS_PREFIX + key) + ENTRY_OVERHEAD

@@ -23,7 +23,7 @@ def function(name, **fields):
 
 
 def namespace(name, *tools, **fields):
-    return {"type": "namespace", "name": name, "tools": list(tools), **fields}
+    return {"type": "namespace", "name": name, "description": "", "tools": list(tools), **fields}
 
 
 def on_claude(*replies, **route):
@@ -278,3 +278,15 @@ def test_input_tokens_counts_the_stored_history_too():
 def test_an_error_inside_a_stream_keeps_its_code(error, code):
     proxy = on_claude(as_events([*claude_events("abcdef")[:3], {"type": "error", "error": error}]))
     assert respond(proxy, stream=True).events[-1]["response"]["error"]["code"] == code
+
+
+def test_naming_a_large_namespace_over_and_over_is_refused():
+    tools = [namespace("n", *[function(f"f{number}") for number in range(300)])]
+    choice = {"type": "allowed_tools", "tools": [{"type": "namespace", "name": "n"}] * 300}
+    assert "at most" in respond(on_claude(), tools=tools, tool_choice=choice).error["message"]
+
+
+def test_a_sound_reaches_a_chat_host():
+    proxy = routed("together", "x", fakes.openai_host("ok"))
+    respond(proxy, [user([{"type": "input_audio", "audio_url": "data:audio/mpeg;base64,SUQzBA=="}])])
+    assert proxy.sent["messages"][0]["content"][0]["input_audio"] == {"data": "SUQzBA==", "format": "mp3"}

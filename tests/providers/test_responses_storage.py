@@ -1,11 +1,10 @@
 """Stored conversations: how they grow, how long they last, and who may reach them."""
 
 import pytest
+from dragoman.providers.store import MemoryStore
 from support.fakes import claude
 from support.offline import Offline, user
 from support.upstream import as_events, as_json
-
-from dragoman.providers.store import MemoryStore
 
 ALICE, BOB = {"api-key": "alice"}, {"api-key": "bob"}
 
@@ -154,7 +153,7 @@ def test_one_key_cannot_reach_anothers_response_or_item(kind, reply, endpoint):
 def test_a_provider_is_not_asked_to_fill_in_anothers_item(stream):
     proxy = proxy_for("openai", native, client_keys=["alice", "bob"])
     respond(proxy, key=ALICE, stream=stream)
-    assert respond(proxy, [THOUGHT, user("Hi")], BOB).changed == {"input"} and proxy.sent["input"] == [user("Hi")]
+    assert respond(proxy, [THOUGHT, user("Hi")], BOB).changed == {"input.id"} and b'"rs_1"' not in proxy.last.body
     assert respond(proxy, [THOUGHT, user("Hi")], ALICE).changed == set() and proxy.sent["input"][0] == THOUGHT
 
 

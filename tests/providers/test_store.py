@@ -3,7 +3,6 @@ import subprocess
 import time
 
 import pytest
-
 from dragoman.providers.errors import ApiError
 from dragoman.providers.store import CallerStore, MemoryStore, RedisStore
 

@@ -6,7 +6,7 @@ from ...changes import Changes
 from ...errors import bad_request
 from ...field_paths import dotted
 from ...jsonio import Json, compact, is_list
-from ...request import Block, Message, Part, TextPart, Thinking, ToolCall, ToolResult
+from ...request import Block, MediaPart, Message, Part, TextPart, Thinking, ToolCall, ToolResult
 from ..custom_tools import arguments_from_input
 from ..fields import Cacheable, Items, Shape, media
 from ..packed_state import unpack_state
@@ -18,11 +18,14 @@ from .tools import ToolName, Toolset
 
 _SETTINGS = ("additional_tools", "configuration_update", "compaction_trigger")  # items that make no message
 _HOSTED_PREFIXES = ("mcp_", "program", "reasoning_deadline")
+_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav"}  # where the name is not that of the media type
 _OPENAI_CIPHER_PREFIX = "gAAAAA"
 
 
 class _Part(Cacheable):
-    type: Literal["input_text", "output_text", "text", "refusal", "encrypted_content", "input_image", "input_file"]
+    type: Literal[
+        "input_text", "output_text", "text", "refusal", "encrypted_content", "input_image", "input_file", "input_audio"
+    ]
     text: str | None = None
     refusal: str | None = None
     encrypted_content: str | None = None
@@ -31,6 +34,7 @@ class _Part(Cacheable):
     file_data: str | None = None
     file_url: str | None = None
     filename: str | None = None
+    audio_url: str | None = None
 
 
 class _Message(Cacheable):
@@ -94,6 +98,10 @@ def _part(given: _Part, path: Path) -> Part:
     elif given.type == "input_file" and source:
         part = media("file", source, dotted((*path, "file_data")))
         part.filename = given.filename or ""
+    elif given.type == "input_audio" and given.audio_url and given.audio_url.startswith("data:audio/"):
+        sound = media("file", given.audio_url, dotted((*path, "audio_url")))
+        subtype = sound.media_type.removeprefix("audio/")
+        part = MediaPart("audio", _AUDIO_FORMATS.get(subtype, subtype), sound.data)
     elif given.encrypted_content is not None:
         # Codex puts here what one agent wrote to another. Only OpenAI's models write it encrypted.
         if given.encrypted_content.startswith(_OPENAI_CIPHER_PREFIX):

@@ -141,7 +141,7 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
     request.limit_field = "max_output_tokens"
     request.parallel_calls = parsed.parallel_tool_calls
     request.stop = stop_list(parsed.stop)
-    if _LOGPROBS in (parsed.include or ()):
+    if parsed.top_logprobs or _LOGPROBS in (parsed.include or ()):
         request.options["logprobs"] = True
     _apply_settings(request, parsed, (), changes)
     _drop_unsupported(request, parsed, changes)

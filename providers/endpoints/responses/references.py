@@ -1,5 +1,6 @@
 """What a request refers to by id: a previous response, items, or a conversation. Each is only its owner's to use."""
 
+import hashlib
 from typing import Any
 
 from ...changes import Changes
@@ -16,7 +17,7 @@ from .storage import find_responses, load_input, load_outputs, load_response, pi
 _NOT_STORED = "is stored for this key: it expired, was deleted or was never stored."
 _MAX_CONVERSATION_ID_LENGTH = 256
 # Items that hold all that they say. A provider may fill in any other from its own store, by the id.
-_SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "tools")
+_SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "arguments", "tools")
 
 
 def unknown_response(response_id: str, param: str | None = None) -> ApiError:
@@ -141,21 +142,23 @@ def _claim_conversation(body: Json, store: CallerStore) -> Steps[None]:
 
 
 def _looked_up_id(item: Any) -> str | None:
-    """The id by which a provider would fill in this item, if it is no mere reference."""
+    """The id by which a provider might fill in this item, if it is no mere reference."""
     if not is_object(item) or not isinstance(item.get("id"), str) or is_reference(item):
-        return None
-    if item.get("type") in ("configuration_update", "compaction_trigger", "current_time_reminder"):
         return None
     return None if any(item.get(field) for field in _SELF_CONTAINED_FIELDS) else item["id"]
 
 
-def _without_others_items(items: list[Any], store: CallerStore, changes: Changes) -> Steps[list[Any]]:
+def _with_unknown_ids_replaced(items: list[Any], store: CallerStore, changes: Changes) -> Steps[list[Any]]:
+    """Such an item may be another caller's, or one that was never stored. With a new id, it is only the latter."""
     item_ids = [_looked_up_id(item) for item in items]
     known = yield from find_responses(store, list(filter(None, item_ids)))
-    kept = [item for item, item_id in zip(items, item_ids, strict=True) if not item_id or item_id in known]
-    if len(kept) < len(items):
-        changes.inform("input", "left out items that name what a provider stores, and are not known for this key")
-    return kept
+    replaced = list(items)
+    for index, item_id in enumerate(item_ids):
+        if item_id and item_id not in known:
+            prefix = item_id.partition("_")[0][:8]
+            replaced[index] = items[index] | {"id": f"{prefix}_{hashlib.sha256(item_id.encode()).hexdigest()[:48]}"}
+            changes.inform("input.id", "replaced: the item is not stored for this key")
+    return replaced
 
 
 def _without_own_state(items: list[Any], changes: Changes) -> list[Any]:
@@ -189,5 +192,5 @@ def body_for_provider(body: Json, history: list[Json] | None, store: CallerStore
         return body
     items = _without_own_state(body["input"], changes)
     if store.caller and history is None:
-        items = yield from _without_others_items(items, store, changes)
+        items = yield from _with_unknown_ids_replaced(items, store, changes)
     return body | {"input": items}

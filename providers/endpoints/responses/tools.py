@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from .shapes import Namespace, Path, read
 
 _DEFAULT_NAMESPACE = "functions"  # where OpenAI's models have every tool that names no other
 _MAX_NAME_LENGTH = 64
+_MAX_TOOLS_NAMED = 50_000  # by tool_choice and updates together: a few bytes can name a whole namespace
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -115,6 +117,7 @@ class Toolset:
         self._hosted: dict[str, str] = {}  # the type of each hosted tool, and where it was declared
         self._flat_names: dict[_Key, str] = {}
         self._taken_names: set[str] = set()
+        self._tools_named = 0
 
     def declare(self, definitions: list[Json], path: Path, loads: bool = False) -> None:
         """With `loads`, they were found by a search, and so are deferred no longer."""
@@ -160,10 +163,16 @@ class Toolset:
         self._declared[key] = _Declared(name, tool, is_deferred)
         self._members.setdefault(name.namespace, {})[key] = None
 
+    def _all_of(self, keys: Collection[_Key], path: Path) -> list[_Declared]:
+        self._tools_named += len(keys)
+        if self._tools_named > _MAX_TOOLS_NAMED:
+            raise bad_request(dotted(path), f"a request may name at most {_MAX_TOOLS_NAMED} tools in this way.")
+        return [self._declared[key] for key in keys]
+
     def _referred_to(self, fields: Json, path: Path) -> list[_Declared]:
         reference = validate(_Reference, fields, *path)
         if reference.type == "namespace":
-            return [self._declared[key] for key in self._members.get(reference.name or "", ())]
+            return self._all_of(self._members.get(reference.name or "", ()), path)
         if reference.type not in ("function", "custom", *CLIENT_TOOLS):
             return []
         key = _key(ToolName(reference.type, reference.name or "", reference.namespace))
@@ -177,7 +186,7 @@ class Toolset:
         update = validate(_Update, fields, *path)
         if update.replace is not None:
             self._hosted.clear()
-            for declared in self._declared.values():
+            for declared in self._all_of(self._declared, path):
                 declared.is_removed = True
         for index, reference in enumerate(update.remove or ()):
             self._hosted.pop(str(reference.get("type")), None)

@@ -103,7 +103,7 @@ class ResponsesWatcher(ReplyWatcher):
             if response.get("store") is not False:
                 yield from save_pin(self._store, self._response["id"], pin, item_ids, self._changes)
         elif self._is_complete and response.get("status") != "failed":
-            packed = yield Offload(lambda: pack_input(input_items(self._body)))
+            packed = yield Offload(lambda: pack_input([*filter(is_object, input_items(self._body))]))
             yield from save_response(self._store, response, packed, self._changes, item_ids)
 
     def failure(self, error: ApiError) -> bytes:
