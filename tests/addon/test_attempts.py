@@ -4,7 +4,7 @@ import time
 import pytest
 from support.fakes import claude, claude_error, claude_events, vllm_on_triton
 from support.offline import WEATHER, Offline, routed
-from support.upstream import as_events
+from support.upstream import Reply, as_events
 
 
 def retried(*replies, retries=3, keys="k"):
@@ -64,7 +64,7 @@ def test_a_stream_is_retried_only_before_its_first_output():
     assert (answer.text, bool(answer.error), len(proxy.asked)) == ("abc", True, 2)
 
 
-def test_keys_take_turns_and_a_refused_one_rests(monkeypatch):
+def test_keys_take_turns_and_a_refused_one_cools_down(monkeypatch):
     def picky(asked):
         return claude_error(401) if asked.headers["x-api-key"] == "b" else claude("ok")(asked)
 
@@ -77,9 +77,24 @@ def test_keys_take_turns_and_a_refused_one_rests(monkeypatch):
     assert proxy.asked[6].headers["x-api-key"] == "b"
 
 
-def test_a_pool_that_is_all_at_rest_still_tries():
+def test_a_pool_whose_keys_all_cool_down_still_tries():
     proxy = retried(claude_error(429), claude_error(429), claude("ok"), retries=0, keys=["a", "b"])
     assert [proxy.chat().status, proxy.chat().status] == [429, 200]
+
+
+def test_a_403_cools_a_key_down_only_for_that_model():
+    def picky(asked):
+        is_forbidden = asked.headers["x-api-key"] == "a" and "opus" in asked.json["model"]
+        return claude_error(403) if is_forbidden else claude("ok")(asked)
+
+    proxy = retried(picky, retries=0, keys=["a", "b"])
+    assert {proxy.chat(model=model).status for model in ["up/claude-opus-4-1"] * 3 + ["m"] * 2} == {200}
+    assert "".join(each.headers["x-api-key"] for each in proxy.asked) == "abbbab"
+
+
+def test_a_call_that_the_provider_may_have_taken_is_not_repeated_unasked(stream):
+    proxy = retried(Reply(end="drop"), claude("ok"), retries=0, keys=["a", "b"])
+    assert (proxy.chat(stream=stream).status, len(proxy.asked)) == (502, 1)
 
 
 def test_a_fallback_has_its_own_route_and_is_named(stream):

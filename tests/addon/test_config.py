@@ -18,6 +18,7 @@ routes:
     retries: 1
     defaults: {max_tokens: 9}
 """
+RULE = CLEAN + "rules:\n  - "
 
 
 @pytest.fixture
@@ -85,9 +86,31 @@ def test_files_as_people_save_them(load, saved):
         ("routes: [\n", 2, "not valid YAML"),
         ("just words\n", 1, "key: value"),
         ("a: &a [*a]\n", 1, "alias"),
+        (CLEAN.replace("anthropic", "claude"), 3, "did you mean 'anthropic'"),
+        (CLEAN.replace("base_url", "url"), 4, "did you mean 'base_url'"),
+        (CLEAN.replace("http://up.invalid", "[]"), 4, "empty"),
+        (CLEAN.replace("http://up.invalid", "[http://a.invalid, a.invalid]"), 4, "http://"),
+        (CLEAN.replace("http://up.invalid", "[http://a.invalid, http://a.invalid/v1]"), 4, "in the list already"),
+        ("client_keys:\n  - {key: k, limits: {requests: 60}}\n", 2, "like 60/m"),
+        ("client_keys:\n  - {key: k, limits: {request: 60/m}}\n", 2, "did you mean 'requests'"),
+        ("client_keys:\n  - {key: k, limits: {cost: [1/d, 2/24h]}}\n", 2, "same period"),
+        ("client_keys:\n  - k\n  - {key: k, limits: {cost: 1/d}}\n", 3, "never applies"),
+        ("listen: https://127.0.0.1:8443\n", 1, "needs a certificate"),
+        ("tls: {cert_file: mitm.conf, key_file: mitm.conf}\n", 1, "PEM"),
+        (RULE + "{match: {header: {a: '~(?P<tier>.)'}}, request: {set_body: {a: '{teir}'}}}", 11, "mean 'tier'"),
+        (RULE + "{match: {path: '/{a}', query: {q: '~(?P<a>.)'}}, reply: {status: 400}}", 11, "twice"),
+        (RULE + "{match: {path: '/{path*}'}, upstream: {path: '/a{path}'}}", 11, "another name"),
+        (RULE + "{match: {provider: upp}, upstream: {path: /a}}", 11, "did you mean 'up'"),
+        (RULE + "{match: {caller: ann}, reply: {status: 403}}", 11, "no client key is named 'ann'"),
+        (RULE + "{match: {provider: up}, request: {path: /a}}", 11, "use `upstream`"),
+        (RULE + "{request: {host: a.invalid}, upstream: {path: /a}}", 11, "untranslated"),
+        (RULE + "{request: {path: /a}, reply: {status: 403}}", 11, "answers at once"),
+        (RULE + "{match: {query: {a: b}}}", 11, "does nothing"),
+        (RULE + "{reply: {status: 200, message: Hello}}", 11, "give a body"),
+        (RULE + "{reply: {status: 403}}\n  - {upstream: {path: /a}}", 12, "never reached"),
     ],
 )
-def test_a_fault_has_its_file_line_and_cause(load, text, line, words):
+def test_an_error_has_its_file_line_and_cause(load, text, line, words):
     with pytest.raises(ConfigError) as caught:
         load(text)
     assert f"mitm.conf:{line}: " in str(caught.value) and words in str(caught.value)
@@ -96,10 +119,53 @@ def test_a_fault_has_its_file_line_and_cause(load, text, line, words):
 @pytest.mark.parametrize(
     "text", ['client_keys: ["hunter2 hunter2"]', 'client_keys: ["hunter2\n', "client_keys: [*hunter2]"]
 )
-def test_a_fault_shows_no_key(load, text):
+def test_an_error_shows_no_key(load, text):
     with pytest.raises(ConfigError) as caught:
         load(text)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace("max_tokens", "max_token"), "did you mean 'max_tokens'"),
+        (CLEAN + "    overrides: {temprature: 0}", "did you mean 'temperature'"),
+        (CLEAN + "    overrides: {top_k: 1, guided_regex: a}", None),
+        (RULE + "{request: {set_body: {model: '{nosuch}'}}}", "captures no {nosuch}"),
+        (RULE + "{match: {path: /a}}", "does nothing"),
+        (RULE + "{request: {keep_credentials: true}}", "without `host`"),
+        (RULE + "{match: {model: m}, request: {set_query: {a: b}}}", "put it in `upstream`"),
+        (RULE + "{match: {path: '/v1/{rest*}'}, request: {remove_query: a}}", "put it in `upstream`"),
+        (RULE + "{match: {path: '/v1/audio/{rest*}'}, request: {set_query: {a: b}}}", None),
+        (RULE + "{request: {host: a.invalid, set_query: {a: b}}}", None),
+    ],
+)
+def test_a_slip_that_once_loaded_is_a_warning(load, text, words):
+    warnings = load(text).problems()
+    assert [words in warning and "mitm.conf:" in warning for warning in warnings] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    ("written", "amount", "seconds"),
+    [("200k/h", 200_000, 3600), ("1.5M / Day", 1_500_000, 86400), ("5/10s", 5, 10), ("9 per 2 hours", 9, 7200)],
+)
+def test_limits_as_people_write_them(load, written, amount, seconds):
+    [limit] = load(f"client_keys: [{{key: k, limits: {{tokens: {written}}}}}]").client_keys[0].limits
+    assert (limit.amount, limit.seconds) == (amount, seconds)
+
+
+def test_a_reload_keeps_the_replicas_that_stay(load):
+    before = load(CLEAN)
+    load(CLEAN.replace("http://up.invalid", "[http://new.invalid, http://up.invalid]"))
+    after = Setup(before.source, before)
+    assert after.upstreams["up"].replicas[1] is before.upstreams["up"].replicas[0]
+
+
+def test_the_limit_on_json_values_spares_token_arrays():
+    proxy = Offline({"max_json_values": 1000, "providers": {"up": {"type": "openai", "base_url": "http://up.invalid"}}})
+    proxy.play(as_json({"data": [{"embedding": [1.0]}]}))
+    assert proxy.chat(model="up/m", extra=[1] * 2000).status == 413
+    assert proxy.post("embeddings", model="up/m", input=[1] * 2000).status == 200
 
 
 def test_variables_are_text_wherever_they_stand(load, monkeypatch):

@@ -1,9 +1,13 @@
 import random
-from urllib.parse import unquote
+import re
+from urllib.parse import quote, unquote
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from dragoman.addon.config.patterns import path_pattern
-from support.fakes import openai_host
+from support.fakes import claude, claude_error, openai_host
 from support.offline import Offline, user
 
 TEAM = {
@@ -46,6 +50,10 @@ def test_rules_apply_in_order_and_name_what_they_change():
         ({"header": {"x-absent": "*"}}, False),
         ({"model": "~n.*"}, False),
         ({"path": "/v1/{one}"}, False),
+        ({"path": "~/v\\d/chat/.*", "header": {"x-a": "~b."}, "query": {"a": "~\\d"}, "provider": "u*"}, True),
+        ({"path": "~/v1/chat"}, False),
+        ({"query": {"a": "2"}}, False),
+        ({"query": {"absent": "*"}}, False),
     ],
 )
 def test_matching(match, applies):
@@ -143,3 +151,115 @@ def test_a_rules_credential_is_guarded_like_a_providers():
 def test_a_path_cannot_climb_out_of_what_a_rule_sends_elsewhere():
     proxy = with_rules({"match": {"path": "/pub/{rest*}"}, "request": {"host": "inner.invalid"}})
     assert proxy.request("GET", "/pub/a").passed and proxy.request("GET", "/pub/../admin").status == 400
+
+
+def test_captured_text_stays_text():
+    edits = {"path": "/x/{q}?a={q}", "set_headers": {"x-q": "{q}"}, "set_body": {"q": "{q}"}, "set_query": {"b": "{q}"}}
+    proxy = with_rules({"match": {"query": {"q": "~(?s)(?P<q>.*)"}}, "upstream": edits})
+    text = 'é/?&#"{model}%41'
+    assert proxy.request("POST", f"/v1/chat/completions?q={quote(text)}", BODY).text == "ok"
+    encoded = quote(text, safe="")
+    assert (proxy.last.path, proxy.sent["q"]) == (f"/x/{encoded}?a={encoded}&b={encoded}", text)
+    assert proxy.last.headers["x-q"] == '%C3%A9/?&#"{model}%41'
+    for refused in ("..", "a%0d%0ab", "%2e%2e/a"):
+        assert proxy.request("POST", f"/v1/chat/completions?q={refused}", BODY).status == 400
+    assert len(proxy.asked) == 1
+
+
+def test_a_group_that_took_no_part_is_empty():
+    rule = {"match": {"model": "~old(?P<end>-.+)?"}, "request": {"set_body": {"model": "m{end}"}}}
+    assert with_rules(rule).chat(model="old").text == "ok"
+
+
+def test_a_direct_reply():
+    proxy = with_rules(
+        {"match": {"path": "/v1/files{rest*}"}, "reply": {"status": 403, "message": "No {rest}."}},
+        {"match": {"path": "/hello/{name}"}, "reply": {"status": 200, "body": {"hello": "{name}"}}},
+        {"match": {"path": "/old"}, "reply": {"status": 302}, "response": {"set_headers": {"location": "/new"}}},
+        {"match": {"path": "/{page}"}, "reply": {"status": 200, "body": "{page}"}},
+    )
+    assert proxy.request("POST", "/v1/files/a", host="api.openai.com").error["message"] == "No /a."
+    assert proxy.request("GET", "/hello/%22").json == {"hello": '"'}
+    moved, page = proxy.request("GET", "/old"), proxy.request("GET", "/%3Cb%3E")
+    assert (moved.status, moved.headers["location"], moved.body) == (302, "/new", b"")
+    assert (page.body, page.headers["content-type"]) == (b"<b>", "text/plain; charset=utf-8")
+
+
+def test_a_refusal_by_model_has_no_way_round():
+    proxy = with_rules({"match": {"model": "m"}, "reply": {"status": 403, "message": "Not this one."}})
+    assert proxy.chat().status == proxy.post("chat/completions", {"content-type": "image/png"}, **BODY).status == 403
+    assert proxy.request("POST", "/openai/deployments/m/chat/completions", BODY | {"model": "other"}).status == 403
+
+
+def with_two_providers(*rules):
+    providers = {name: {"type": "anthropic", "base_url": f"http://{name}.invalid", "api_key": "k"} for name in "ab"}
+    routes = [{"model": "m", "to": "a/claude-haiku-4-5", "fallback": "b/claude-haiku-4-5"}]
+    keys = [{"key": f"{name}s-key", "name": name} for name in ("ann", "bob")]
+    return Offline({"providers": providers, "routes": routes, "client_keys": keys, "rules": list(rules)})
+
+
+def test_a_providers_rule_applies_to_its_attempt_alone():
+    edits = {"path": "/gate/{model}{path}", "set_headers": {"x-api-key": "key-of-{who}"}, "remove_body": "temperature"}
+    match = {"provider": "a", "caller": "~(?P<who>a.*)"}
+    proxy = with_two_providers({"match": match, "upstream": edits, "response": {"set_headers": {"x-by": "a"}}})
+
+    def ask(key, *replies):
+        proxy.play(*replies)
+        answer = proxy.post("chat/completions", {"api-key": key}, **BODY, temperature=0.5)
+        return answer.headers.get("x-by"), answer.changed, proxy.last.path, proxy.last.headers["x-api-key"]
+
+    assert ask("anns-key", claude("ok")) == ("a", {"temperature"}, "/gate/claude-haiku-4-5/v1/messages", "key-of-ann")
+    untouched = (None, set(), "/v1/messages", "k")
+    assert ask("bobs-key", claude("ok")) == ask("anns-key", claude_error(529), claude("ok")) == untouched
+
+
+def test_a_caller_can_be_kept_from_a_fallbacks_provider():
+    proxy = with_two_providers(
+        {"match": {"provider": "b", "caller": "bob"}, "reply": {"status": 403, "message": "No."}}
+    )
+    proxy.play(claude_error(529, "busy"))
+    answer = proxy.post("chat/completions", {"api-key": "bobs-key"}, **BODY)
+    assert (answer.status, proxy.hosts) == (503, ["http://a.invalid"]) and "No." in answer.error["message"]
+
+
+def test_upstream_edits_are_signed(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    edits = {"path": "/gate{path}", "set_query": {"a": "b c"}, "set_headers": {"x-amz-team": "1"}, "set_body": {"a": 1}}
+    provider = {"type": "bedrock", "base_url": "http://up.invalid", "region": "us-east-1"}
+    proxy = Offline({"providers": {"up": provider}, "rules": [{"upstream": edits}]})
+    proxy.play(claude_error(500))
+    proxy.chat(model="up/amazon.nova-pro-v1:0")
+    sent = proxy.last
+    assert sent.path == "/gate/model/amazon.nova-pro-v1%3A0/converse?a=b%20c" and sent.json["a"] == 1
+    names = re.search(r"SignedHeaders=([^,]+)", sent.headers["authorization"])[1].split(";")
+    signed = {name: sent.headers[name] for name in names if name != "host"}
+    request = AWSRequest("POST", f"http://up.invalid{sent.path}", signed, sent.body)
+    request.context["timestamp"] = signed["x-amz-date"]
+    signer = SigV4Auth(Credentials("AKIDEXAMPLE", "secret"), "bedrock", "us-east-1")
+    signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+    assert "x-amz-team" in names and sent.headers["authorization"].endswith(signature)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "headers", "host", "status"),
+    [
+        ("m", {}, None, 426),
+        ("*", {}, "api.openai.com", 426),
+        ("~.*", {}, "api.openai.com", 426),
+        ("m", {"originator": "codex_exec"}, "api.openai.com", 426),
+        ("m", {}, "api.openai.com", 0),
+        ("*", {"originator": "codex_exec"}, "other.invalid", 0),
+    ],
+)
+def test_a_websocket_passes_only_where_no_route_must_see_it(pattern, headers, host, status):
+    proxy = Offline({"providers": {"ollama": {}}, "routes": [{"model": pattern, "to": "ollama"}]})
+    answer = proxy.request("GET", "/v1/responses", headers={"upgrade": "WebSocket"} | headers, host=host)
+    assert (answer.status, bool(answer.passed)) == (status, not status)
+
+
+def test_unrouted_requests_can_be_refused():
+    proxy = Offline({"unrouted": "refuse"})
+    answer = proxy.request("POST", "/v1/chat/completions", BODY, host="api.openai.com")
+    assert answer.status == proxy.request("GET", "/v1/files", host="api.openai.com").status == 403
+    assert "the model 'm'" in answer.error["message"] and proxy.request("GET", "/", host="other.invalid").passed

@@ -1,0 +1,135 @@
+import json
+import time
+
+import pytest
+from dragoman.addon.commands.check import check
+from dragoman.addon.config.setup import Setup
+from dragoman.addon.exchange.exchange import Exchange
+from dragoman.addon.exchange.incoming import Incoming
+from dragoman.providers.steps import Call, Origin
+from support.fakes import claude, claude_error
+from support.offline import Offline, user
+from support.process import free_port
+from support.upstream import as_json
+
+ANN = {"authorization": "Bearer anns-key"}
+BODY = {"model": "m", "messages": [user("Hi")]}
+
+
+def limited(limits, models=None, **more):
+    """A call to `m` takes 15 tokens and costs 2 dollars."""
+    keys = [{"key": "anns-key", "name": "ann", "limits": limits, "models": models}, "free-key"]
+    providers = {
+        "up": {"type": "anthropic", "base_url": "http://up.invalid", "api_key": "k"},
+        "own": {"type": "vllm", "base_url": "http://own.invalid"},
+    }
+    routes = [
+        {"model": "m", "to": "up/claude-haiku-4-5", "price": {"input": 100_000, "output": 200_000}},
+        {"model": "own", "to": "own/unpriced", "fallback": "up/claude-haiku-4-5"},
+    ]
+    proxy = Offline({"client_keys": keys, "providers": providers, "routes": routes} | more)
+    proxy.play(claude("ok"))
+    return proxy
+
+
+def ask(proxy, headers=ANN, **fields):
+    return proxy.post("chat/completions", headers, **BODY | fields)
+
+
+@pytest.mark.parametrize(
+    ("limits", "served", "words"),
+    [
+        ({"requests": "3/m"}, 3, "requests (3/m; used: 3)"),
+        ({"tokens": "16/h"}, 2, "tokens (16/h; used: 30)"),
+        ({"cost": "$6/day"}, 3, "cost ($6/day; used: 6 dollars)"),
+        ({"requests": ["2/m", "2/d"], "tokens": "1M/month"}, 2, "requests (2/d"),
+    ],
+)
+def test_beyond_a_limit_the_provider_is_not_called(limits, served, words, stream):
+    proxy = limited(limits)
+    assert [ask(proxy, stream=stream).status for _ in range(served + 1)] == [200] * served + [429]
+    refused = ask(proxy)
+    assert words in refused.error["message"] and " UTC" in refused.error["message"] and len(proxy.asked) == served
+    assert int(refused.headers["retry-after"]) > 30 and ask(proxy, {"api-key": "free-key"}).status == 200
+
+
+def test_a_limit_ends_when_it_says_and_refusals_use_up_no_other(monkeypatch):
+    proxy = limited({"requests": ["1/m", "2/d"]})
+    answers = [ask(proxy) for _ in range(5)]
+    later = time.time() + int(answers[-1].headers["retry-after"])
+    monkeypatch.setattr("time.time", lambda: later)
+    assert [ask(proxy).status, ask(proxy).status] == [200, 429]
+
+
+def test_the_headers_give_the_keys_limits_in_place_of_the_providers():
+    proxy = limited({"requests": ["5/m", "100/d"], "cost": "2.5/h"})
+    reply = {"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
+    proxy.play(as_json(reply, x_ratelimit_limit_tokens="9000"))
+
+    def rate_headers(headers):
+        found = ask(proxy, headers, model="own").headers
+        return {name.removeprefix("x-ratelimit-"): found[name] for name in found if name.startswith("x-ratelimit-")}
+
+    assert rate_headers({"api-key": "free-key"}) == {"limit-tokens": "9000"}
+    requests = {"limit-requests": "5", "remaining-requests": "4", "reset-requests": "1m0s"}
+    assert rate_headers(ANN) == requests | {"limit-cost": "2.5", "remaining-cost": "2.5", "reset-cost": "0s"}
+
+
+def test_a_call_without_a_count_is_not_free():
+    proxy = limited({"tokens": "100/h"})
+    proxy.play(as_json({"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}))
+    assert [ask(proxy, model="own", messages=[user("word " * 100)]).status for _ in range(2)] == [200, 429]
+
+
+def test_a_caller_that_leaves_is_charged_and_a_failed_call_is_not():
+    proxy = limited({"tokens": "2/h"})
+    proxy.play(claude_error(500))
+    assert [ask(proxy).status, ask(proxy).status] == [500, 500]
+    incoming = Incoming("POST", Origin(False, "127.0.0.1", 8080), "/v1/chat/completions", dict(ANN), direct=True)
+    steps = Exchange(proxy.gateway, incoming).run(json.dumps(BODY).encode())
+    next(step for step in steps if isinstance(step, Call))
+    steps.close()
+    assert ask(proxy).status == 429
+
+
+def test_what_was_used_outlasts_a_reload_a_new_key_and_a_new_amount(tmp_path):
+    proxy = limited({"requests": "2/h"})
+    assert [ask(proxy).status for _ in range(3)] == [200, 200, 429]
+    source = proxy.gateway.setup.source
+    source.path = tmp_path / "mitm.conf"
+    source.path.write_text("client_keys: [{key: new-key, name: ann, limits: {requests: 3/h}}]")
+    proxy.gateway.setup = Setup(source, proxy.gateway.setup)
+    assert [ask(proxy, {"api-key": "new-key"}).status for _ in range(2)] == [200, 429]
+
+
+def test_while_redis_is_down_the_process_counts(caplog):
+    proxy = limited({"requests": "2/h"}, store=f"redis://127.0.0.1:{free_port()}")
+    assert [ask(proxy).status for _ in range(3)] == [200, 200, 429] and "counted in this process" in caplog.text
+
+
+def test_a_request_that_a_rule_sends_on_counts():
+    proxy = limited({"requests": "1/h"}, rules=[{"match": {"path": "/speech"}, "request": {"host": "tts.invalid"}}])
+    assert proxy.request("POST", "/speech", {}, ANN).passed and proxy.request("POST", "/speech", {}, ANN).status == 429
+
+
+def test_direct_models_can_be_closed_but_fallbacks_still_use_them():
+    proxy = limited(None, models=["own", "up/*-sonnet-*"], direct_models=False)
+    refused = ask(proxy, model="up/claude-sonnet-4-5")
+    assert refused.status == 404 and not proxy.asked
+    assert proxy.request("GET", "/v1/models/up/claude-sonnet-4-5", headers=ANN).status == 404
+    proxy.play(claude_error(503), claude("ok"))
+    assert ask(proxy, model="own").headers["x-dragoman-fallback"] == "up/claude-haiku-4-5"  # though not in `models`
+
+
+def test_a_key_with_models_gets_no_socket_on_a_rules_credential():
+    proxy = limited(None, models=["m"], rules=[{"request": {"set_headers": {"authorization": "Bearer teams"}}}])
+    headers = {"api-key": "anns-key", "upgrade": "websocket"}
+    assert proxy.request("GET", "/v1/responses", headers=headers, host="api.openai.com").status == 403
+
+
+@pytest.mark.parametrize(("models", "is_warned"), [(None, True), (["m"], False)])
+def test_check_says_what_limits_cannot_see(capsys, models, is_warned):
+    check(limited({"cost": "5/d"}, models).gateway.setup)
+    output = capsys.readouterr().out
+    assert "Without Redis" in output and "cost 5/d" in output and "route m" not in output
+    assert ("cannot see the route own" in output, "direct_models: false" in output) == (is_warned, is_warned)
