@@ -181,7 +181,7 @@ class Exchange:
 
     def _serve_own_page(self) -> Steps[None]:
         if self._own_page == "/metrics":
-            page = yield Offload(self._gateway.metrics.render)
+            page = yield Offload(self._gateway.metrics.render, "metrics")
             yield Respond(200, {"content-type": metrics.CONTENT_TYPE}, page)
         elif self._gateway.draining:
             yield Respond(503, dict(_JSON), b'{"status":"draining"}')
