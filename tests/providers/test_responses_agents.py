@@ -1,6 +1,7 @@
 """The tools and items that agents send to /v1/responses."""
 
 import json
+import random
 
 import pytest
 from openai.types.responses import CompactedResponse, Response, ResponseStreamEvent
@@ -290,3 +291,34 @@ def test_a_sound_reaches_a_chat_host():
     proxy = routed("together", "x", fakes.openai_host("ok"))
     respond(proxy, [user([{"type": "input_audio", "audio_url": "data:audio/mpeg;base64,SUQzBA=="}])])
     assert proxy.sent["messages"][0]["content"][0]["input_audio"] == {"data": "SUQzBA==", "format": "mp3"}
+
+
+def places_in(value):
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    for key in keys:
+        yield value, key
+        yield from places_in(value[key])
+
+
+def test_a_damaged_request_is_answered_or_refused():
+    tools = [PATCH, SEARCH, WEB, {"type": "shell"}, namespace("n", function("f", defer_loading=True))]
+    items = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "configuration_update", "tools": {"add": [{"reference": PATCH}], "remove": [namespace("n")]}},
+        {"type": "reasoning", "summary": [{"text": "b"}], "encrypted_content": "c"},
+        {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
+        {"type": "tool_search_call", "call_id": "2", "arguments": {}},
+        {"type": "function_call_output", "call_id": "1", "output": "d"},
+        {"type": "tool_search_output", "call_id": "2", "tools": tools},
+    ]
+    choice = {"type": "allowed_tools", "tools": [PATCH]}
+    intact = json.dumps({"input": items, "tools": tools, "tool_choice": choice, "text": {"format": {"type": "text"}}})
+    proxy = on_claude(as_events(claude_events("ok")))
+    chance = random.Random(1)
+    statuses = set()
+    for _ in range(400):
+        body = json.loads(intact)
+        container, key = chance.choice(list(places_in(body)))
+        container[key] = chance.choice([None, 1, "", "namespace", "item_reference", [], [[]], [{}], {}, {"type": []}])
+        statuses.add(proxy.post("responses", model="m", **body).status)
+    assert statuses == {200, 400}

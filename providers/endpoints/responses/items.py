@@ -4,40 +4,23 @@ from typing import Any, Literal
 
 from ...changes import Changes
 from ...errors import bad_request
-from ...field_paths import dotted
 from ...jsonio import Json, compact, is_list
-from ...request import Block, MediaPart, Message, Part, TextPart, Thinking, ToolCall, ToolResult
+from ...request import Block, Message, Part, Role, TextPart, Thinking, ToolCall, ToolResult
 from ..custom_tools import arguments_from_input
-from ..fields import Cacheable, Items, Shape, media
+from ..fields import Items, Shape
 from ..packed_state import unpack_state
 from .client_tools import CLIENT_TOOLS
 from .compaction import summary_text
+from .content import parse_content
 from .references import is_reference, unknown_item
-from .shapes import Namespace, Path, read
+from .shapes import Namespace, read
 from .tools import ToolName, Toolset
 
 _SETTINGS = ("additional_tools", "configuration_update", "compaction_trigger")  # items that make no message
 _HOSTED_PREFIXES = ("mcp_", "program", "reasoning_deadline")
-_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav"}  # where the name is not that of the media type
-_OPENAI_CIPHER_PREFIX = "gAAAAA"
 
 
-class _Part(Cacheable):
-    type: Literal[
-        "input_text", "output_text", "text", "refusal", "encrypted_content", "input_image", "input_file", "input_audio"
-    ]
-    text: str | None = None
-    refusal: str | None = None
-    encrypted_content: str | None = None
-    image_url: str | None = None
-    detail: str | None = None
-    file_data: str | None = None
-    file_url: str | None = None
-    filename: str | None = None
-    audio_url: str | None = None
-
-
-class _Message(Cacheable):
+class _Message(Shape):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Items[Json]
 
@@ -88,33 +71,6 @@ class _Reasoning(Shape):
     encrypted_content: str | None = None
 
 
-def _part(given: _Part, path: Path) -> Part:
-    source = given.file_data or given.file_url
-    text = given.refusal if given.type == "refusal" else given.text
-    part: Part
-    if given.type == "input_image" and given.image_url:
-        part = media("image", given.image_url, dotted((*path, "image_url")))
-        part.detail = given.detail
-    elif given.type == "input_file" and source:
-        part = media("file", source, dotted((*path, "file_data")))
-        part.filename = given.filename or ""
-    elif given.type == "input_audio" and given.audio_url and given.audio_url.startswith("data:audio/"):
-        sound = media("file", given.audio_url, dotted((*path, "audio_url")))
-        subtype = sound.media_type.removeprefix("audio/")
-        part = MediaPart("audio", _AUDIO_FORMATS.get(subtype, subtype), sound.data)
-    elif given.encrypted_content is not None:
-        # Codex puts here what one agent wrote to another. Only OpenAI's models write it encrypted.
-        if given.encrypted_content.startswith(_OPENAI_CIPHER_PREFIX):
-            raise bad_request(dotted(path), "was encrypted by OpenAI, which alone can read it.")
-        part = TextPart(given.encrypted_content)
-    elif text is not None:
-        part = TextPart(text)
-    else:
-        raise bad_request(dotted(path), "has no text, data or address; a file_id names a file that only OpenAI has.")
-    part.cache = given.cache()
-    return part
-
-
 class Conversation:
     """Call `add` for each item in its order, once all tools have been declared. The result is in `messages`."""
 
@@ -129,6 +85,8 @@ class Conversation:
     def add(self, item: Json, index: int) -> None:
         """`index` is negative for the items of earlier responses."""
         kind = item.get("type") or "message"
+        if self._add_if_plain(kind, item, index):
+            return
         if not isinstance(kind, str):
             raise bad_request(f"input[{index}].type", "should be a text.")
         if is_reference(item):
@@ -150,17 +108,28 @@ class Conversation:
         elif kind not in _SETTINGS:
             self._add_built_in(kind, item, index)
 
-    def _parts(self, content: str | list[Json], path: Path) -> list[Part]:
-        if isinstance(content, str):
-            return [TextPart(content)]
-        parts: list[Part] = []
-        for index, fields in enumerate(content):
-            text = fields.get("text")
-            if len(fields) == 2 and fields.get("type") == "input_text" and type(text) is str:  # most parts are
-                parts.append(TextPart(text))
-            else:
-                parts.append(_part(read(_Part, fields, (*path, index), self._changes), (*path, index)))
-        return parts
+    def _add_if_plain(self, kind: object, item: Json, index: int) -> bool:
+        """Most of a long history has one of three forms, and a pydantic model for each would be most of its cost."""
+        own_fields = len(item) - ("type" in item) - ("id" in item) - ("status" in item)
+        call_id = item.get("call_id")
+        if kind == "message" and own_fields == 2:
+            role = item.get("role")
+            text = item.get("content")
+            if role in ("user", "assistant") and type(text) is str:
+                self._add_parts(role, [TextPart(text)], index)
+                return True
+        elif kind == "function_call" and own_fields == 3 and type(call_id) is str:
+            name = item.get("name")
+            arguments = item.get("arguments")
+            if type(name) is str and type(arguments) is str:
+                self._add_call(ToolCall(call_id, name, arguments), index)
+                return True
+        elif kind == "function_call_output" and own_fields == 2 and call_id and type(call_id) is str:
+            text = item.get("output")
+            if type(text) is str:
+                self._append(Message("tool", [ToolResult(call_id, [TextPart(text)])], index))
+                return True
+        return False
 
     def _last_if_assistants(self) -> Message | None:
         return self.messages[-1] if self.messages and self.messages[-1].role == "assistant" else None
@@ -173,28 +142,29 @@ class Conversation:
     def _append(self, message: Message) -> None:
         if self._thinking:
             thinking = self._take_thinking()
-            turn = message if message.role == "assistant" else self._last_if_assistants()
-            if turn is message:
+            previous_turn = self._last_if_assistants()
+            if message.role == "assistant":
                 message.blocks[:0] = thinking
-            elif turn:
-                turn.blocks += thinking
+            elif previous_turn:
+                previous_turn.blocks += thinking
         self.messages.append(message)
 
     def _add_message(self, item: Json, index: int) -> None:
         given = read(_Message, item, ("input", index), self._changes)
-        parts = self._parts(given.content, ("input", index, "content"))
-        if parts and given.cache():
-            parts[-1].cache = given.cache()
-        turn = self._last_if_assistants()
-        if given.role == "assistant" and turn and turn is self._calling_turn:  # text that followed a call
+        parts = parse_content(given.content, ("input", index, "content"), self._changes)
+        self._add_parts("system" if given.role == "developer" else given.role, parts, index)
+
+    def _add_parts(self, role: Role, parts: list[Part], index: int) -> None:
+        turn = self._calling_turn
+        if role == "assistant" and turn and turn is self.messages[-1]:  # text that followed a call
             turn.blocks += [*self._take_thinking(), *parts]
         else:
-            self._append(Message("system" if given.role == "developer" else given.role, [*parts], index))
+            self._append(Message(role, [*parts], index))
 
     def _add_agent_message(self, item: Json, index: int) -> None:
         given = read(_AgentMessage, item, ("input", index), self._changes)
         heading = f"[Message from {given.author or 'another agent'} to {given.recipient or 'you'}]"
-        parts = self._parts(given.content, ("input", index, "content"))
+        parts = parse_content(given.content, ("input", index, "content"), self._changes)
         self._append(Message("user", [TextPart(heading), *parts], index))
 
     def _add_reasoning(self, item: Json, index: int) -> None:
@@ -225,7 +195,7 @@ class Conversation:
 
     def _add_output(self, item: Json, index: int) -> None:
         given = read(_Output, item, ("input", index), self._changes)
-        parts = self._parts(given.output, ("input", index, "output"))
+        parts = parse_content(given.output, ("input", index, "output"), self._changes)
         if given.call_id:
             self._append(Message("tool", [ToolResult(given.call_id, parts)], index))
             return

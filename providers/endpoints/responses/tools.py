@@ -24,7 +24,6 @@ _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 class _Loading(Shape):
     defer_loading: bool | None = None
-    cache_control: Json | None = None
 
 
 class _Function(Function, _Loading):
@@ -148,11 +147,11 @@ class Toolset:
             self._add(ToolName(kind, kind), tool, is_deferred=False)
         elif kind == "custom":
             custom = read(_Custom, definition, path, changes)
-            tool = custom.tool(changes, custom.cache_control)
+            tool = custom.tool(changes)
             self._add(ToolName(kind, custom.name, namespace), tool, bool(custom.defer_loading) and not loads)
         else:
             function = read(_Function, function_fields(definition), path, changes)
-            tool = function.tool(function.cache_control)
+            tool = function.tool()
             self._add(ToolName(kind, function.name, namespace), tool, bool(function.defer_loading) and not loads)
 
     def _add(self, name: ToolName, tool: Tool, is_deferred: bool) -> None:
