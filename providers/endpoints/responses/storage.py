@@ -20,7 +20,7 @@ import orjson
 
 from ...changes import Changes
 from ...errors import ApiError
-from ...jsonio import Json, compact
+from ...jsonio import Json
 from ...pins import Pin
 from ...steps import Steps, compute
 from ...store import ENTRY_OVERHEAD, CallerStore, EntryName, no_room
@@ -48,7 +48,7 @@ def pack_input(items: list[Json]) -> PackedInput:
     tail_size = 0
     size = 0
     for item in items:
-        encoded = compact(item).encode()
+        encoded = orjson.dumps(item)
         digest.update(encoded)
         tail.append(encoded)
         tail_size += len(encoded)
