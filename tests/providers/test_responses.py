@@ -152,3 +152,11 @@ def test_a_routes_default_effort_joins_the_callers_reasoning():
 def test_a_summarys_length_cannot_be_chosen_and_is_reported(summary):
     proxy = routed("anthropic", "claude-haiku-4-5", claude("ok"))
     assert respond(proxy, reasoning={"effort": "low", "summary": summary}).changed == {"reasoning.summary"}
+
+
+def test_log_probabilities_come_with_their_text():
+    entries = [{"token": "ok", "logprob": -0.5, "bytes": [111, 107], "top_logprobs": []}]
+    choice = {"message": {"content": "ok"}, "logprobs": {"content": entries}, "finish_reason": "stop"}
+    proxy = routed("together", "x", as_json({"choices": [choice]}))
+    [part] = respond(proxy, include=["message.output_text.logprobs"]).json["output"][0]["content"]
+    assert (proxy.sent["logprobs"], part["logprobs"]) == (True, entries)

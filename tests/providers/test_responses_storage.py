@@ -2,7 +2,7 @@
 
 import pytest
 from dragoman.providers.store import MemoryStore
-from support.fakes import claude
+from support.fakes import claude, openai_host
 from support.offline import Offline, user
 from support.upstream import as_events, as_json
 
@@ -181,3 +181,10 @@ def test_a_providers_response_is_reached_with_the_key_that_made_it():
     respond(proxy, previous_response_id="resp_1")
     respond(proxy, [reference("msg_1")])
     assert [asked.headers["authorization"] for asked in proxy.asked] == ["Bearer a"] * 4
+
+
+def test_a_response_that_the_host_says_it_did_not_keep_can_be_continued():
+    proxy = proxy_for("openai", as_json(NATIVE | {"store": False}), openai_host("ok"))
+    respond(proxy, "First.")
+    assert respond(proxy, "Second.", previous_response_id="resp_1").status == 200
+    assert [message["content"] for message in proxy.sent["messages"]] == ["First.", "Noted.", "Second."]

@@ -99,9 +99,8 @@ class ResponsesWatcher(ReplyWatcher):
         output: list[Json] = self._response.get("output") or self._done_items
         response: Json = self._response | {"output": [item for item in output if is_object(item)]}
         item_ids = output_item_ids(response)
-        if pin:
-            if response.get("store") is not False:
-                yield from save_pin(self._store, self._response["id"], pin, item_ids, self._changes)
+        if pin and response.get("store") is not False:  # or else the host says that it has not kept it
+            yield from save_pin(self._store, self._response["id"], pin, item_ids, self._changes)
         elif self._is_complete and response.get("status") != "failed":
             packed = yield Offload(lambda: pack_input([*filter(is_object, input_items(self._body))]))
             yield from save_response(self._store, response, packed, self._changes, item_ids)
