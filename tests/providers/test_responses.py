@@ -1,4 +1,8 @@
 import pytest
+from dragoman.providers.changes import Changes
+from dragoman.providers.endpoints.responses import Responses
+from dragoman.providers.events import Finish, Logprobs, Text
+from dragoman.providers.store import CallerStore, MemoryStore
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 from support import fakes
@@ -156,7 +160,8 @@ def test_a_summarys_length_cannot_be_chosen_and_is_reported(summary):
 
 def test_log_probabilities_come_with_their_text():
     entries = [{"token": "ok", "logprob": -0.5, "bytes": [111, 107], "top_logprobs": []}]
-    choice = {"message": {"content": "ok"}, "logprobs": {"content": entries}, "finish_reason": "stop"}
-    proxy = routed("together", "x", as_json({"choices": [choice]}))
-    [part] = respond(proxy, include=["message.output_text.logprobs"]).json["output"][0]["content"]
-    assert (proxy.sent["logprobs"], part["logprobs"]) == (True, entries)
+    body = {"model": "m", "input": "Hi", "include": ["message.output_text.logprobs"]}
+    translation = Responses().parse(body, None, CallerStore(MemoryStore(), ""), Changes(strict=True))
+    [message] = translation.writer.whole([Text("ok"), Logprobs(entries), Finish("stop")])["output"]
+    assert translation.request.options == {"logprobs": True}
+    assert [(part["text"], part["logprobs"]) for part in message["content"]] == [("ok", entries)]
