@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from ...providers.errors import ApiError
 from ...providers.steps import Call, Head, Read, ReadHead, Respond, Steps, Write
 from ..observe.recording import fingerprint
+from ..observe.reply_facts import ReplyMeter
+from ..observe.trace import CALLER_LEFT
 from .edge import HeaderEdits, edited
 from .incoming import Incoming
 from .report import Report
+
+# A record holds bodies decompressed and without their framing.
+_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection")
 
 
 @dataclass(slots=True)
@@ -21,6 +26,7 @@ class PassOn:
     reply: HeaderEdits
     report: Report | None  # None for traffic that is none of Dragoman's business
     _call: Call | None = None
+    _meter: ReplyMeter | None = None
 
     def call(self, body: bytes) -> Call:
         incoming = self.incoming
@@ -29,35 +35,57 @@ class PassOn:
 
     def sent(self, body: bytes | None) -> None:
         """`body` is None if it goes on unread. No replay can then tell the call from another."""
-        if self.report and self.report.recording:
+        report = self.report
+        if report is None:
+            return
+        report.passing_began(self.incoming.origin)
+        if report.recording:
             self._call = self.call(body or b"")
-            self.report.recording.call(self._call, "" if body is None else fingerprint(self._call))
+            report.recording.call(self._call, "" if body is None else fingerprint(self._call))
+
+    def _start_metering(self, report: Report, head: Head) -> None:
+        if self.incoming.method == "POST" and report.trace.endpoint != "other":
+            self._meter = ReplyMeter(head.headers, report.stream_wanted and head.status < 400)
+            self.reply = {"x-dragoman-request-id": report.trace.id} | self.reply
 
     def saw(self, result: Head | bytes) -> None:
-        if (report := self.report) is None:
+        report = self.report
+        if report is None:
             return
-        step = Respond(result.status, edited(result.headers, self.reply)) if isinstance(result, Head) else Write(result)
-        if isinstance(step, Respond):
+        if isinstance(result, Head):
+            self._start_metering(report, result)
+            step = Respond(result.status, edited(result.headers, self.reply))
             report.responded(step)
-            report.trace.error_status = step.status if step.status >= 400 else None
+            report.trace.error_status = result.status if result.status >= 400 else None
+        else:
+            step = Write(result)
+            if self._meter:
+                self._meter.feed(result)
         if report.recording and self._call:
             report.recording.outcome(self._call, result, on_the_wire=True)
             report.recording.reply(step)
 
     def ended(self, error: ApiError | None = None) -> None:
-        if report := self.report:
-            if error:
-                report.failed(error)
-                report.trace.status = error.status if report.trace.status == 499 else report.trace.status
-                if report.recording and self._call:
-                    report.recording.outcome(self._call, error)
-            report.close()
+        report = self.report
+        if report is None:
+            return
+        if self._meter:
+            report.passing_ended(self.incoming.origin, self._meter.end())
+            self._meter = None
+        if error:
+            report.failed(error)
+            if report.trace.status == CALLER_LEFT:  # no reply had begun, so the caller gets this error
+                report.trace.status = error.status
+            if report.recording and self._call:
+                report.recording.outcome(self._call, error)
+        report.close()
 
     def replayed(self, body: bytes) -> Steps[Respond]:
-        """As steps, for a replay to answer. A record holds bodies decompressed and without their framing."""
-        yield (call := self.call(body))
-        head: Head = yield ReadHead(call, 1)
-        content: bytes = yield Read(call, 1)
-        yield Read(call, 1)  # raises if the recorded reply broke off
-        stale: HeaderEdits = dict.fromkeys(("content-length", "content-encoding", "transfer-encoding", "connection"))
-        return Respond(head.status, edited(head.headers, stale), content)
+        """As steps, for a replay to answer."""
+        call = self.call(body)
+        yield call
+        head: Head = yield ReadHead(call, timeout=1)
+        content: bytes = yield Read(call, timeout=1)
+        yield Read(call, timeout=1)  # raises if the recorded reply broke off
+        without_framing: HeaderEdits = dict.fromkeys(_FRAMING_HEADERS)
+        return Respond(head.status, edited(head.headers, without_framing), content)

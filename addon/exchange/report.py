@@ -1,27 +1,28 @@
-"""Follows one exchange, and tells of it when it ends: its log line, its metrics and its record."""
+"""Follows one exchange, and tells of it when it ends: its log line, its metrics, its spans and its record."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
 
-from ...providers.endpoints.base import ModelEndpoint
+from ...providers.endpoints.base import GenerationEndpoint, ModelEndpoint
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Attempt, Outcome
-from ...providers.steps import Offload, Respond, Steps, through
+from ...providers.steps import Offload, Origin, Respond, Steps, through
 from ..observe.call_warnings import call_warnings
 from ..observe.log import dollars, log_call
-from ..observe.prices import PricedModel, Rates, current_rates
+from ..observe.prices import PricedModel, Rates, current_rates, presumed_type, price_options
 from ..observe.recording import Recording
 from ..observe.replay import CallersRequest, ReplayedExchange
+from ..observe.reply_facts import ReplyFacts
 from ..observe.secrets import Masker
-from ..observe.trace import CALLER_LEFT, AttemptTrace, Trace, outcome_of_error, outcome_of_status
+from ..observe.sessions import conversation_id, find_session
+from ..observe.telemetry import FinishedCall, configured_telemetry, request_attributes
+from ..observe.trace import CALLER_LEFT, PASSED_ON, AttemptTrace, Trace, outcome_of_error, outcome_of_status
 from .gateway import Gateway
 
 _MAX_PROMPT_LENGTH = 2000
-_PRICE_OPTIONS = ("service_tier", "speed")
-_MAX_OPTION_LENGTH = 32
 
 _waiting_for_prices: set[asyncio.Future[Rates | None]] = set()
 
@@ -30,6 +31,8 @@ async def finish_reports() -> None:
     """For a proxy that is about to stop."""
     if _waiting_for_prices:
         await asyncio.wait(_waiting_for_prices)
+    if telemetry := configured_telemetry():
+        await asyncio.to_thread(telemetry.flush)
 
 
 class Report:
@@ -39,8 +42,12 @@ class Report:
         self.secrets = secrets  # the caller's own, and those learnt on the way
         self.trace = Trace()
         self.recording: Recording | None = None
-        if gateway.records or gateway.watched:
+        self._telemetry = configured_telemetry() if gateway.assumptions is None else None
+        if gateway.records or gateway.watched or (self._telemetry and self._telemetry.captures_content):
             self.recording = Recording(self.trace, self._setup.config.max_record_size)
+        self.stream_wanted = False
+        self._headers: Mapping[str, str] = {}  # the caller's
+        self._span_attributes: Json = {}
         self._outcome: Outcome | None = None  # of the latest attempt
         self._price_options: tuple[tuple[str, str], ...] = ()
         self._rates: Rates | Future[Rates | None] | None = None
@@ -54,6 +61,7 @@ class Report:
 
     def observed[T](self, steps: Steps[T], method: str, url: str, headers: Mapping[str, str], body: bytes) -> Steps[T]:
         """An exchange's steps, recorded or replayed if the proxy does that."""
+        self._headers = headers
         if self.recording:
             self.recording.request(method, url, headers, body)
             steps = through(steps, self.recording.watch)
@@ -73,12 +81,15 @@ class Report:
 
     def routed(self, endpoint: ModelEndpoint, body: Json) -> None:
         """The request is for a model, whether or not a route takes it."""
-        for name in _PRICE_OPTIONS:
-            value = body.get(name)
-            if isinstance(value, str):
-                self._price_options += ((name, value[:_MAX_OPTION_LENGTH]),)
+        self.stream_wanted = body.get("stream") is True
+        self._price_options = price_options(body)
+        if isinstance(endpoint, GenerationEndpoint):
+            session = find_session(self._headers, body)
+            self.trace.conversation = conversation_id(session or endpoint.conversation_key(body))
+        if self._telemetry:
+            self._span_attributes = request_attributes(endpoint, body)
 
-    def attempt_began(self, route: str, attempt: Attempt, address: str = "", price: Rates | None = None) -> None:
+    def attempt_began(self, route: str, attempt: Attempt, price: Rates | None = None) -> None:
         self.attempt_ended(None, "server_error")  # if nobody said how it ended
         provider = attempt.provider
         trace = self.trace
@@ -91,7 +102,7 @@ class Report:
                 route=route,
                 provider=attempt.provider_name,
                 type=provider.settings.type,
-                address=address or provider.origin.authority,
+                origin=provider.origin,
                 model=attempt.job.model,
                 began=trace.elapsed(),
             )
@@ -99,7 +110,7 @@ class Report:
         self._outcome = attempt.outcome
         self._rates = price
         if price is None:
-            self.look_up_price(provider.settings.type, provider.origin.url + provider.base_path, attempt.job.model)
+            self._look_up_price(provider.settings.type, provider.origin.url + provider.base_path, attempt.job.model)
 
     def attempt_ended(self, error: ApiError | None, otherwise: str = "ok") -> None:
         """Does nothing if the latest attempt has ended already."""
@@ -119,11 +130,41 @@ class Report:
             return
         self.trace.model = outcome.model
         self.trace.usage = outcome.usage
+        self.trace.usage_is_estimate = outcome.usage_is_estimate
         self.trace.finish_reason = outcome.finish_reason
         if outcome.relayed_error:
             self.failed(outcome.relayed_error)
 
-    def look_up_price(self, provider_type: str, url: str, model: str) -> None:
+    def passing_began(self, origin: Origin) -> None:
+        """The request goes on, untranslated, to the host that the caller or a rule chose."""
+        trace = self.trace
+        model = trace.asked or ""
+        trace.history.append(
+            AttemptTrace(
+                route="",
+                provider=PASSED_ON,
+                type=presumed_type(model),
+                origin=origin,
+                model=model,
+                began=trace.elapsed(),
+            )
+        )
+        if model:
+            self._look_up_price(presumed_type(model), origin.url, model)
+
+    def passing_ended(self, origin: Origin, facts: ReplyFacts) -> None:
+        trace = self.trace
+        trace.usage = facts.usage
+        trace.finish_reason = facts.finish_reason
+        if facts.error:
+            status = trace.error_status or 502  # inside a stream, it has no status of its own
+            self.failed(ApiError(status, facts.error, upstream=True))
+        is_loading = isinstance(self._rates, Future) and not self._rates.done()
+        if facts.model and not is_loading and self.cost() is None:
+            # The caller may have used a name of the host's own, such as a deployment's.
+            self._look_up_price(presumed_type(facts.model), origin.url, facts.model)
+
+    def _look_up_price(self, provider_type: str, url: str, model: str) -> None:
         """It is found on another thread while the provider works."""
         if self._gateway.assumptions is None:
             self._rates = current_rates(PricedModel(provider_type, url, model, self._price_options))
@@ -185,14 +226,15 @@ class Report:
         self._is_closed = True
         trace = self.trace
         trace.duration = trace.elapsed()
-        was_cancelled = trace.status == CALLER_LEFT or (
-            self._is_streaming and self._outcome and not trace.finish_reason
-        )
+        left_in_mid_stream = self._is_streaming and self.stream_wanted and not trace.finish_reason
+        was_cancelled = trace.status == CALLER_LEFT or (left_in_mid_stream and trace.status < 400)
         self.attempt_ended(None, "cancelled" if was_cancelled else outcome_of_status(trace.status))
         trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed)
         if self._is_streaming:
             self._gateway.metrics.open_streams.dec()
         self._gateway.metrics.count(trace)
+        if self._gateway.tally:
+            self._gateway.tally.count_call(trace)
         if trace.usage and isinstance(self._rates, Future) and not self._rates.done():
             self._publish_when_priced(self._rates)
         else:
@@ -218,6 +260,7 @@ class Report:
         log_call(trace, self._setup.config.log.format == "json")
         if gateway.records and self.recording:
             gateway.records.add(partial(self.recording.record, self.masker), self.recording.size)
-        callbacks, self._callbacks = self._callbacks, []  # they may refer to this report
-        for callback in callbacks:
-            callback(trace)
+        if self._telemetry:
+            self._telemetry.add(FinishedCall(trace, self._headers, self._span_attributes, self.recording, self.masker))
+        while self._callbacks:  # each is let go, as it may refer to this report
+            self._callbacks.pop(0)(trace)

@@ -32,7 +32,7 @@ _FAILURES = {"timeout": "timed out", "unreachable": "could not be reached", "not
 def _next_attempt(failed: AttemptTrace, following: AttemptTrace) -> str:
     cause = _FAILURES.get(failed.outcome) or f"failed with {failed.error_status or 'an error'}"
     if (failed.provider, failed.model) == (following.provider, following.model):
-        return f"The call was retried, after {failed.provider} at {failed.address} {cause}."
+        return f"The call was retried, after {failed.provider} at {failed.origin.authority} {cause}."
     return f"The call fell back to {following.provider}/{following.model}, after {failed.provider} {cause}."
 
 

@@ -31,6 +31,8 @@ def _as_pairs(fields: Json) -> str:
         fields["changed"] = ",".join(fields["changed"])
     if "warnings" in fields:
         fields["warnings"] = " ".join(fields["warnings"])
+    if "usage_is_estimate" in fields:
+        fields["usage_is_estimate"] = "true"
     if "cost" in fields:
         fields["cost"] = dollars(fields["cost"])
     all_text = "".join([value for value in fields.values() if type(value) is str])

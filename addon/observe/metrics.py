@@ -53,7 +53,7 @@ class Metrics:
             series(self._errors, route, provider, trace.error_status).inc()
         for attempt in trace.history:
             # The caller chooses the host of a request that is passed on, so that is no label.
-            address = "" if attempt.provider == PASSED_ON else attempt.address
+            address = "" if attempt.provider == PASSED_ON else attempt.origin.authority
             series(self._attempts, attempt.provider, address, attempt.outcome).inc()
         for attempt in trace.history[:-1]:
             series(self._retries, attempt.route, attempt.provider).inc()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from ...providers.backends.base import Provider
 from ...providers.events import Usage
+from ...providers.jsonio import Json
+from .loose_json import text_in
 
 # The name that genai-prices has for each provider type. Other types run on the user's machines, or are not listed.
 _VENDORS = {
@@ -37,6 +39,7 @@ _VENDORS = {
 }
 _RATES_LIFETIME = 1800  # seconds; some prices depend on the date or the time of day, and change on the half hour
 _MAX_MODELS = 1024
+_MAX_OPTION_LENGTH = 32
 
 _loader = ThreadPoolExecutor(1, thread_name_prefix="dragoman-prices")
 
@@ -58,10 +61,13 @@ class Rates:
                 return rates.cost(usage)
         read = max(usage.cached or 0, 0)
         written = max(usage.cache_write or 0, 0)
-        fresh = max(usage.prompt - read - written, 0)
-        read_rate = self.input if self.cache_read is None else self.cache_read
+        written_for_an_hour = min(max(usage.cache_write_1h or 0, 0), written)
         write_rate = self.input if self.cache_write is None else self.cache_write
-        total = fresh * self.input + read * read_rate + written * write_rate + max(usage.completion, 0) * self.output
+        total = max(usage.prompt - read - written, 0) * self.input
+        total += read * (self.input if self.cache_read is None else self.cache_read)
+        total += (written - written_for_an_hour) * write_rate
+        total += written_for_an_hour * (self.cache_write_1h or write_rate)
+        total += max(usage.completion, 0) * self.output
         return round(total / 1e6, 10)
 
 
@@ -72,6 +78,17 @@ class PricedModel(NamedTuple):
     url: str
     model: str
     options: tuple[tuple[str, str], ...] = ()  # the request's `service_tier` and `speed`
+
+
+def price_options(request: Json) -> tuple[tuple[str, str], ...]:
+    if "service_tier" not in request and "speed" not in request:
+        return ()
+    return tuple((name, text_in(request.get(name))[:_MAX_OPTION_LENGTH]) for name in ("service_tier", "speed"))
+
+
+def presumed_type(model: str) -> str:
+    """For a host that no configuration describes. It counts only if the host's address is not a known one."""
+    return "anthropic" if model.startswith("claude") else "openai"
 
 
 def _rate(price: Any, prompt_size: int) -> float | None:

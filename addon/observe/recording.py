@@ -2,8 +2,11 @@
 
 import base64
 import hashlib
+import threading
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 from ...providers.errors import ApiError
@@ -14,8 +17,9 @@ from .secrets import Masker
 from .trace import Trace, milliseconds
 
 VERSION = 1
-_MOST_CALLS = 512
-_OVERLAP = 2048  # kept beyond a cut until it is masked, so that no half of a key survives
+_MAX_CALLS = 512
+_MAX_CHANGES = 200
+_OVERLAP = 2048  # bytes kept beyond a cut until it is masked, so that no half of a key survives
 
 
 def fingerprint(call: Call) -> str:
@@ -25,20 +29,26 @@ def fingerprint(call: Call) -> str:
     return digest.hexdigest()[:32]
 
 
-class _Room:
-    def __init__(self, size: int) -> None:
-        self.size = size
+@dataclass(slots=True)
+class _Budget:
+    """The bytes that may still be kept. Several messages may share one."""
+
+    left: int
 
 
 class _Message:
-    def __init__(self, room: _Room, headers: Mapping[str, str], body: bytes = b"", **first_line: Any) -> None:
-        self.first_line, self.headers = first_line, dict(headers)
-        self._room, self._kept, self._allowed, self._size = room, bytearray(), 0, 0
+    def __init__(self, budget: _Budget, headers: Mapping[str, str], body: bytes = b"", **first_line: Any) -> None:
+        self._first_line = first_line
+        self._headers = dict(headers)
+        self._budget = budget
+        self._kept = bytearray()
+        self._allowed = 0  # how much of `_kept` goes into the record
+        self._size = 0
         self.add(body)
 
     def add(self, data: bytes) -> None:
-        taken = min(len(data), self._room.size)
-        self._room.size -= taken
+        taken = min(len(data), self._budget.left)
+        self._budget.left -= taken
         self._allowed += taken
         self._size += len(data)
         self._kept += data[: self._allowed + _OVERLAP - len(self._kept)]
@@ -46,99 +56,127 @@ class _Message:
     def skip(self, size: int) -> None:
         self._size += size
 
-    def decode(self, limit: int) -> None:
-        """For a body that was seen as it is on the wire."""
-        if is_encoded(encoding := self.headers.get("content-encoding", "")):
-            try:
-                plain = Decompressor(encoding, limit).feed(bytes(self._kept))
-            except ValueError:
-                self._kept, self._allowed = bytearray(), 0  # what cannot be read cannot be masked
-            else:
-                self._size += len(plain) - len(self._kept)
-                self._kept, self._allowed = bytearray(plain), len(plain)
+    def decompress(self, limit: int) -> None:
+        encoding = self._headers.get("content-encoding", "")
+        if not is_encoded(encoding):
+            return
+        try:
+            plain = Decompressor(encoding, limit).feed(bytes(self._kept))
+        except ValueError:
+            plain = b""  # what cannot be read cannot be masked
+        else:
+            self._size += len(plain) - len(self._kept)
+        self._kept = bytearray(plain)
+        self._allowed = len(plain)
 
-    def body(self, masker: Masker) -> bytes:
-        masked = masker.text(self._kept.decode("latin-1")).encode("latin-1")
-        return masked[: max(len(masked) - len(self._kept) + self._allowed, 0)]
+    def _masked_body(self, masker: Masker) -> bytes:
+        masked = masker.data(bytes(self._kept))
+        overlap = len(self._kept) - self._allowed
+        return masked[: max(len(masked) - overlap, 0)]
 
     def fields(self, masker: Masker) -> Json:
-        fields: Json = self.first_line | {"headers": masker.headers(self.headers)}
+        fields: Json = self._first_line | {"headers": masker.headers(self._headers)}
         if "url" in fields:
             fields["url"] = masker.url(fields["url"])
-        body, missing = self.body(masker), self._size - self._allowed
+        body = self._masked_body(masker)
+        omitted = self._size - self._allowed
+        is_cut_text = omitted and b"\0" not in body  # it may end in half a character
         try:
-            fields["body"] = body.decode(errors="ignore" if missing and b"\0" not in body else "strict")
+            fields["body"] = body.decode(errors="ignore" if is_cut_text else "strict")
         except UnicodeDecodeError:
             fields["body_base64"] = base64.b64encode(body).decode()
-        return fields | ({"omitted_bytes": missing} if missing else {})
+        if omitted:
+            fields["omitted_bytes"] = omitted
+        return fields
 
 
-class _Upstream:
-    def __init__(self, request: _Message, facts: Json) -> None:
-        self.request, self.facts = request, facts
-        self.response: _Message | None = None
+@dataclass(slots=True)
+class _UpstreamCall:
+    request: _Message
+    facts: Json
+    response: _Message | None = None
+    error: Json | None = None
+
+    def fields(self, masker: Masker) -> Json:
+        parts = {
+            "error": self.error and self.error | {"message": masker.message(self.error["message"])},
+            "request": self.request.fields(masker),
+            "response": self.response and self.response.fields(masker),
+        }
+        return without_none(self.facts | parts)
 
 
 class Recording:
     """Each of the four sides has a quarter of `limit`."""
 
     def __init__(self, trace: Trace, limit: int) -> None:
-        self._trace, self.limit, self._time = trace, limit, datetime.now(UTC)
-        self._sent, self._received = _Room(limit // 4), _Room(limit // 4)
-        self._request = _Message(_Room(0), {})
+        self._trace = trace
+        self._quarter = limit // 4
+        self._time = datetime.now(UTC)
+        self._sent = _Budget(self._quarter)
+        self._received = _Budget(self._quarter)
+        self._request = _Message(_Budget(0), {})
         self._reply: _Message | None = None
-        self._calls: dict[int, _Upstream] = {}
-        self._numbers: dict[int, int] = {}  # by the id of each call under way
+        self._calls: list[_UpstreamCall] = []
+        self._calls_by_id: dict[int, _UpstreamCall] = {}  # not by the `Call` itself, which would keep its whole body
         self._omitted_calls = 0
-        self._on_the_wire: list[_Message] = []
+        self._maybe_compressed: list[_Message] = []  # those that were seen as they are on the wire
+        self._decompressing = threading.Lock()  # the record's file and the spans each have a thread
         self.rules: list[int] = []
 
     @property
     def size(self) -> int:
-        return 4096 + 2 * (self.limit // 2 - self._sent.size - self._received.size)
-
-    def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> None:
-        self._request = _Message(_Room(self.limit // 4), headers, body, method=method, url=url)
-        self._on_the_wire.append(self._request)
-        if not body and (declared := headers.get("content-length", "")).isdecimal():
-            self._request.skip(int(declared[:20]))  # it was refused or passed on unread
+        """Roughly: the caller's two messages are taken to be as large as the provider's."""
+        upstream = 2 * self._quarter - self._sent.left - self._received.left
+        return 4096 + 2 * upstream
 
     def _now(self) -> float | None:
         return milliseconds(self._trace.elapsed())
 
+    def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> None:
+        self._request = _Message(_Budget(self._quarter), headers, body, method=method, url=url)
+        self._maybe_compressed.append(self._request)
+        declared_size = headers.get("content-length", "")
+        if not body and declared_size.isdecimal():
+            self._request.skip(int(declared_size[:20]))  # it was refused or passed on unread
+
     def call(self, call: Call, known_by: str) -> None:
-        self._numbers.pop(id(call), None)
-        if len(self._calls) >= _MOST_CALLS:
+        self._calls_by_id.pop(id(call), None)  # Python uses a freed object's id again
+        if len(self._calls) >= _MAX_CALLS:
             self._omitted_calls += 1
             return
         request = _Message(self._sent, call.headers, call.body, method=call.method, url=call.url)
         facts = {"attempt": self._trace.attempts, "fingerprint": known_by, "sent_ms": self._now()}
-        self._numbers[id(call)] = number = len(self._calls)
-        self._calls[number] = _Upstream(request, facts)
+        upstream = _UpstreamCall(request, facts)
+        self._calls.append(upstream)
+        self._calls_by_id[id(call)] = upstream
 
     def outcome(self, call: Call, result: Head | bytes | ApiError, on_the_wire: bool = False) -> None:
-        if (upstream := self._calls.get(self._numbers.get(id(call), -1))) is None:
+        upstream = self._calls_by_id.get(id(call))
+        if upstream is None:
             return
         upstream.facts["last_ms"] = self._now()
         if isinstance(result, ApiError):
-            upstream.facts["error"] = {"status": result.status, "message": result.message, "code": result.code}
+            upstream.error = {"status": result.status, "message": result.message, "code": result.code}
         elif isinstance(result, Head):
             upstream.facts["head_ms"] = self._now()
             upstream.response = _Message(self._received, result.headers, status=result.status)
-            self._on_the_wire += [upstream.request, upstream.response] if on_the_wire else []
+            if on_the_wire:
+                self._maybe_compressed += [upstream.request, upstream.response]
         elif upstream.response:
             upstream.response.add(result)
 
     def reply(self, step: Respond | Write) -> None:
         if isinstance(step, Respond):
-            self._reply = _Message(_Room(self.limit // 4), step.headers, step.body or b"", status=step.status)
-            self._on_the_wire.append(self._reply)
+            self._reply = _Message(_Budget(self._quarter), step.headers, step.body or b"", status=step.status)
+            self._maybe_compressed.append(self._reply)
         elif self._reply:
             self._reply.add(step.data)
 
     def watch(self, step: Step) -> Steps[Any]:
         if isinstance(step, Call):
-            self.call(step, (yield from compute(len(step.body), lambda: fingerprint(step))))
+            known_by = yield from compute(len(step.body), lambda: fingerprint(step))
+            self.call(step, known_by)
         elif isinstance(step, Respond | Write):
             self.reply(step)
         elif isinstance(step, ReadHead | Read):
@@ -152,21 +190,22 @@ class Recording:
         return (yield step)
 
     def record(self, masker: Masker) -> Json:
-        while self._on_the_wire:
-            self._on_the_wire.pop().decode(self.limit // 4)
-        upstream: list[Json] = []
-        for each in self._calls.values():
-            if error := each.facts.get("error"):
-                error["message"] = masker.message(error["message"])
-            response = each.response and each.response.fields(masker)
-            upstream.append(without_none(each.facts | {"request": each.request.fields(masker), "response": response}))
-        changed = {masker.text(name): masker.text(why) for name, why in list(self._trace.changed.items())[:200]}
-        head = {"version": VERSION, "time": self._time.isoformat(timespec="milliseconds")}
-        facts = {"changed": changed, "prompt": None, "rules": self.rules, "omitted_calls": self._omitted_calls or None}
-        messages = {
+        with self._decompressing:
+            while self._maybe_compressed:
+                self._maybe_compressed.pop().decompress(self._quarter)
+        trace = self._trace
+        fields: Json = {"version": VERSION, "time": self._time.isoformat(timespec="milliseconds")}
+        for name, value in trace.fields().items():
+            fields[name] = masker.text(value) if isinstance(value, str) else value
+        changes = islice(trace.changed.items(), _MAX_CHANGES)
+        fields |= {
+            "prompt": None,  # the request has all of it
+            "changed": {masker.text(name): masker.text(reason) for name, reason in changes},
+            "warnings": [masker.text(warning) for warning in trace.warnings or ()],
+            "rules": self.rules,
+            "omitted_calls": self._omitted_calls or None,
             "request": self._request.fields(masker),
-            "upstream": upstream,
+            "upstream": [call.fields(masker) for call in self._calls],
             "reply": self._reply and self._reply.fields(masker),
         }
-        told = {name: masker.text(v) if isinstance(v, str) else v for name, v in self._trace.fields().items()}
-        return without_none(head | told | facts | messages)
+        return without_none(fields)

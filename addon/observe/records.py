@@ -11,15 +11,27 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from ...providers.jsonio import Json
+from ...providers.errors import ApiError
+from ...providers.framing import framing_for
+from ...providers.jsonio import Json, is_object
+from .loose_json import objects_in, parse
 from .recording import VERSION
 from .spool import Spool
 
 logger = logging.getLogger("dragoman")
 
+_MAX_WAITING_BYTES = 256 * 1024 * 1024
+
+
+def _event_data(name: str, data: bytes) -> Any:
+    payload = parse(data)
+    if name == "chunk" and is_object(payload):  # Bedrock wraps a model's own events
+        payload = parse(base64.b64decode(str(payload.get("bytes"))))
+    return data.decode(errors="replace") if payload is None else payload
+
 
 class _Part(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
 
 class Message(_Part):
@@ -40,6 +52,28 @@ class Message(_Part):
     @property
     def content(self) -> bytes:
         return base64.b64decode(self.body_base64) or self.body.encode(errors="replace")
+
+    def events(self) -> list[tuple[str, Any]] | None:
+        """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
+        looks_like_events = self.body.startswith(("event:", "data:"))
+        content = self.content
+        framing = framing_for(self.headers.get("content-type", ""), looks_like_events, len(content) + 1024)
+        if framing is None:
+            return None
+        events: list[tuple[str, Any]] = []
+        try:
+            for name, data in framing.feed(content):
+                events.append((name, _event_data(name, data)))
+            for name, data in framing.end():
+                events.append((name, _event_data(name, data)))
+        except (ApiError, ValueError) as error:
+            events.append(("error", {"error": str(error)}))
+        return events
+
+    def payloads(self) -> list[Json]:
+        """The JSON objects of a stream's events, or the one of a whole body."""
+        events = self.events()
+        return objects_in([parse(self.body)] if events is None else [data for _, data in events])
 
 
 class Failure(_Part):
@@ -79,15 +113,29 @@ class Record(_Part):
     request: Message
     upstream: list[UpstreamCall]
     reply: Message | None = None
+    # The first release wrote none of these.
+    id: str = ""
+    caller: str = ""
+    conversation: str = ""
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    usage_is_estimate: bool = False
+    cost: float | None = None
+    finish_reason: str = ""
+    warnings: list[str] = []
+
+    @property
+    def answering_call(self) -> UpstreamCall | None:
+        """The last call to a provider that was no look-up."""
+        return next((call for call in reversed(self.upstream) if call.request.method != "GET"), None)
 
 
 def parse_record(line: bytes) -> Record:
     """Raises `ValueError` with the reason."""
-    try:
-        fields: Any = json.loads(line)
-        version = fields["version"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise ValueError("it is torn, or no record") from None
+    fields = parse(line)
+    if not is_object(fields) or "version" not in fields:
+        raise ValueError("it is torn, or no record")
+    version = fields["version"]
     if version != VERSION:
         raise ValueError(f"it has version {str(version)[:20]!r}, and this Dragoman reads version {VERSION}")
     try:
@@ -115,23 +163,34 @@ class RecordFile:
         self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         if stat.S_ISREG(os.fstat(self._file).st_mode):
             os.chmod(path, 0o600)
-        self._spool = Spool[Callable[[], Json]](self._write, limit=256 * 1024 * 1024)
-        self.add, self.flush = self._spool.add, self._spool.flush
+        self._spool = Spool[Callable[[], Json]](self._write, _MAX_WAITING_BYTES)
 
-    def _ends_torn(self) -> bool:
-        if (size := os.fstat(self._file).st_size) == 0:
+    def add(self, make_record: Callable[[], Json], size: int) -> None:
+        """`make_record` is called on the thread that writes."""
+        self._spool.add(make_record, size)
+
+    def flush(self, timeout: float = 5) -> None:
+        self._spool.flush(timeout)
+
+    def _ends_in_torn_line(self) -> bool:
+        size = os.fstat(self._file).st_size
+        if size == 0:
             return False
         os.lseek(self._file, size - 1, os.SEEK_SET)
         return os.read(self._file, 1) != b"\n"
 
-    def _write(self, makers: list[Callable[[], Json]], lost: int) -> None:
+    def _append(self, record: Json) -> None:
+        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"  # ASCII, so `cat` shows no control character
+        if self._ends_in_torn_line():
+            line = b"\n" + line
+        if os.write(self._file, line) < len(line):  # one write, so that workers' lines don't mix
+            raise OSError("the disk is full")
+
+    def _write(self, waiting: list[Callable[[], Json]], lost: int) -> None:
         if lost:
             logger.error("%d calls are missing from %s: the disk could not keep up.", lost, self._path)
-        for make in makers:
+        for make_record in waiting:
             try:
-                # One write, so that workers' lines don't mix; in ASCII, so that `cat` shows no control character.
-                line = b"\n" * self._ends_torn() + json.dumps(make(), separators=(",", ":")).encode() + b"\n"
-                if os.write(self._file, line) < len(line):
-                    raise OSError("the disk is full")
+                self._append(make_record())
             except Exception as error:
                 logger.error("A call is missing from %s: %r", self._path, error)

@@ -107,11 +107,6 @@ class Replay:
     def __len__(self) -> int:
         return len(self._numbered)
 
-    def answer(self, step: Step) -> Steps[Any]:
-        if not hasattr(self, "_shared"):
-            self._shared = ReplayedExchange(self, CallersRequest("", "", {}, b""), Masker(()))
-        return self._shared.answer(step)
-
     def take_call(self, call: Call) -> UpstreamCall | None:
         answers = self._by_fingerprint.get(fingerprint(call))
         return _take(answers) if answers else None

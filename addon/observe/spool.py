@@ -11,11 +11,13 @@ class Spool[T]:
     """`write` gets the waiting entries, and the number that were lost because `limit` bytes were waiting."""
 
     def __init__(self, write: Callable[[list[T], int], None], limit: int) -> None:
-        self._write, self._limit = write, limit
+        self._write = write
+        self._limit = limit
         self._entries: list[T] = []
-        self._size = self._lost = 0
+        self._size = 0
+        self._lost = 0
+        self._is_writing = False
         self._changed = threading.Condition()
-        self._writing = False
         threading.Thread(target=self._run, name="dragoman-spool", daemon=True).start()
 
     def add(self, entry: T, size: int) -> None:
@@ -28,19 +30,24 @@ class Spool[T]:
             if len(self._entries) == 1:
                 self._changed.notify_all()
 
+    def _take_entries(self) -> tuple[list[T], int]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._entries)
+            taken = self._entries, self._lost
+            self._entries = []
+            self._size = 0
+            self._lost = 0
+            self._is_writing = True
+        return taken
+
     def _run(self) -> None:
         while True:
+            self._write(*self._take_entries())
             with self._changed:
-                self._changed.wait_for(lambda: self._entries)
-                entries, lost = self._entries, self._lost
-                self._entries, self._size, self._lost, self._writing = [], 0, 0, True
-            self._write(entries, lost)
-            del entries
-            with self._changed:
-                self._writing = False
+                self._is_writing = False
                 self._changed.notify_all()
             time.sleep(_PAUSE)
 
     def flush(self, timeout: float = 5) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._entries and not self._writing, timeout)
+            self._changed.wait_for(lambda: not self._entries and not self._is_writing, timeout)

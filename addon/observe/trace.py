@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...providers.errors import ApiError
 from ...providers.events import Usage
 from ...providers.jsonio import Json, without_none
+from ...providers.steps import Origin
 
 CALLER_LEFT = 499  # nginx's status for that
 PASSED_ON = "(passed on)"  # in place of a provider's name
@@ -43,7 +44,7 @@ class AttemptTrace:
     route: str
     provider: str
     type: str  # of the provider
-    address: str
+    origin: Origin
     model: str
     began: float  # in seconds since the call began, like `ended`
     ended: float = 0
@@ -68,6 +69,7 @@ class Trace:
     attempts: int = 0
     history: list[AttemptTrace] = field(default_factory=list[AttemptTrace])
     usage: Usage | None = None
+    usage_is_estimate: bool = False  # the call ended before the provider gave its count
     cost: float | None = None  # in dollars; None if the price or the usage is unknown
     finish_reason: str | None = None
     changed: dict[str, str] = field(default_factory=dict[str, str])
@@ -94,7 +96,8 @@ class Trace:
                 "prompt_tokens": usage and usage.prompt,
                 "completion_tokens": usage and usage.completion,
                 "cached_tokens": usage and usage.cached,
-                "cache_write_tokens": usage and (usage.cache_write or None),
+                "cache_write_tokens": usage and usage.cache_write,
+                "usage_is_estimate": self.usage_is_estimate or None,
                 "cost": self.cost,
                 "finish_reason": self.finish_reason,
                 "attempts": self.attempts,
