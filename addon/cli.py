@@ -50,8 +50,17 @@ _COMMANDS = {
         ["dragoman explain request.json", "dragoman explain --url /team/blue/v1/chat/completions request.json"],
     ),
     "show": _Help(
-        "List the calls in a record, and print one: the last, unless a number is given.",
-        ["dragoman show calls.jsonl", "dragoman show calls.jsonl 3 --raw"],
+        "List a record's calls by conversation, and print one: the last, unless a number is given.",
+        [
+            "dragoman show --list calls.jsonl",
+            "dragoman show --new calls.jsonl 3",
+            "dragoman show calls.jsonl 3 --raw",
+            "dragoman show --list --json calls.jsonl | jq .cost",
+        ],
+    ),
+    "view": _Help(
+        "Show a record's conversations in a browser, and follow the file as it grows.",
+        ["dragoman view calls.jsonl", "dragoman view calls.jsonl --output calls.html"],
     ),
     "script": _Help(
         "Print the addon's path, for mitmdump, mitmproxy and mitmweb.",
@@ -98,7 +107,17 @@ def _add_show_flags(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", type=Path)
     add("number", metavar="NUMBER", type=_positive_number, nargs="?")
     add("--list", action="store_true", help="only list the calls")
-    add("--raw", action="store_true", help="print bodies as they were, and every event of a stream")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="list the calls as JSON, one a line, without their bodies")
+    form("--new", action="store_true", help="print only what the call added to its conversation, and the reply")
+    form("--raw", action="store_true", help="print bodies as they were, and every event of a stream")
+
+
+def _add_view_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("-o", "--output", metavar="PAGE.html", type=Path, help="write one page that stands alone, and serve nothing")
+    add("--port", type=_positive_number, default=0, help="on 127.0.0.1; default: a free one")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,6 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     commands["run"].add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
     _add_explain_flags(commands["explain"])
     _add_show_flags(commands["show"])
+    _add_view_flags(commands["view"])
     return parser
 
 
@@ -191,7 +211,11 @@ def _dispatch(args: argparse.Namespace) -> int:
         case "show":
             from .commands.show import show
 
-            return show(args.file, args.number, args.list, args.raw)
+            return show(args.file, args.number, only_list=args.list, as_json=args.json, new=args.new, raw=args.raw)
+        case "view":
+            from .commands.view import serve_page, write_page
+
+            return write_page(args.file, args.output) if args.output else serve_page(args.file, args.port)
         case "check":
             from .commands.check import check
 

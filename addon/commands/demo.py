@@ -61,8 +61,9 @@ def _ask(port: int) -> str:
     answer = ""
     for line in connection.getresponse():
         if line.startswith(b"data: {"):
-            for choice in json.loads(line[6:]).get("choices", ()):
-                answer += (piece := choice["delta"].get("content", ""))
+            for choice in json.loads(line.removeprefix(b"data: ")).get("choices", ()):
+                piece = choice["delta"].get("content", "")
+                answer += piece
                 print(piece, end="", flush=True)
     connection.close()
     return answer
@@ -70,7 +71,8 @@ def _ask(port: int) -> str:
 
 async def _through_proxy(config: Json, record: Path) -> str:
     sockets = bind("127.0.0.1", 0)[0]
-    async with running_proxy(ConfigWatcher(Setup(ConfigSource(None, defaults=config)), []), sockets, Launch(record)):
+    watcher = ConfigWatcher(Setup(ConfigSource(None, defaults=config)), [])
+    async with running_proxy(watcher, sockets, Launch(record)):
         return await asyncio.to_thread(_ask, sockets[0].getsockname()[1])
 
 
@@ -84,10 +86,11 @@ def demo() -> int:
             "mitmproxy": {"confdir": folder},
             "log": {"level": "warning"},
         }
-        answer = asyncio.run(_through_proxy(config, record := Path(folder, "demo.jsonl")))
+        record = Path(folder, "demo.jsonl")
+        answer = asyncio.run(_through_proxy(config, record))
         server.shutdown()
         for _, call in read_records(record, print):
-            call.upstream = [each for each in call.upstream if each.request.method == "POST"]
+            call.upstream = [each for each in call.upstream if each.request.method == "POST"]  # no look-ups
             print(f"\n\n{render(call)}\n")
     if answer != _ANSWER:
         print("The demo failed: the client did not get the stand-in's answer.", file=sys.stderr)

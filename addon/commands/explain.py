@@ -16,28 +16,32 @@ from ..exchange.incoming import Incoming
 from ..exchange.passing import PassOn
 from ..observe.records import Message
 from ..observe.render import render_changes, render_message
-from ..observe.secrets import printable
+from ..observe.secrets import Masker, printable
 
 
 def _read(path: Path) -> bytes:
     try:
-        return decode_text(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).encode()
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return decode_text(data).encode()
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _incoming(body: bytes, url: str | None, headers: list[str]) -> Incoming:
+def _incoming(body: bytes, url: str | None, header_lines: list[str]) -> Incoming:
     try:
         parts = urlsplit(url or f"/v1/{guess_endpoint(load_object(body) or {}).name}")
         tls = parts.scheme == "https"
         origin = Origin(tls, parts.hostname or "127.0.0.1", parts.port or (443 if tls else 80))
     except ValueError as error:
         raise ConfigError(f"--url: {error}") from None
-    given = {name.strip().lower(): value.strip() for name, _, value in (each.partition(":") for each in headers)}
+    headers: dict[str, str] = {}
+    for line in header_lines:
+        name, _, value = line.partition(":")
+        headers[name.strip().lower()] = value.strip()
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-    return Incoming("POST", origin, target, given, direct=not parts.hostname, trusted=True)
+    return Incoming("POST", origin, target, headers, direct=not parts.hostname, trusted=True)
 
 
 def _first_outcome(steps: ExchangeSteps) -> Call | Respond | PassOn | None:
@@ -59,27 +63,43 @@ def _first_outcome(steps: ExchangeSteps) -> Call | Respond | PassOn | None:
     return step
 
 
-def explain(setup: Setup, path: Path, url: str | None, headers: list[str]) -> int:
-    body, assumptions = _read(path), list[str]()
-    incoming = _incoming(body, url, headers)
-    lines = [f"request: POST {incoming.target}"]
+def _decisions(exchange: Exchange, assumptions: list[str]) -> list[str]:
+    trace = exchange.report.trace
+    lines: list[str] = []
+    for number in exchange.edge.applied:
+        match = exchange.setup.config.rules[number - 1].match
+        lines.append(f"rule {number}: {spaced(match.model_dump(exclude_unset=True))}")
+    if trace.route:
+        lines.append(f"route: {trace.route} -> {trace.provider}/{trace.model or ''}")
+    lines += [f"assumed, as nothing is looked up: {assumption}" for assumption in assumptions]
+    return lines + (render_changes(trace.changed) or ["changed: nothing"])
+
+
+def _render_call(title: str, call: Call, masker: Masker) -> str:
+    body = masker.text(call.body.decode(errors="replace"))
+    message = Message(method=call.method, url=masker.url(call.url), headers=masker.headers(call.headers), body=body)
+    return render_message(title, message)
+
+
+def explain(setup: Setup, path: Path, url: str | None, header_lines: list[str]) -> int:
+    body = _read(path)
+    incoming = _incoming(body, url, header_lines)
+    first_line = f"request: POST {incoming.target}"  # before a rule changes it
+    assumptions: list[str] = []
     exchange = Exchange(Gateway(setup, assumptions=assumptions), incoming)
     exchange.check_size(len(body))
-    outcome, trace, masker = _first_outcome(exchange.run(body)), exchange.report.trace, exchange.report.masker
-    for number in exchange.edge.applied:
-        lines.append(f"rule {number}: {spaced(setup.config.rules[number - 1].match.model_dump(exclude_unset=True))}")
-    lines += [f"route: {trace.route} -> {trace.provider}/{trace.model or ''}"] if trace.route else []
-    lines += [f"assumed, as nothing is looked up: {assumption}" for assumption in assumptions]
-    lines += render_changes(trace.changed) or ["changed: nothing"]
-    print(printable("\n".join(map(masker.url, lines))), end="\n\n")
+    outcome = _first_outcome(exchange.run(body))
+    masker = exchange.report.masker
+    for line in (first_line, *_decisions(exchange, assumptions), ""):
+        print(printable(masker.url(line)))
     if isinstance(outcome, Respond):
-        raise ConfigError(printable(f"The request is refused with {outcome.status}: {trace.error}"))
+        raise ConfigError(printable(f"The request is refused with {outcome.status}: {exchange.report.trace.error}"))
     if outcome is None:
         print("The model runs in the proxy's own process, so nothing is sent.")
-        return 0
-    call = outcome.call(body) if isinstance(outcome, PassOn) else outcome
-    title = "A look-up, on whose answer the call depends" if call.method == "GET" else "To the provider"
-    text = masker.text(call.body.decode(errors="replace"))
-    message = Message(method=call.method, url=masker.url(call.url), headers=masker.headers(call.headers), body=text)
-    print(render_message("Passed on, untranslated" if isinstance(outcome, PassOn) else title, message))
+    elif isinstance(outcome, PassOn):
+        print(_render_call("Passed on, untranslated", outcome.call(body), masker))
+    elif outcome.method == "GET":
+        print(_render_call("A look-up, on whose answer the call depends", outcome, masker))
+    else:
+        print(_render_call("To the provider", outcome, masker))
     return 0

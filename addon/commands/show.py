@@ -1,29 +1,72 @@
-"""`dragoman show`: lists a record's calls, and prints one."""
+"""`dragoman show`: lists a record's calls by conversation, and prints one."""
 
+import json
+import shutil
 import sys
+import tempfile
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from ..config.document import ConfigError
-from ..observe.records import Record, read_records
-from ..observe.render import render, summary
+from ..observe.conversations.index import RecordIndex
+from ..observe.conversations.listing import call_lines, listing, render_turn
+from ..observe.render import render, render_changes
 from ..observe.secrets import printable
 
 
-def show(path: Path, wanted: int | None, only_list: bool, raw: bool) -> int:
-    last: tuple[int, Record] | None = None
+def skip_reporter(path: Path) -> Callable[[int, str], None]:
+    def report(number: int, reason: str) -> None:
+        print(printable(f"{path}:{number}: skipped, because {reason}"), file=sys.stderr)
+
+    return report
+
+
+@contextmanager
+def read_index(path: Path, up_to: int | None = None) -> Generator[RecordIndex]:
+    """Of the whole file, or as far as one call. It is an error if there is no call, or not that one."""
     try:
-        for number, record in read_records(path, lambda why: print(printable(why), file=sys.stderr)):
-            if wanted is None:
-                print(f"{number:>4}  {printable(record.time[:19])}  {summary(record)}")
-            if wanted in (None, number):
-                last = number, record
-    except BrokenPipeError:
-        raise
+        file = path.open("rb")
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
-    if last is None:
-        advice = f"`dragoman show {path}` lists them" if wanted else "make some with `dragoman serve --record FILE`"
-        raise ConfigError(f"{path} holds no call{f' {wanted}' if wanted else 's'}; {advice}.")
-    if not only_list:
-        print(f"\nCall {last[0]}, the last:" if wanted is None else f"Call {wanted}:", render(last[1], raw))
+    with file, file if file.seekable() else tempfile.TemporaryFile() as seekable:
+        if seekable is not file:  # a pipe, as from zcat
+            shutil.copyfileobj(file, seekable)
+        index = RecordIndex(seekable, skip_reporter(path))
+        for call in index.read_on():
+            if up_to and call.number >= up_to:
+                break
+        if up_to and up_to not in index:
+            raise ConfigError(f"{path} holds no call {up_to}; `dragoman show {path}` lists them.")
+        if not index.calls:
+            raise ConfigError(f"{path} holds no calls; make some with `dragoman serve --record FILE`.")
+        yield index
+
+
+def _render_new(index: RecordIndex, number: int) -> str:
+    summary = index.summary(number)
+    record = index.record(number)
+    if summary.conversation is None or record.request.omitted_bytes:  # there is no history to leave out
+        return render(record, summary=summary)
+    head = [*call_lines(summary), *render_changes(record.changed)]
+    return "\n".join([*head, render_turn(index.turn(number, record), summary.previous)])
+
+
+def show(path: Path, number: int | None, *, only_list: bool, as_json: bool, new: bool, raw: bool) -> int:
+    with read_index(path, number) as index:
+        last = index.calls[-1]
+        if as_json:
+            for call in [last] if number else index.calls:
+                print(json.dumps(asdict(call)))
+            return 0
+        if number is None and not new:
+            for line in listing(index.calls, index.conversations):
+                print(line)
+        if only_list:
+            if number:
+                print(*call_lines(last), sep="\n")
+            return 0
+        heading = f"Call {number}:" if number else f"\nCall {last.number}, the last:"
+        print(heading, _render_new(index, last.number) if new else render(index.record(last.number), raw, last))
     return 0

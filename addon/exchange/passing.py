@@ -7,7 +7,7 @@ from ...providers.steps import Call, Head, Read, ReadHead, Respond, Steps, Write
 from ..observe.recording import fingerprint
 from ..observe.reply_facts import ReplyMeter
 from ..observe.trace import CALLER_LEFT
-from .edge import HeaderEdits, edited
+from .edits import HeaderEdits, edited
 from .incoming import Incoming
 from .report import Report
 

@@ -114,7 +114,8 @@ def _as_rates(prices: Any) -> Rates | None:
             tiers=tiers,
         )
 
-    sizes = {tier.start for price in vars(prices).values() for tier in getattr(price, "tiers", ())}
+    by_kind: dict[str, Any] = vars(prices)
+    sizes = {tier.start for price in by_kind.values() for tier in getattr(price, "tiers", ())}
     return for_size(0, tuple((size, for_size(size + 1)) for size in sorted(sizes, reverse=True)))
 
 

@@ -6,46 +6,62 @@ A decoder would hide the very thing that someone who debugs is looking for: what
 from typing import Any
 
 from ...providers.jsonio import Json, is_list, is_object
+from .loose_json import as_json, object_in, objects_in, text_in
 
-_TEXT = ("text", "content", "completion", "text_output")
-_REASONING = ("thinking", "reasoning", "reasoning_content")
-_ARGUMENTS = ("arguments", "partial_json", "input")
-_FACTS = (
-    *("finish_reason", "stop_reason", "stopReason", "stop_type", "incomplete_details", "error"),
-    *("usage", "amazon-bedrock-invocationMetrics"),
+_TEXT_FIELDS = ("text", "content", "completion", "text_output")
+_REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
+_ARGUMENT_FIELDS = ("arguments", "partial_json", "input")
+_ENDING_FIELDS = (
+    "finish_reason",
+    "finishReason",
+    "stop_reason",
+    "stopReason",
+    "stop_type",
+    "incomplete_details",
+    "error",
+    "usage",
+    "usageMetadata",
+    "amazon-bedrock-invocationMetrics",
 )
+_MAX_DEPTH = 6
 
 
 class _Assembly:
     def __init__(self) -> None:
-        self.parts: list[tuple[str, list[str]]] = []
-        self.facts: Json = {}
-        self._calls: dict[str, list[str]] = {}  # the arguments so far, by the call's index
+        self.parts: list[tuple[str, list[str]]] = []  # each has a label and pieces of text
+        self.ending: Json = {}
+        self._arguments: dict[str, list[str]] = {}  # by the call's index
 
-    def _add(self, label: str, piece: str) -> None:
+    def _add_text(self, label: str, piece: str) -> None:
         if not self.parts or self.parts[-1][0] != label:
             self.parts.append((label, []))
         self.parts[-1][1].append(piece)
 
-    def visit(self, fields: Json, index: str = "", thinking: bool = False, depth: int = 0) -> None:
+    def _add_ending(self, key: str, value: Any) -> None:
+        if not value or value == "None":  # Triton's word for null
+            return
+        known = self.ending.get(key)
+        self.ending[key] = known | value if is_object(known) and is_object(value) else value
+
+    def visit(self, fields: Json, index: str = "", is_thinking: bool = False, depth: int = 0) -> None:
         index = str(fields.get("index", index))
-        if isinstance(fields.get("name"), str) and fields["name"]:
-            self.parts.append((f"call {fields['name']}", []))
-            self._calls[index] = self.parts[-1][1]
+        is_thinking = is_thinking or fields.get("thought") is True
+        if name := text_in(fields.get("name")):
+            self._arguments[index] = [as_json(fields["args"])] if "args" in fields else []  # Gemini's come whole
+            self.parts.append((f"call {name}", self._arguments[index]))
         for key, value in fields.items():
-            if key in _FACTS:
-                if value and value != "None":
-                    known = self.facts.get(key)
-                    self.facts[key] = known | value if is_object(known) and is_object(value) else value
+            if key in _ENDING_FIELDS:
+                self._add_ending(key, value)
             elif isinstance(value, str) and value:
-                if key in _ARGUMENTS and index in self._calls:
-                    self._calls[index].append(value)
-                elif key in _TEXT or key in _REASONING:
-                    self._add("reasoning" if thinking or key in _REASONING else "text", value)
-            elif depth < 6:
-                for child in value if is_list(value) else [value]:
-                    if is_object(child):
-                        self.visit(child, index, thinking or key == "reasoningContent", depth + 1)
+                if key in _ARGUMENT_FIELDS and index in self._arguments:
+                    self._arguments[index].append(value)
+                elif key in _REASONING_FIELDS:
+                    self._add_text("reasoning", value)
+                elif key in _TEXT_FIELDS:
+                    self._add_text("reasoning" if is_thinking else "text", value)
+            elif depth < _MAX_DEPTH and key != "args":
+                for child in objects_in(value if is_list(value) else [value]):
+                    self.visit(child, index, is_thinking or key == "reasoningContent", depth + 1)
 
 
 def _as_deltas(event: Json) -> Json:
@@ -54,12 +70,14 @@ def _as_deltas(event: Json) -> Json:
     if not kind.startswith("response."):
         return event
     if kind.endswith(".delta"):
-        key = "arguments" if "arguments" in kind else "reasoning" if "reasoning" in kind else "text"
-        return {key: event.get("delta")}
-    if kind == "response.output_item.added" and is_object(item := event.get("item")):
-        return {"name": item.get("name")}
-    response: Json = event["response"] if is_object(event.get("response")) else {}
-    return {key: response.get(key) for key in _FACTS} | {"finish_reason": response.get("status")}
+        if "arguments" in kind or "tool_call_input" in kind:
+            return {"arguments": event.get("delta")}
+        return {"reasoning" if "reasoning" in kind else "text": event.get("delta")}
+    if kind == "response.output_item.added":
+        return {"name": object_in(event.get("item")).get("name")}
+    response = object_in(event.get("response"))
+    ending = {key: response.get(key) for key in ("incomplete_details", "error", "usage")}
+    return {"finish_reason": response.get("status")} | ending
 
 
 def reassemble(events: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -71,4 +89,5 @@ def reassemble(events: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         elif payload != "[DONE]":
             assembly.parts.append((name or "data", [str(payload)]))
     parts: list[tuple[str, Any]] = [(label, "".join(pieces)) for label, pieces in assembly.parts]
-    return [*parts, *assembly.facts.items()] or [(name or "event", payload) for name, payload in events]
+    parts += assembly.ending.items()
+    return parts or [(name or "event", payload) for name, payload in events]

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json, without_none
-from ...providers.steps import Call, Head, Read, ReadHead, Respond, Step, Steps, Write, compute
+from ...providers.steps import Call, Head, KeepAlive, Read, ReadHead, Respond, Step, Steps, Write, compute, through
 from ..compression import Decompressor, is_encoded
 from .secrets import Masker
 from .trace import Trace, milliseconds
@@ -179,6 +179,9 @@ class Recording:
             self.call(step, known_by)
         elif isinstance(step, Respond | Write):
             self.reply(step)
+        elif isinstance(step, KeepAlive):
+            beat = step.beat
+            return (yield KeepAlive(lambda: through(beat(), self.watch)))
         elif isinstance(step, ReadHead | Read):
             try:
                 result = yield step

@@ -130,7 +130,7 @@ def test_explain(tmp_path, upstream):
     )
     prompt = explain(chat("llama", tools=[WEATHER])).stdout
     assert "assumed" in prompt and "    <|im_start|>user\n    Hi<|im_end|>\n" in prompt
-    refused = explain(chat(n=2))
+    refused = explain(chat(n=0))
     assert refused.returncode == 2 and "400" in refused.stderr and not upstream.asked
 
 
@@ -145,7 +145,9 @@ def test_the_demo_prints_four_messages(tmp_path):
     assert (done.returncode, done.stdout.count("\n== ")) == (0, 4) and "stand-in" in done.stdout
 
 
-@pytest.mark.parametrize("name", [[], ["serve"], ["run"], ["demo"], ["check"], ["explain"], ["show"], ["script"]])
+@pytest.mark.parametrize(
+    "name", [[], ["serve"], ["run"], ["demo"], ["check"], ["explain"], ["show"], ["view"], ["script"]]
+)
 def test_every_help_has_an_example(name):
     assert "example:" in command(*name, "--help").stdout
 

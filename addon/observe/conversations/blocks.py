@@ -1,6 +1,6 @@
 """What was said, in one form for Chat Completions, Completions, Responses and Messages.
 
-The endpoints' parsers are of no use here: they refuse what is invalid, and that is what someone who debugs wants to see.
+The endpoints' parsers won't do: they refuse what is invalid, which is what someone who debugs wants to see.
 """
 
 from collections.abc import Iterator

@@ -45,7 +45,9 @@ def _problem_with_call(call: Block, tools: dict[str, Json]) -> str | None:
         return f"The call to {name} is malformed: its arguments are no JSON object, but {_quote(call.text)}."
     tool = tools[call.name]
     required = object_in(tool.get("parameters") or tool.get("input_schema")).get("required")
-    missing = [each for each in required if isinstance(each, str) and each not in arguments] if is_list(required) else []
+    missing = (
+        [each for each in required if isinstance(each, str) and each not in arguments] if is_list(required) else []
+    )
     if missing:
         return f"The call to {name} is malformed: it lacks the required argument {_quote(missing[0])}."
     return None

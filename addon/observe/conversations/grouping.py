@@ -199,7 +199,9 @@ class Grouper:
         if previous is None:
             return Placement(conversation, None, list(range(len(items))))
         if prompt.previous_response_id:  # it repeats only its instructions
-            added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in previous.keys]
+            added = [
+                index for index, item in enumerate(items) if item.role != "system" or item.key not in previous.keys
+            ]
             return Placement(conversation, previous.number, added)
         return Placement(conversation, previous.number, _added(items, previous))
 

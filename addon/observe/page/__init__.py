@@ -1,0 +1,1 @@
+"""The page of `dragoman view`: its files, its data and its server."""
