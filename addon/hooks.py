@@ -21,6 +21,7 @@ from .engine.engine import Engine
 from .engine.patches import install
 from .exchange.gateway import Gateway
 from .observe.records import RecordFile
+from .observe.telemetry import configured_telemetry
 from .observe.view import DragomanContentview
 
 logger = logging.getLogger("dragoman")
@@ -76,6 +77,7 @@ class Wiring:
         if gateway.setup.config.listener_tls:
             listener_tls.server_context(gateway.setup.config.listener_tls)  # there is then one to fall back on
         watcher.start(adopt)
+        configured_telemetry()  # loads the SDK now, if it is wanted, and not in the first request
         if gateway.watched and "dragoman" not in contentviews.registry:
             contentviews.add(DragomanContentview)
 

@@ -13,7 +13,7 @@ import h2.connection
 import h2.events
 import pytest
 from support.fakes import claude, claude_events
-from support.process import HOST, chat, claude_at, eventually, read_until, serving
+from support.process import HOST, chat, claude_at, eventually, raw_request, read_until, serving
 from support.upstream import Reply, as_events, as_json, event
 
 PATH = "/v1/chat/completions"
@@ -34,8 +34,7 @@ def answers(upstream):
 
 
 def request(body=BODY, *headers, length=True):
-    lines = [f"POST {PATH} HTTP/1.1", "host: localhost", *headers, *[f"content-length: {len(body)}"] * length]
-    return "\r\n".join([*lines, "", ""]).encode() + body
+    return raw_request(body, *headers, length=length)
 
 
 CHUNKED = request(b"%x\r\n%s\r\n0\r\n\r\n" % (len(BODY), BODY), "transfer-encoding: chunked", length=False)

@@ -1,5 +1,6 @@
 """Reloading, draining, metrics, logs and workers."""
 
+import contextlib
 import json
 import os
 import signal
@@ -11,7 +12,19 @@ from pathlib import Path
 import httpx
 import pytest
 from support.fakes import claude, claude_error, claude_events
-from support.process import chat, claude_at, command, eventually, read_until, serving, status_of, write_config
+from support.process import (
+    DRAGOMAN,
+    Proxy,
+    chat,
+    claude_at,
+    command,
+    eventually,
+    free_port,
+    read_until,
+    serving,
+    status_of,
+    write_config,
+)
 from support.upstream import as_events
 
 PATH = "/v1/chat/completions"
@@ -124,7 +137,8 @@ def test_one_line_a_call_without_prompts_or_keys(tmp_path, upstream):
         http.post(PATH, json=chat(content="private words", seed=1))
         assert "secret-provider-key" not in http.post(PATH, json=chat()).text
         http.post(PATH, json=chat("forged\nstatus=200 \x1b[2J"))
-    first, second, third = [line for line in proxy.log.splitlines() if "endpoint=" in line]
+    lines = [line for line in proxy.log.splitlines() if "endpoint=" in line]
+    first, second, third = sorted(lines, key=lambda line: line.partition(" status=")[2])
     for field in ("route=m", "provider=up", "model=claude-haiku-4-5", "status=200", "prompt_tokens=10", "changed=seed"):
         assert f" {field}" in first
     assert "ttft_ms=" in first and "attempts=1" in first and "status=401" in second and "status=404" in third
@@ -167,6 +181,29 @@ def test_workers_share_a_port_are_replaced_and_add_up(tmp_path, upstream):
             release.set()
             assert reply.read().endswith(b"[DONE]\n\n")
         assert proxy.process.wait(15) == 0 and not Path(f"/proc/{survivor}").exists()
+
+
+def test_workers_are_replaced_while_nobody_reads_standard_error(tmp_path, upstream):
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writing, b"x" * 4096)
+    os.set_blocking(writing, True)
+    port, path = free_port(), write_config(tmp_path, claude_at(upstream))
+    argv = [DRAGOMAN, "serve", "--config", path, "--listen", str(port), "--workers", "2"]
+    process = subprocess.Popen(argv, stderr=writing, start_new_session=True)
+    try:
+        proxy = Proxy(port, process, tmp_path)
+        eventually(lambda: status_of(f"{proxy.url}/healthz") and len(workers_of(proxy)) == 2, 60)
+        dead = workers_of(proxy).pop()
+        os.kill(dead, signal.SIGKILL)
+        eventually(lambda: len(workers_of(proxy) - {dead}) == 2)
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        os.close(reading)
+        os.close(writing)
 
 
 def test_a_port_in_use(tmp_path, upstream):

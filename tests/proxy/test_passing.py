@@ -6,6 +6,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 
 import httpx
 import pytest
@@ -120,6 +121,14 @@ def test_a_kept_connection_that_turns_out_closed_is_replaced(proxy, hosts):
         replies = [http.post(hosts["h1"].url + "/v1/completions", json={}) for _ in range(3)]
     assert [each.status_code for each in replies] == [200, 200, 502] and len(hosts["h1"].asked) == 5
     assert {each.headers["authorization"] for each in hosts["h1"].asked} == {"Bearer mine"}
+
+
+def test_a_call_that_the_host_may_have_taken_is_not_sent_again(proxy, hosts):
+    host = hosts["h1"]
+    host.play(as_json("first"), lambda _: (time.sleep(0.7), Reply(status=None, end="drop"))[1], as_json("twice"))
+    with proxy.http("h1") as http:
+        assert [http.post(f"{host.url}/x", content=b"").status_code for _ in range(2)] == [200, 502]
+    assert len(host.asked) == 2
 
 
 def test_103_and_trailers(http, hosts):

@@ -122,7 +122,8 @@ class Proxy:
 def serving(folder, config, *arguments, env=None, tool=None, expects_crash=False):
     """`tool` is one of mitmproxy's own commands, to load the addon as a script."""
     path, port = write_config(folder, config), free_port()
-    argv = [DRAGOMAN, "serve", "--config", path, "--listen", f"127.0.0.1:{port}"]
+    scheme = "https://" if "tls" in config else ""
+    argv = [DRAGOMAN, "serve", "--config", path, "--listen", f"{scheme}127.0.0.1:{port}"]
     if tool:
         argv = [BIN / tool, "-p", port, "-s", command("script").stdout.strip(), "--set", f"dragoman_config={path}"]
     with started([*argv, *arguments], folder / "proxy.log", {"PYTHONUNBUFFERED": "1"} | (env or {})) as process:
@@ -141,6 +142,13 @@ def claude_at(upstream, **more):
     """A configuration with the model `m` on a stand-in for Anthropic."""
     provider = {"type": "anthropic", "base_url": upstream.url, "api_key": "secret-provider-key"}
     return {"providers": {"up": provider}, "routes": [{"model": "m", "to": "up/claude-haiku-4-5"}]} | more
+
+
+def raw_request(body, *headers, length=True):
+    lines = ["POST /v1/chat/completions HTTP/1.1", "host: localhost", *headers]
+    if length:
+        lines.append(f"content-length: {len(body)}")
+    return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 def read_until(peer, marker=None):

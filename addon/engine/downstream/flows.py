@@ -10,7 +10,7 @@ from mitmproxy.net.http import http1, status_codes
 
 from ....providers.errors import ApiError
 from ....providers.steps import Respond
-from ...exchange.edge import HeaderEdits
+from ...exchange.edits import HeaderEdits
 from ...exchange.passing import PassOn
 from ...observe.secrets import Masker
 
