@@ -2,10 +2,11 @@
 
 import os
 
+from ..formats.chat_fitting import fit_common_fields
 from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
+from ..formats.compatible_hosts import compatible_quirks
 from ..formats.decoder import Decoder
 from ..formats.messages import STATE_FORMAT, encode_messages, user_metadata
-from ..formats.quirks import quirks_for
 from ..job import Job
 from ..jsonio import Json
 from ..request import Request
@@ -26,7 +27,9 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
         key = os.environ.get("ANTHROPIC_API_KEY")
-        return {"type": kind, "api_key": key, "base_url": os.environ.get("ANTHROPIC_BASE_URL") or None} if key else None
+        if not key:
+            return None
+        return {"type": kind, "api_key": key, "base_url": os.environ.get("ANTHROPIC_BASE_URL") or None}
 
     def key_header(self, key: str) -> dict[str, str]:
         return {"x-api-key": key}
@@ -44,9 +47,14 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
             return f"/v1/{endpoint}"
         return None
 
+    def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:
+        """This API's callers know Claude, so only the route's quirks and what was learnt apply, not the tables."""
+        if job.quirks:
+            body = fit_common_fields(body, compatible_quirks(None, job.quirks), job.changes)
+        return self.call(path, body)
+
     def _count_call(self, job: Job, request: Request) -> Call:
-        quirks = quirks_for(job.model, job.quirks, claude_by_default=True)
-        fields, _ = encode_messages(request, quirks, job.changes, self.scales_temperature)
+        fields, _ = encode_messages(request, self.fitting(job))
         counted = {name: fields[name] for name in _COUNTED_FIELDS if name in fields}
         return self.call("/v1/messages/count_tokens", {"model": job.model} | counted)
 
@@ -65,6 +73,5 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
             body |= user_metadata(request)
             body |= encode_claude_text(request, job.changes, self.scales_temperature)
             return self.call("/v1/complete", body), ClaudeTextDecoder()
-        quirks = quirks_for(job.model, job.quirks, claude_by_default=True)
-        fields, decoder = encode_messages(request, quirks, job.changes, self.scales_temperature)
+        fields, decoder = encode_messages(request, self.fitting(job))
         return self.call("/v1/messages", body | fields), decoder

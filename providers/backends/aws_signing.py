@@ -1,5 +1,6 @@
-"""AWS credentials and SigV4, through botocore. It is imported on first use, off the event loop."""
+"""AWS credentials, regions and SigV4, through botocore. It is slow to import, so that waits for its first use."""
 
+import os
 import threading
 import time
 from typing import Any
@@ -11,10 +12,26 @@ from ..steps import Call, Offload, Steps
 _FRESH_FOR = 30  # seconds; botocore renews credentials minutes before they expire
 
 
+def default_region(profile: str | None) -> str | None:
+    """In the AWS CLI's order: the environment, and then the profile, which is AWS_PROFILE if none is named."""
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if region:
+        return region
+    import botocore.session
+    from botocore.exceptions import BotoCoreError
+
+    session: Any = botocore.session.Session(profile=profile)
+    try:
+        return session.get_scoped_config().get("region")
+    except BotoCoreError:  # the first call reports that, with the credentials
+        return None
+
+
 class Signer:
     def __init__(self, region: str, profile: str | None) -> None:
-        self.region, self._profile = region, profile
-        self._source: Any = None
+        self.region = region
+        self._profile = profile
+        self._session: Any = None
         self._credentials: Any = None
         self._fresh_until = 0.0
         self._lock = threading.Lock()
@@ -25,10 +42,12 @@ class Signer:
 
         with self._lock:
             try:
-                session: Any = self._source or botocore.session.Session(profile=self._profile)
-                if (found := session.get_credentials()) is None:
+                session: Any = self._session or botocore.session.Session(profile=self._profile)
+                found = session.get_credentials()
+                if found is None:
                     raise _no_credentials("none were found")
-                self._source, self._credentials = session, found.get_frozen_credentials()
+                self._credentials = found.get_frozen_credentials()
+                self._session = session
             except (BotoCoreError, ClientError) as error:
                 raise _no_credentials(str(error)) from None
             self._fresh_until = time.monotonic() + _FRESH_FOR

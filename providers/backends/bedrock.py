@@ -12,13 +12,14 @@ from ..errors import ApiError, bad_request
 from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
 from ..formats.converse import STATE_FORMAT, encode_converse
 from ..formats.decoder import Decoder
-from ..formats.quirks import quirks_for
+from ..formats.model_families import bedrock_quirks
+from ..formats.quirks import Quirks
 from ..job import Job
 from ..jsonio import Json, is_object
 from ..request import EmbeddingRequest, Request
 from ..settings import lower
 from ..steps import Call, HangUp, Head, Steps
-from .aws_signing import Signer
+from .aws_signing import Signer, default_region
 from .base import Embedded, path_segment, texts_of
 from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
 
@@ -26,15 +27,13 @@ _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
 _CLAUDE_ID = re.compile(r"anthropic\.claude[^/]*$")  # also at the end of an inference profile's id, or of an ARN
 _COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
-
-
-def _usual_region() -> str | None:
-    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+_COHERE_BATCH_SIZE = 96
+_COHERE_V3_MAX_CHARACTERS = 2048
 
 
 class BedrockSettings(ClaudeHostSettings):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$"), BeforeValidator(lower)] | None = None
-    """The default is AWS_REGION or AWS_DEFAULT_REGION."""
+    """The default is AWS_REGION, AWS_DEFAULT_REGION, or that of the profile."""
     profile: str | None = None
     """A named AWS profile, in place of the usual credential chain."""
     input_type: str = "search_document"
@@ -51,11 +50,12 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         if not any(map(os.environ.get, _SIGNS_OF_AWS)):
             return None
         url = os.environ.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or None
-        return {"type": kind, "region": _usual_region() or "us-east-1", "base_url": url}
+        return {"type": kind, "region": default_region(None) or "us-east-1", "base_url": url}
 
     @cached_property
     def _signer(self) -> Signer:
-        if not (region := self.settings.region or _usual_region()):
+        region = self.settings.region or default_region(self.settings.profile)
+        if not region:
             raise ValueError("Bedrock needs a region, like `region: us-east-1`")
         return Signer(region, self.settings.profile)
 
@@ -72,6 +72,9 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         elif not job.offline:
             yield from self._signer.sign(job, call)
 
+    def quirks(self, job: Job) -> Quirks:
+        return bedrock_quirks(job.model, job.quirks)
+
     def _invoke(self, job: Job, action: str, body: Json) -> Call:
         return self.call(f"/model/{path_segment(job.model)}/{action}", body)
 
@@ -79,17 +82,15 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         raise bad_request("model", "Bedrock's runtime lists no models; name one in the route.")
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        scale = self.scales_temperature
         if request.prompt is not None:
             action = "invoke-with-response-stream" if request.stream else "invoke"
-            return self._invoke(job, action, encode_claude_text(request, job.changes, scale)), ClaudeTextDecoder()
-        quirks = quirks_for(job.model, job.quirks, claude_by_default=False)
-        body, decoder = encode_converse(request, quirks, job.changes, scale)
+            body = encode_claude_text(request, job.changes, self.scales_temperature)
+            return self._invoke(job, action, body), ClaudeTextDecoder()
+        body, decoder = encode_converse(request, self.fitting(job))
         return self._invoke(job, "converse-stream" if request.stream else "converse", body), decoder
 
     def _count_call(self, job: Job, request: Request, model_id: str) -> Call:
-        quirks = quirks_for(job.model, job.quirks, claude_by_default=False)
-        body, _ = encode_converse(request, quirks, job.changes, self.scales_temperature)
+        body, _ = encode_converse(request, self.fitting(job))
         counted = {name: body[name] for name in _COUNTED_FIELDS if name in body}
         return self.call(f"/model/{path_segment(model_id)}/count-tokens", {"input": {"converse": counted}})
 
@@ -108,30 +109,47 @@ class Bedrock(ClaudeHost[BedrockSettings]):
             return None
         return token_count(reply, "inputTokens")
 
-    def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
-        texts, family = texts_of(request), job.quirks.get("like") or job.model
+    def _embed_with_cohere(self, job: Job, request: EmbeddingRequest, family: str) -> Steps[Embedded]:
+        texts = texts_of(request)
+        fields: Json = {"input_type": request.options.pop("input_type", self.settings.input_type)}
+        if "v4" in family and request.dimensions in (256, 512, 1024, 1536):
+            fields["output_dimension"] = request.dimensions
+        if "v3" in family and any(len(text) > _COHERE_V3_MAX_CHARACTERS for text in texts):
+            job.changes.note("input", f"cut to {_COHERE_V3_MAX_CHARACTERS} characters, the model's limit")
+            texts = [text[:_COHERE_V3_MAX_CHARACTERS] for text in texts]
+
+        def encode(batch: Sequence[str]) -> Call:
+            return self._invoke(job, "invoke", {"texts": batch} | fields)
+
+        def decode(reply: Json, head: Head) -> Embedded:
+            vectors = reply["embeddings"]
+            return Embedded(vectors["float"] if is_object(vectors) else vectors, _embedded_tokens(reply, head))
+
+        return self.embed_in_batches(job, texts, _COHERE_BATCH_SIZE, encode, decode)
+
+    def _embed_with_titan(self, job: Job, request: EmbeddingRequest, family: str) -> Steps[Embedded]:
         fields: Json = {}
-        if cohere := "cohere" in family:
-            fields["input_type"] = request.options.pop("input_type", self.settings.input_type)
-            if "v4" in family and request.dimensions in (256, 512, 1024, 1536):
-                fields["output_dimension"] = request.dimensions
-            if "v3" in family and any(len(text) > 2048 for text in texts):
-                job.changes.note("input", "cut to 2048 characters, the model's limit")
-                texts = [text[:2048] for text in texts]
-        elif "titan" not in family:
-            cause = (
-                "only Titan and Cohere embed here. If this is one of them, give the route `quirks: {like: MODEL_ID}`."
-            )
-            raise bad_request("model", cause)
-        elif "text-v2" in family and request.dimensions in (256, 512, 1024):
+        if "text-v2" in family and request.dimensions in (256, 512, 1024):
             fields["dimensions"] = request.dimensions
 
         def encode(batch: Sequence[str]) -> Call:
-            return self._invoke(job, "invoke", ({"texts": batch} if cohere else {"inputText": batch[0]}) | fields)
+            return self._invoke(job, "invoke", {"inputText": batch[0]} | fields)
 
         def decode(reply: Json, head: Head) -> Embedded:
-            vectors = reply["embeddings"] if cohere else [reply["embedding"]]
-            count = reply.get("inputTextTokenCount", head.headers.get("x-amzn-bedrock-input-token-count"))
-            return Embedded(vectors["float"] if is_object(vectors) else vectors, None if count is None else int(count))
+            return Embedded([reply["embedding"]], _embedded_tokens(reply, head))
 
-        return self.embed_in_batches(job, texts, 96 if cohere else 1, encode, decode)
+        return self.embed_in_batches(job, texts_of(request), 1, encode, decode)
+
+    def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
+        family = job.quirks.get("like") or job.model
+        if "cohere" in family:
+            return self._embed_with_cohere(job, request, family)
+        if "titan" in family:
+            return self._embed_with_titan(job, request, family)
+        cause = "only Titan and Cohere embed here. If this is one of them, give the route `quirks: {like: MODEL_ID}`."
+        raise bad_request("model", cause)
+
+
+def _embedded_tokens(reply: Json, head: Head) -> int | None:
+    count = reply.get("inputTextTokenCount", head.headers.get("x-amzn-bedrock-input-token-count"))
+    return None if count is None else int(count)

@@ -6,10 +6,13 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from ..errors import unintelligible
+from ..formats.fitting import Fitting
+from ..formats.model_families import claude_quirks
+from ..formats.quirks import Quirks
 from ..job import Job
 from ..jsonio import Json, compact
 from ..settings import Settings, lower
-from .base import Provider
+from .hosted import HostedProvider
 
 _TEXT_MODEL = re.compile(r"claude-(v?[12](?!\d)|instant)")
 _READS_SYSTEM = re.compile(r"claude-(2\.1|v2:1)")
@@ -27,7 +30,7 @@ class ClaudeHostSettings(Settings):
     """How OpenAI's range of 0 to 2 becomes 0 to 1: cut off at 1, or halved."""
 
 
-class ClaudeHost[S: ClaudeHostSettings](Provider[S]):
+class ClaudeHost[S: ClaudeHostSettings](HostedProvider[S]):
     """A provider whose oldest models, known by name, take a prompt and no messages."""
 
     signs_thinking = True
@@ -35,6 +38,12 @@ class ClaudeHost[S: ClaudeHostSettings](Provider[S]):
     @property
     def scales_temperature(self) -> bool:
         return self.settings.temperature == "scale"
+
+    def quirks(self, job: Job) -> Quirks:
+        return claude_quirks(job.model, job.quirks)
+
+    def fitting(self, job: Job) -> Fitting:
+        return Fitting(self.quirks(job), job.changes, self.scales_temperature, job.adds_cache_marks)
 
     def enforces_json(self, job: Job) -> bool:
         return self.takes_messages(job.model)

@@ -10,17 +10,23 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from ..formats.body_fields import drop_fields
+from ..formats.chat_fitting import fit_chat_body, fit_common_fields
+from ..formats.compatible_hosts import NO_QUIRKS, compatible_quirks
 from ..formats.decoder import Decoder
-from ..formats.openai_chat import OpenAIDecoder, encode_openai
+from ..formats.openai_chat import STATE_FORMAT, OpenAIDecoder, encode_openai
+from ..formats.quirks import Quirks
 from ..job import Job
-from ..jsonio import Json, without_none
+from ..jsonio import Json, is_list, is_object, without_none
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Steps
 from .base import Embedded, Provider, path_segment, texts_of
+from .hosted import HostedProvider
 from .presets import PRESETS, Preset
 
-_MOST_TOKENS_A_CALL = 300_000
+_MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI
+_MAX_TOKENS_PER_INPUT = 8192
 _RESPONSES_EXTRAS = ("responses/compact", "responses/input_tokens")  # not every host of Responses has these
 
 
@@ -31,14 +37,15 @@ class OpenAISettings(Settings):
     """Whether the host speaks /responses itself. By default a preset knows, and any other host is tried once."""
 
 
-class OpenAICompatible[S: OpenAISettings](Provider[S]):
+class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
     settings_model = OpenAISettings
     preset: ClassVar[Preset] = Preset(None)
+    state_format = STATE_FORMAT
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
         self.keeps_responses = self.preset.keeps_responses
-        self._learnt: dict[str, bool] = {}  # whether the host has an endpoint that was tried
+        self._has_endpoint: dict[str, bool] = {}  # for those that were tried
 
     def address(self) -> str:
         url = super().address()
@@ -56,35 +63,88 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         return self.path(model, endpoint)
 
     def speaks_responses(self) -> bool | None:
-        for known in (self.settings.responses, self._learnt.get("responses")):
+        for known in (self.settings.responses, self._has_endpoint.get("responses")):
             if known is not None:
                 return known
-        return None if self.preset.responses and not self.at_vendor else self.preset.responses
+        if self.preset.responses and not self.at_vendor:
+            return None
+        return self.preset.responses
 
     def speaks(self, endpoint: str) -> bool | None:
         if endpoint not in _RESPONSES_EXTRAS:
             return super().speaks(endpoint)
         if self.speaks_responses() is False:
             return False
-        return self._learnt.get(endpoint)
+        return self._has_endpoint.get(endpoint)
 
     def learn(self, endpoint: str, spoken: bool) -> None:
-        self._learnt[endpoint] = spoken
+        self._has_endpoint[endpoint] = spoken
 
     def list_models(self, job: Job) -> Steps[list[str]]:
         listing = yield from job.fetch(self.call(self.path("", "models")))
         return [entry["id"] for entry in listing["data"]]
 
+    def _table_name(self, job: Job, is_translated: bool) -> str | None:
+        """The name by which the tables know this host and model. None if they are to leave its bodies alone."""
+        kind = self.settings.type
+        like = job.quirks.get("like")
+        if like in PRESETS:
+            return f"{like}/{job.model}"
+        if like:
+            return like if like.partition("/")[0] in PRESETS else f"{kind}/{like}"
+        if kind in ("openai", "azure") and not (is_translated and self.at_vendor):
+            return None
+        return f"{kind}/{job.model}"
+
+    def _quirks(self, job: Job, is_translated: bool = False) -> Quirks:
+        return compatible_quirks(self._table_name(job, is_translated), job.quirks)
+
+    def thinking_field(self, job: Job) -> str | None:
+        return self._quirks(job).thinking_field
+
+    def wants_thinking_back(self, job: Job) -> bool:
+        return self.thinking_field(job) is not None
+
+    def passes_through(self, job: Job, endpoint: str, body: Json) -> bool:
+        quirks = self._quirks(job)
+        if endpoint.startswith("responses") or quirks is NO_QUIRKS:
+            return True
+        if body.get("stop") and not quirks.stop_sequences:
+            return False
+        wants_several = body.get("n") not in (None, 1) or is_list(body.get("prompt"))
+        return quirks.several_choices or not wants_several
+
+    def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:
+        if endpoint.startswith("responses"):
+            return self.call(path, self._fit_responses_body(job, body))
+        options: Any = body.get("stream_options") or {}
+        if body.get("stream") is True and is_object(options):  # so that every stream is counted
+            body = body | {"stream_options": options | {"include_usage": True}}
+        quirks = self._quirks(job)
+        if quirks is not NO_QUIRKS:
+            body = fit_chat_body(body, quirks, job.changes)
+        return self.call(path, body)
+
+    def _fit_responses_body(self, job: Job, body: Json) -> Json:
+        if body.get("store") and not self.keeps_responses:  # the proxy stores the response itself
+            body = {name: value for name, value in body.items() if name != "store"}
+        quirks = compatible_quirks(self._table_name(job, is_translated=False), job.quirks, is_responses=True)
+        return body if quirks is NO_QUIRKS else fit_common_fields(body, quirks, job.changes)
+
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
+        quirks = self._quirks(job, is_translated=True)
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"
-        body = {"model": job.model} | encode_openai(request, job.changes, limit_field)
+        body = {"model": job.model} | encode_openai(request, quirks, job.changes, limit_field)
+        if quirks is not NO_QUIRKS:
+            body = fit_chat_body(body, quirks, job.changes)
         path = self.path(job.model, "chat/completions" if request.prompt is None else "completions")
         return self.call(path, body), OpenAIDecoder()
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         inputs: Sequence[Any] = request.inputs if self.preset.token_ids else texts_of(request)
-        fields: Json = {"model": job.model, **request.options} | without_none({"dimensions": request.dimensions})
+        options = drop_fields(request.options, self._quirks(job).drop_fields, job.changes)
         request.options = {}
+        fields: Json = {"model": job.model, **options} | without_none({"dimensions": request.dimensions})
         fields["encoding_format"] = "base64" if request.base64 and self.preset.token_ids else "float"
 
         def encode(batch: Sequence[Any]) -> Call:
@@ -96,9 +156,9 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
             tokens = usage.get("prompt_tokens", usage.get("total_tokens"))
             return Embedded([_vector(entry["embedding"]) for entry in entries], tokens)
 
-        # A token is at least a character, and no input that the host accepts has more than 8192.
-        longest = min(max(map(len, inputs)), 8192)
-        limit = min(self.preset.batch_size, _MOST_TOKENS_A_CALL // longest)
+        # A token is at least a character, and no input that the host accepts is above its limit.
+        longest = min(max(map(len, inputs)), _MAX_TOKENS_PER_INPUT)
+        limit = min(self.preset.batch_size, _MAX_TOKENS_PER_CALL // longest)
         return self.embed_in_batches(job, inputs, self.settings.batch_size or limit, encode, decode)
 
 
@@ -115,7 +175,9 @@ def with_preset(name: str) -> type[Provider[Any]]:
     known = PRESETS[name]
 
     class PresetHost(OpenAICompatible[OpenAISettings]):
-        preset, default_url, key_variable = known, known.url, known.key_variable
+        preset = known
+        default_url = known.url
+        key_variable = known.key_variable
 
     return PresetHost
 
@@ -134,8 +196,10 @@ class Azure(OpenAICompatible[AzureSettings]):
 
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
-        url, version = os.environ.get("AZURE_OPENAI_ENDPOINT"), os.environ.get("OPENAI_API_VERSION") or None
-        return {"type": kind, "base_url": url, "api_version": version} if url else None
+        url = os.environ.get("AZURE_OPENAI_ENDPOINT")
+        if not url:
+            return None
+        return {"type": kind, "base_url": url, "api_version": os.environ.get("OPENAI_API_VERSION") or None}
 
     def key_header(self, key: str) -> dict[str, str]:
         return {"api-key": key}

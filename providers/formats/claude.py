@@ -1,4 +1,4 @@
-"""What Anthropic's Messages and Bedrock's Converse share: stop reasons and image types."""
+"""What Anthropic's Messages and Bedrock's Converse share: stop reasons, images and cache marks."""
 
 from ..changes import Changes
 from ..errors import bad_gateway, bad_request
@@ -22,18 +22,22 @@ STOP_REASONS: dict[str, FinishReason] = {
 _FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
 
 
-def stop_for(decoder: Decoder, reason: str | None) -> None:
+def set_stop_reason(decoder: Decoder, reason: str | None) -> None:
     if reason in _FAILURES:
         raise bad_gateway(f"The model's output is unusable, and its tool calls must not be run: {reason}.", str(reason))
     if reason:
         decoder.stop(reason, STOP_REASONS)
 
 
-def image_format(part: MediaPart, changes: Changes) -> str:
+def check_image(part: MediaPart, changes: Changes) -> None:
     if part.detail not in (None, "auto"):
         changes.note("messages", "dropped the detail setting of an image")
     if not part.url and part.media_type not in IMAGE_TYPES:
-        raise bad_request(
-            "messages", f"an image is {part.media_type or 'of no known type'}, not JPEG, PNG, GIF or WebP."
-        )
-    return part.media_type
+        kind = part.media_type or "of no known type"
+        raise bad_request("messages", f"an image is {kind}, not JPEG, PNG, GIF or WebP.")
+
+
+def takes_cache_mark(is_allowed: bool, changes: Changes) -> bool:
+    if not is_allowed:
+        changes.note("cache_control", "dropped: the model has no cache for this")
+    return is_allowed

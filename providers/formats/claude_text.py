@@ -8,9 +8,10 @@ from ..jsonio import Json
 from ..payloads import usage_from_counts
 from ..request import Request
 from .decoder import Decoder
-from .fitting import DEFAULT_MAX_TOKENS, limit_for, sampling_for
+from .fitting import DEFAULT_MAX_TOKENS, fit_limit, take_sampling
 
-_HUMAN, _ASSISTANT = "\n\nHuman:", "\n\nAssistant:"
+_HUMAN = "\n\nHuman:"
+_ASSISTANT = "\n\nAssistant:"
 _REASONS: dict[str, FinishReason] = {"stop_sequence": "stop", "end_turn": "stop", "max_tokens": "length"}
 
 
@@ -20,17 +21,19 @@ def with_cues(prompt: str) -> str:
         prompt = "\n\n" + prompt.lstrip()
     elif _HUMAN not in prompt:
         prompt = f"{_HUMAN} {prompt}"
-    return prompt.rstrip() if prompt.rfind(_ASSISTANT) > prompt.rfind(_HUMAN) else prompt + _ASSISTANT
+    if prompt.rfind(_ASSISTANT) > prompt.rfind(_HUMAN):
+        return prompt.rstrip()
+    return prompt + _ASSISTANT
 
 
-def encode_claude_text(request: Request, changes: Changes, scale: bool) -> Json:
+def encode_claude_text(request: Request, changes: Changes, scales_temperature: bool) -> Json:
+    limit = fit_limit(request.max_tokens, request.limit_field, DEFAULT_MAX_TOKENS, changes)
+    body: Json = {"prompt": with_cues(request.prompt or ""), "max_tokens_to_sample": limit or DEFAULT_MAX_TOKENS}
+    body |= take_sampling(request, changes, "both", scales_temperature)
     stops = [stop for stop in request.stop if not stop.isspace()]
-    return {
-        "prompt": with_cues(request.prompt or ""),
-        "max_tokens_to_sample": limit_for(request, changes, DEFAULT_MAX_TOKENS) or DEFAULT_MAX_TOKENS,
-        **sampling_for(request, changes, "both", scale),
-        **({"stop_sequences": stops} if stops else {}),
-    }
+    if stops:
+        body["stop_sequences"] = stops
+    return body
 
 
 class ClaudeTextDecoder(Decoder):

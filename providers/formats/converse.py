@@ -1,19 +1,24 @@
 """Bedrock's Converse format."""
 
 import base64
+import io
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, compact, without_none
 from ..payloads import usage_with_cache
 from ..request import MediaPart, ProviderState, Request, TextPart
-from .claude import image_format, stop_for
+from .body_fields import drop_fields
+from .claude import check_image, set_stop_reason, takes_cache_mark
 from .decoder import Decoder
-from .fitting import FittedRequest, FittedRequestDecoder, FormatLimits, fit_request
-from .history import ChatTurn, ToolUse, TurnBlock
+from .fitted_decoder import FittedRequestDecoder
+from .fitting import FittedRequest, Fitting, FormatLimits, fit_request
+from .history import ChatTurn, ToolUse, ToolUseResult, TurnBlock, media_kind
 from .quirks import Quirks
+from .reasoning import Reasoning
 
 STATE_FORMAT = "converse"
 _LIMITS = FormatLimits(STATE_FORMAT, max_name_length=64)
@@ -28,7 +33,7 @@ _DOCUMENT_FORMATS = {
     "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
 }
-_MOST_STOPS = 4
+_MAX_STOP_STRINGS = 4
 
 
 def _reasoning_block(thinking: Json) -> Json:
@@ -40,109 +45,173 @@ def _reasoning_block(thinking: Json) -> Json:
     return {"reasoningContent": {"reasoningText": signed}}
 
 
+def _cache_point(cache: Json) -> Json:
+    return {"cachePoint": without_none({"type": "default", "ttl": cache.get("ttl")})}
+
+
 class _Encoder:
     def __init__(self, quirks: Quirks, changes: Changes) -> None:
-        self._quirks, self._changes = quirks, changes
-        self._documents = 0
-
-    def cache_point(self, cache: Json | None, among_tools: bool = False) -> list[Json]:
-        if not cache:
-            return []
-        if self._quirks.caching == "none" or (among_tools and self._quirks.caching != "all"):
-            self._changes.note("cache_control", "dropped: the model has no cache for this")
-            return []
-        return [{"cachePoint": without_none({"type": "default", "ttl": cache.get("ttl")})}]
+        self._quirks = quirks
+        self._changes = changes
+        self._document_count = 0
 
     def _media(self, part: MediaPart) -> Json:
         if part.url:
             raise bad_request("messages", "Bedrock takes no addresses, and the proxy fetches none; send a data: URL.")
-        if part.kind == "image" or part.media_type.startswith("image/"):
-            kind = image_format(part, self._changes).removeprefix("image/")
-            return {"image": {"format": kind, "source": {"bytes": part.data}}}
+        source = {"bytes": part.data}
+        if media_kind(part) == "image":
+            check_image(part, self._changes)
+            return {"image": {"format": part.media_type.removeprefix("image/"), "source": source}}
         if part.kind == "audio" or part.media_type not in _DOCUMENT_FORMATS:
             raise bad_request("messages", f"Bedrock takes no {part.kind} of type {part.media_type or 'unknown'}.")
-        self._documents += 1  # names must be distinct, and from a small alphabet
-        name = " ".join([*re.findall(r"[A-Za-z0-9-]+", part.filename[:150] or "document"), f"({self._documents})"])
-        return {
-            "document": {"format": _DOCUMENT_FORMATS[part.media_type], "name": name, "source": {"bytes": part.data}}
-        }
+        self._document_count += 1  # names must be distinct, and from a small alphabet
+        words = re.findall(r"[A-Za-z0-9-]+", part.filename[:150] or "document")
+        name = " ".join([*words, f"({self._document_count})"])
+        return {"document": {"format": _DOCUMENT_FORMATS[part.media_type], "name": name, "source": source}}
 
-    def _block(self, block: TurnBlock) -> Json:
-        if isinstance(block, TextPart):
-            return {"text": block.text}
-        if isinstance(block, ProviderState):
-            return block.data if block.format == STATE_FORMAT else _reasoning_block(block.data)
-        if isinstance(block, MediaPart):
-            return self._media(block)
-        if isinstance(block, ToolUse):
-            return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
+    def _result(self, block: ToolUseResult) -> Json:
         content = [self._block(part) for part in block.parts] or [{"text": "(no output)"}]
         result: Json = {"toolUseId": block.id, "content": content}
         if block.failed and self._quirks.claude:
             result["status"] = "error"
-        elif block.failed:
+        elif block.failed:  # some families refuse `status`
             content.insert(0, {"text": "The tool failed."})
         return {"toolResult": result}
 
-    def blocks(self, blocks: Sequence[TurnBlock]) -> list[Json]:
-        encoded: list[Json] = []
-        for block in blocks:
-            encoded.append(self._block(block))
-            if not isinstance(block, ProviderState) and block.cache:
-                encoded += self.cache_point(block.cache)
-        return encoded
+    def _block(self, block: TurnBlock) -> Json:
+        if isinstance(block, TextPart):
+            return {"text": block.text}
+        if isinstance(block, ToolUse):
+            return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
+        if isinstance(block, ToolUseResult):
+            return self._result(block)
+        if isinstance(block, MediaPart):
+            return self._media(block)
+        return block.data if block.format == STATE_FORMAT else _reasoning_block(block.data)
 
-    def turn(self, turn: ChatTurn) -> Json:
-        before = self._documents
-        content = self.blocks(turn.blocks)
-        if self._documents > before and not any("text" in block for block in content):
-            content.append({"text": "(See the document.)"})
-        return {"role": turn.role, "content": content}
+    def _add_cache_point(self, content: list[Json], cache: Json) -> None:
+        """Bedrock refuses one straight after a document, or after another."""
+        at = len(content)
+        while at and "document" in content[at - 1]:
+            at -= 1
+        if at < len(content):
+            self._changes.inform("cache_control", "not sent after a document, where Bedrock refuses it")
+        if at and "cachePoint" not in content[at - 1]:
+            content.insert(at, _cache_point(cache))
+
+    def content(self, blocks: Sequence[TurnBlock], takes_marks: bool, last_mark: Json | None = None) -> list[Json]:
+        documents_before = self._document_count
+        content: list[Json] = []
+        mark = None  # a document's waits for the next block of another kind
+        for block in blocks:
+            content.append(self._block(block))
+            if not isinstance(block, ProviderState) and block.cache and takes_cache_mark(takes_marks, self._changes):
+                mark = block.cache
+            if mark and "document" not in content[-1]:
+                content.append(_cache_point(mark))
+                mark = None
+        if self._document_count > documents_before and not any("text" in block for block in content):
+            is_all_in_results = not any("document" in block for block in content)
+            if not (is_all_in_results and self._quirks.results_alone):
+                content.append({"text": "(See the document.)"})
+        if last_mark and takes_cache_mark(takes_marks, self._changes):
+            mark = last_mark
+        if mark:
+            self._add_cache_point(content, mark)
+        return content
+
+    def turn(self, turn: ChatTurn, last_mark: Json | None = None) -> Json:
+        quirks = self._quirks
+        takes_marks = quirks.caching != "none" and (quirks.caches_tool_turns or not turn.has_tool_blocks)
+        return {"role": turn.role, "content": self.content(turn.blocks, takes_marks, last_mark)}
 
     def tool_config(self, fitted: FittedRequest) -> Json:
         tools: list[Json] = []
         for tool in fitted.tools:
-            spec = {"name": tool.name, "inputSchema": {"json": tool.parameters}}
-            optional = {"description": tool.description.strip() or None, "strict": tool.strict or None}
-            tools += [{"toolSpec": spec | without_none(optional)}, *self.cache_point(tool.cache, among_tools=True)]
-        if fitted.tool_choice != "required":
-            return {"tools": tools}
-        return {
-            "tools": tools,
-            "toolChoice": {"tool": {"name": fitted.forced_tool}} if fitted.forced_tool else {"any": {}},
-        }
+            spec: Json = {"name": tool.name, "inputSchema": {"json": tool.parameters}}
+            if tool.description.strip():
+                spec["description"] = tool.description.strip()
+            if tool.strict:
+                spec["strict"] = True
+            tools.append({"toolSpec": spec})
+            if tool.cache and takes_cache_mark(self._quirks.caching == "all", self._changes):
+                tools.append(_cache_point(tool.cache))
+        config: Json = {"tools": tools}
+        if fitted.tool_choice == "required":
+            config["toolChoice"] = {"tool": {"name": fitted.forced_tool}} if fitted.forced_tool else {"any": {}}
+        return config
 
 
-def encode_converse(request: Request, quirks: Quirks, changes: Changes, scale: bool) -> tuple[Json, Decoder]:
+def _fit_novas_high_effort(fitted: FittedRequest, changes: Changes) -> FittedRequest:
+    """At its high effort, Nova 2 refuses a token limit and sampling (inspect_ai#3767, bifrost#1116)."""
+    if fitted.max_tokens:
+        changes.note("reasoning_effort", "sent as medium, as the model takes no token limit with high")
+        return replace(fitted, reasoning=Reasoning(effort="medium"))
+    changes.drop(fitted.sampling, "the model refuses it at high effort")
+    return replace(fitted, sampling={})
+
+
+def _model_fields(fitted: FittedRequest, quirks: Quirks, changes: Changes) -> Json:
+    """What Converse hands to the model unread."""
+    fields = without_none({"thinking": fitted.reasoning.thinking, "top_k": fitted.sampling.get("top_k")})
+    if not quirks.claude:
+        changes.drop({"top_k": fields.pop("top_k", None)})
+    effort = fitted.reasoning.effort
+    match quirks.thinking if effort else None:
+        case "reasoning_effort" | "reasoning_config" as name:
+            fields[name] = effort
+        case "reasoning.effort":
+            fields["reasoning"] = {"effort": effort}
+        case "reasoningConfig":
+            fields["reasoningConfig"] = {"type": "enabled", "maxReasoningEffort": effort}
+        case _:
+            pass
+    return fields
+
+
+def _output_config(fitted: FittedRequest, quirks: Quirks) -> Json:
+    config: Json = {}
+    if fitted.reasoning.effort and quirks.thinking == "adaptive":
+        config["effort"] = fitted.reasoning.effort
+    if fitted.schema:
+        structure = {"jsonSchema": {"schema": compact(fitted.schema), "name": "answer"}}
+        config["textFormat"] = {"type": "json_schema", "structure": structure}
+    return config
+
+
+def encode_converse(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
+    quirks = fitting.quirks
+    changes = fitting.changes
     if request.tool_choice == "none":  # Converse cannot say so
-        request.tools, request.tool_choice = [], None
+        request.tools = []
+        request.tool_choice = None
     if request.tools and not (request.parallel_calls or request.answers_in_functions):
         changes.note("parallel_tool_calls", "Converse has no such setting, so only the first call is passed on")
-    fitted = fit_request(request, quirks, _LIMITS, changes, scale)
-    encoder, sampling = _Encoder(quirks, changes), fitted.sampling
-    messages = [encoder.turn(turn) for turn in fitted.history.turns]
-    if "cachePoint" not in messages[-1]["content"][-1]:
-        messages[-1]["content"] += encoder.cache_point(request.take("cache_control").get("cache_control"))
-    if not quirks.claude:
-        changes.drop({"top_k": sampling.pop("top_k", None)})
+    fitted = fit_request(request, _LIMITS, fitting)
+    if quirks.thinking == "reasoningConfig" and fitted.reasoning.effort == "high":
+        fitted = _fit_novas_high_effort(fitted, changes)
+
+    encoder = _Encoder(quirks, changes)
+    *earlier_turns, last_turn = fitted.history.turns
+    messages = [encoder.turn(turn) for turn in earlier_turns]
+    messages.append(encoder.turn(last_turn, request.options.pop("cache_control", None)))
     inference = {
         "maxTokens": fitted.max_tokens,
-        "temperature": sampling.get("temperature"),
-        "topP": sampling.get("top_p"),
-        "stopSequences": fitted.stop[:_MOST_STOPS] or None,
+        "temperature": fitted.sampling.get("temperature"),
+        "topP": fitted.sampling.get("top_p"),
+        "stopSequences": fitted.stop[:_MAX_STOP_STRINGS] or None,
     }
-    structure = fitted.schema and {"jsonSchema": {"schema": compact(fitted.schema), "name": "answer"}}
-    output = {"effort": fitted.effort, "textFormat": structure and {"type": "json_schema", "structure": structure}}
-    body = {
-        "system": encoder.blocks(fitted.history.system),
+    fields = {
+        "system": encoder.content(fitted.history.system, takes_marks=quirks.caching != "none"),
         "toolConfig": fitted.tools and encoder.tool_config(fitted),
         "messages": messages,
         "inferenceConfig": without_none(inference),
-        "outputConfig": without_none(output),
-        "additionalModelRequestFields": without_none({"thinking": fitted.thinking, "top_k": sampling.get("top_k")}),
+        "outputConfig": _output_config(fitted, quirks),
+        "additionalModelRequestFields": _model_fields(fitted, quirks, changes),
         **request.take("guardrailConfig"),
     }
-    return {name: value for name, value in body.items() if value}, ConverseDecoder(fitted)
+    body = {name: value for name, value in fields.items() if value}
+    return drop_fields(body, quirks.drop_fields, changes), ConverseDecoder(fitted)
 
 
 class ConverseDecoder(FittedRequestDecoder):
@@ -151,7 +220,7 @@ class ConverseDecoder(FittedRequestDecoder):
     def __init__(self, fitted: FittedRequest) -> None:
         super().__init__(fitted)
         self._in_call = False
-        self._thought: list[str] = []
+        self._thinking = io.StringIO()
         self._signature = ""
 
     def _start_call(self, use: Json) -> None:
@@ -159,38 +228,42 @@ class ConverseDecoder(FittedRequestDecoder):
         if self._in_call:
             self.call(use["toolUseId"], use["name"])
 
-    def _think(self, content: Json) -> None:
+    def _add_thinking(self, content: Json) -> None:
         if "redactedContent" in content:
             self.signed({"reasoningContent": content})
-        self._thought.append(content.get("text") or "")
+        self._thinking.write(content.get("text") or "")
         self._signature += content.get("signature") or ""
         self.reasoning(content.get("text"))
 
-    def _close(self) -> None:
+    def _close_block(self) -> None:
         if self._in_call:
             self.end_call()
         if self._signature:
-            text = {"text": "".join(self._thought), "signature": self._signature}
+            text = {"text": self._thinking.getvalue(), "signature": self._signature}
             self.signed({"reasoningContent": {"reasoningText": text}})
-        self._in_call, self._thought, self._signature = False, [], ""
+        self._in_call = False
+        self._thinking = io.StringIO()
+        self._signature = ""
 
-    def _count(self, usage: Json) -> None:
-        cache = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
-        self.usage = usage_with_cache(usage.get("inputTokens"), usage.get("outputTokens"), *cache)
+    def _set_usage(self, usage: Json) -> None:
+        read = usage.get("cacheReadInputTokens")
+        written = usage.get("cacheWriteInputTokens")
+        self.usage = usage_with_cache(usage.get("inputTokens"), usage.get("outputTokens"), read, written)
 
     def whole(self, reply: Json) -> None:
-        stop_for(self, reply["stopReason"])
+        set_stop_reason(self, reply["stopReason"])
         for block in reply["output"]["message"]["content"]:
             self.text(block.get("text"))
             for cited in block.get("citationsContent", {}).get("content", ()):
                 self.text(cited.get("text"))
             if content := block.get("reasoningContent"):
-                self._think(content.get("reasoningText", content))
+                self._add_thinking(content.get("reasoningText", content))
             if use := block.get("toolUse"):
                 self._start_call(use)
-                self.arguments(self._in_call and use.get("input") and compact(use["input"]))
-            self._close()
-        self._count(reply.get("usage", {}))
+                if self._in_call and use.get("input"):
+                    self.arguments(compact(use["input"]))
+            self._close_block()
+        self._set_usage(reply.get("usage", {}))
 
     def event(self, name: str, payload: Json) -> None:
         match name:
@@ -199,17 +272,17 @@ class ConverseDecoder(FittedRequestDecoder):
                 if "text" in delta:
                     self.text(delta["text"])
                 elif "reasoningContent" in delta:
-                    self._think(delta["reasoningContent"])
+                    self._add_thinking(delta["reasoningContent"])
                 elif "toolUse" in delta and self._in_call:
                     self.arguments(delta["toolUse"].get("input"))
             case "contentBlockStart" if "toolUse" in payload["start"]:
                 self._start_call(payload["start"]["toolUse"])
             case "contentBlockStop":
-                self._close()
+                self._close_block()
             case "messageStop":
-                stop_for(self, payload["stopReason"])
+                set_stop_reason(self, payload["stopReason"])
             case "metadata":
-                self._count(payload.get("usage", {}))
+                self._set_usage(payload.get("usage", {}))
                 self.done = self.reason is not None
             case _:
                 pass

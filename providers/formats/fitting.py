@@ -1,187 +1,197 @@
 """Fits a request to a model family's quirks, for Anthropic Messages and Bedrock Converse alike."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..changes import Changes
 from ..errors import bad_request
-from ..jsonio import Json, is_object
+from ..jsonio import Json
 from ..request import Request, TextPart, Tool, ToolChoice
+from .cache_marks import add_cache_marks
 from .claude import CLAUDE_STATE_FORMAT
-from .decoder import Decoder
-from .history import History, legal, normalise
+from .history import History, HistoryRules, build_history
+from .names import safe_name
 from .quirks import Quirks
-from .schemas import constrainable
+from .reasoning import Reasoning, default_limit, fit_reasoning
+from .tool_fitting import ToolFitter
 
 DEFAULT_MAX_TOKENS = 4096  # for servers whose own default is tiny, or that need a limit
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32000}
-_LEAST_BUDGET = 1024
-_ROOM_FOR_ANSWER = 8192
-_ROOM_FOR_ADAPTIVE = 32000  # thinking spends the limit too, even when nobody asked for it
+SAMPLING_FIELDS = ("temperature", "top_p", "top_k")
+
+
+class Fitting(NamedTuple):
+    """What a request is fitted to, and where the changes are reported."""
+
+    quirks: Quirks
+    changes: Changes
+    scales_temperature: bool = False
+    adds_cache_marks: bool = False
 
 
 class FormatLimits(NamedTuple):
     """What is fixed by the format, whatever the model."""
 
-    state_format: str  # the only provider state that it may send
+    state_format: str  # the tag on the provider state that it makes
     max_name_length: int  # of a tool
 
 
-@dataclass(slots=True)
-class FittedRequest:
-    history: History = field(default_factory=History)
-    max_tokens: int | None = None
-    sampling: Json = field(default_factory=dict[str, Any])
-    stop: list[str] = field(default_factory=list[str])
-    thinking: Json | None = None
-    effort: str | None = None
+class _Answer(NamedTuple):
+    """How the answer is held to the caller's `response_format`. At most one is set."""
+
     schema: Json | None = None
-    tools: list[Tool] = field(default_factory=list[Tool])
-    tool_choice: ToolChoice | None = None
-    forced_tool: str | None = None
-    tool_names: dict[str, str] = field(default_factory=dict[str, str])
-    answer_tool: str | None = None
-    is_prefix_stable: bool = True  # the next turn's request will begin as this one does
-
-    @property
-    def on_budget(self) -> bool:
-        return self.thinking is not None and self.thinking.get("type") == "enabled"
+    tool: Tool | None = None
+    instruction: str | None = None
 
 
-class FittedRequestDecoder(Decoder):
-    """Undoes, in the reply, what fitting did to the request."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FittedRequest:
+    history: History
+    max_tokens: int | None
+    sampling: Json
+    stop: list[str]
+    reasoning: Reasoning
+    schema: Json | None
+    tools: list[Tool]
+    tool_choice: ToolChoice | None
+    forced_tool: str | None
+    callers_tool_names: dict[str, str]  # by the name that is sent
+    property_names: dict[str, dict[str, str]]  # by a tool's sent name: from the caller's to those sent
+    answer_tool: str | None  # a call of this tool is really the answer
+    asks_for_json: bool  # in words alone, so the answer may come in a code fence
+    is_prefix_stable: bool  # the next turn's request will begin as this one does
 
-    def __init__(self, fitted: FittedRequest) -> None:
-        super().__init__(fitted.tool_names, fitted.answer_tool)
-        self.keeps_thinking = fitted.is_prefix_stable
 
-
-def sampling_for(request: Request, changes: Changes, allowed: str, scale: bool) -> Json:
-    given = request.take("temperature", "top_p", "top_k")
+def fit_sampling(given: Json, allowed: str, changes: Changes) -> Json:
+    """Those of the sampling fields that the model takes. `allowed` is the quirk `sampling`."""
     if allowed == "none":
         changes.drop(given, "the model refuses it here")
         return {}
-    if (temperature := given.get("temperature")) is not None:
-        given["temperature"] = temperature / 2 if scale else min(temperature, 1)
-        if given["temperature"] != temperature:
-            changes.note("temperature", "halved" if scale else "lowered to 1, the provider's highest")
-        if allowed == "either" and "top_p" in given:
-            unneeded = "temperature" if temperature == 1 and not scale and given["top_p"] != 1 else "top_p"
-            changes.drop({unneeded: given.pop(unneeded)}, "the model refuses temperature and top_p together")
+    if allowed == "either" and "temperature" in given and "top_p" in given:
+        has_only_top_p = given["temperature"] == 1 and given["top_p"] != 1
+        unneeded = "temperature" if has_only_top_p else "top_p"
+        changes.drop({unneeded: given[unneeded]}, "the model refuses temperature and top_p together")
+        return {name: value for name, value in given.items() if name != unneeded}
     return given
 
 
-def limit_for(request: Request, changes: Changes, highest: int | None) -> int | None:
-    if request.max_tokens and highest and request.max_tokens > highest:
-        changes.note(request.limit_field, f"lowered to {highest}, the model's highest")
+def take_sampling(request: Request, changes: Changes, allowed: str, scales_temperature: bool) -> Json:
+    """For providers whose temperature ends at 1."""
+    given = request.take(*SAMPLING_FIELDS)
+    temperature = given.get("temperature")
+    if temperature is not None and allowed != "none":
+        given["temperature"] = temperature / 2 if scales_temperature else min(temperature, 1)
+        if given["temperature"] != temperature:
+            changes.note("temperature", "halved" if scales_temperature else "lowered to 1, the provider's highest")
+    return fit_sampling(given, allowed, changes)
+
+
+def fit_limit(limit: int | None, field: str, highest: int | None, changes: Changes) -> int | None:
+    if limit and highest and limit > highest:
+        changes.note(field, f"lowered to {highest}, the model's highest")
         return highest
-    return request.max_tokens
+    return limit
 
 
-def _fit_thinking(fitted: FittedRequest, request: Request, quirks: Quirks, changes: Changes) -> None:
-    effort = request.options.pop("reasoning_effort", None)
-    highest = quirks.max_output_tokens
-    if quirks.claude and is_object(request.options.get("thinking")):  # the caller speaks Claude's own form
-        fitted.thinking = request.options.pop("thinking")
-        changes.drop({"reasoning_effort": effort}, "the request also has `thinking`")
-    elif effort == "none":
-        if quirks.thinking == "adaptive" and quirks.thinking_off:
-            fitted.thinking = {"type": quirks.thinking_off}
-        elif quirks.thinking == "adaptive":
-            changes.note("reasoning_effort", "raised to low, as the model always thinks")
-            fitted.effort = "low"
-    elif effort and quirks.thinking == "none":
-        changes.note("reasoning_effort", "dropped: the model has no such setting")
-    elif effort and quirks.thinking == "adaptive":
-        fitted.thinking = {"type": "adaptive", "display": "summarized"}
-        weaker = [name for name in quirks.efforts if _BUDGETS.get(name, 0) <= _BUDGETS[effort]]
-        fitted.effort = weaker[-1] if weaker else next(iter(quirks.efforts), None)
-        if fitted.effort != effort:
-            changes.note("reasoning_effort", f"sent as {fitted.effort}, the nearest that the model has")
-    elif effort:
-        limit = fitted.max_tokens or min(_BUDGETS[effort] + _ROOM_FOR_ANSWER, highest or 2**31)
-        budget = _BUDGETS[effort] if _BUDGETS[effort] < limit else max(limit * 3 // 4, _LEAST_BUDGET)
-        if fitted.tool_choice == "required":
-            changes.note("reasoning_effort", "dropped: the model cannot think before a forced call")
-        elif budget >= limit:
-            changes.note("reasoning_effort", f"dropped: thinking needs a token limit above {_LEAST_BUDGET}")
-        else:
-            fitted.thinking = {"type": "enabled", "budget_tokens": budget}
-            if budget < _BUDGETS[effort]:
-                changes.note("reasoning_effort", f"its budget was lowered to {budget}, to fit the token limit")
-    if fitted.max_tokens is None and quirks.claude:
-        budget = (fitted.thinking or {}).get("budget_tokens")
-        room = _ROOM_FOR_ADAPTIVE if quirks.thinking == "adaptive" else _ROOM_FOR_ANSWER
-        fitted.max_tokens = min(room + (budget if isinstance(budget, int) else 0), highest or 2**31)
+def forced_call_wish(tool_name: str | None, changes: Changes) -> str:
+    changes.note("tool_choice", "asked for in the prompt, as the model refuses a forced call")
+    return f"Reply by calling the tool {tool_name}." if tool_name else "Reply with a tool call."
 
 
-def _enforceable(schema: Json, quirks: Quirks, changes: Changes, name: str) -> Json | None:
-    fitted, loosened = constrainable(schema) if quirks.structured_output else (None, set[str]())
-    if fitted is not None and loosened:
-        changes.note(name, f"the provider does not enforce {', '.join(sorted(loosened))} as given")
-    return fitted
-
-
-def _fit_tool(tool: Tool, quirks: Quirks, changes: Changes, longest_name: int) -> Tool:
-    schema = tool.parameters if tool.parameters.get("type") == "object" else tool.parameters | {"type": "object"}
-    if tool.parameters.get("type", "object") != "object":
-        changes.note("tools", "made the type of a tool's parameters an object")
-    closed = schema if schema.get("properties") else {"additionalProperties": False} | schema
-    enforced = _enforceable(closed, quirks, changes, "tools") if tool.strict else None
-    if tool.strict and enforced is None:
-        changes.note("tools", "dropped strict, which the model cannot enforce here")
-    return replace(tool, name=legal(tool.name, longest_name), parameters=enforced or schema, strict=bool(enforced))
-
-
-def _fit_format(fitted: FittedRequest, request: Request, quirks: Quirks, changes: Changes) -> str | None:
-    """Returns the instruction to give where nothing can enforce the format."""
-    if (wanted := request.json_format) is None:
-        return None
+def _fit_answer(request: Request, fitter: ToolFitter, may_force_tool: bool, changes: Changes) -> _Answer:
+    wanted = request.json_format
+    if wanted is None:
+        return _Answer()
     if wanted.schema:
-        fitted.schema = _enforceable(wanted.schema, quirks, changes, "response_format")
-        if fitted.schema is not None:
-            return None
-        if quirks.forced_tools and not fitted.tools and not fitted.thinking and wanted.schema.get("type") == "object":
+        schema = fitter.enforced(wanted.schema, "response_format")
+        if schema is not None:
+            return _Answer(schema=schema)
+        if may_force_tool and wanted.schema.get("type") == "object":
             changes.note("response_format", "asked for through a forced tool, but not enforced")
-            fitted.answer_tool = fitted.forced_tool = legal(wanted.name, 64)
-            fitted.tools = [Tool(fitted.answer_tool, "Gives the answer.", wanted.schema)]
-            fitted.tool_choice = "required"
-            return None
+            return _Answer(tool=fitter.tool(Tool(safe_name(wanted.name, 64), "Gives the answer.", wanted.schema)))
     changes.note("response_format", "asked for in the system prompt, but not enforced")
-    return wanted.instruction()
+    return _Answer(instruction=wanted.instruction())
 
 
-def fit_request(request: Request, quirks: Quirks, limits: FormatLimits, changes: Changes, scale: bool) -> FittedRequest:
-    longest_name = limits.max_name_length
+def _state_formats(limits: FormatLimits, quirks: Quirks) -> tuple[str, ...]:
+    if quirks.claude:
+        return (limits.state_format, CLAUDE_STATE_FORMAT)
+    return (limits.state_format,)
+
+
+def _add_instruction(history: History, text: str, quirks: Quirks) -> None:
+    if quirks.system:
+        history.system.append(TextPart(text))
+    else:
+        history.turns[0].blocks.append(TextPart(text))
+
+
+def fit_request(request: Request, limits: FormatLimits, fitting: Fitting) -> FittedRequest:
+    quirks = fitting.quirks
+    changes = fitting.changes
     if request.continues and not quirks.prefill:
         raise bad_request("model", "the model cannot continue an answer, which this route's prefill needs.")
-    fitted = FittedRequest(
-        max_tokens=limit_for(request, changes, quirks.max_output_tokens), tool_choice=request.tool_choice
-    )
-    fitted.tools = [_fit_tool(tool, quirks, changes, longest_name) for tool in request.tools]
-    fitted.tool_names = {sent.name: given.name for sent, given in zip(fitted.tools, request.tools, strict=True)}
-    fitted.forced_tool = request.forced_tool and legal(request.forced_tool, longest_name)
-    _fit_thinking(fitted, request, quirks, changes)
-    instruction = _fit_format(fitted, request, quirks, changes)
-    fitted.sampling = sampling_for(request, changes, "none" if fitted.on_budget else quirks.sampling, scale)
-    if quirks.stop_sequences:
-        fitted.stop = [stop for stop in request.stop if not stop.isspace()]  # the proxy applies the rest
+    if quirks.drop_fields:
+        changes.drop(request.take(*quirks.drop_fields), "the provider refuses it")
 
-    if quirks.prefill and (fitted.on_budget or fitted.schema or fitted.tool_choice == "required"):
-        quirks = quirks.model_copy(update={"prefill": False})
-    state_formats = (limits.state_format, CLAUDE_STATE_FORMAT) if quirks.claude else (limits.state_format,)
-    history = fitted.history = normalise(
-        request.messages, quirks, changes, bool(request.tools), longest_name, state_formats
+    max_tokens = fit_limit(request.max_tokens, request.limit_field, quirks.max_output_tokens, changes)
+    reasoning = fit_reasoning(request, max_tokens, quirks, changes)
+    if max_tokens is None and quirks.claude:
+        budget = (reasoning.thinking or {}).get("budget_tokens")
+        max_tokens = default_limit(budget if isinstance(budget, int) else 0, quirks)
+    allowed_sampling = "none" if reasoning.is_thinking else quirks.sampling
+    sampling = take_sampling(request, changes, allowed_sampling, fitting.scales_temperature)
+
+    fitter = ToolFitter(quirks, changes, limits.max_name_length)
+    may_force_tool = quirks.forced_tools and not request.tools and not reasoning.thinking
+    answer = _fit_answer(request, fitter, may_force_tool, changes)
+    tools = fitter.tools(request.tools)
+    tool_choice = request.tool_choice
+    forced_tool = request.forced_tool and safe_name(request.forced_tool, limits.max_name_length)
+    if answer.tool:
+        tools = [answer.tool]
+        tool_choice = "required"
+        forced_tool = answer.tool.name
+
+    rules = HistoryRules(
+        has_tools=bool(request.tools),
+        allows_prefill=quirks.prefill and not (reasoning.has_budget or answer.schema or tool_choice == "required"),
+        max_name_length=limits.max_name_length,
+        state_formats=_state_formats(limits, quirks),
+        property_names=fitter.property_names,
     )
-    if instruction:
-        (history.system if quirks.system else history.turns[0].blocks).append(TextPart(instruction))
-    if fitted.tool_choice == "required" and (fitted.on_budget or not quirks.forced_tools):
-        changes.note("tool_choice", "asked for in the prompt, as the model refuses a forced call")
-        wish = TextPart(
-            f"Reply by calling the tool {fitted.forced_tool}." if fitted.forced_tool else "Reply with a tool call."
-        )
-        (history.system if quirks.results_alone else history.turns[-1].blocks).append(wish)
-        fitted.tool_choice = "auto"
-        fitted.forced_tool = None
-        fitted.is_prefix_stable = False
-    return fitted
+    history = build_history(request.messages, rules, quirks, changes)
+    is_prefill = history.turns[-1].role == "assistant"
+    if answer.instruction:
+        _add_instruction(history, answer.instruction, quirks)
+    if fitting.adds_cache_marks:
+        add_cache_marks(request, history, tools, quirks)
+    if quirks.claude and request.claude_attribution:
+        history.system.insert(0, TextPart(request.claude_attribution))
+
+    refuses_forced_call = tool_choice == "required" and (reasoning.has_budget or not quirks.forced_tools)
+    if refuses_forced_call:
+        wish = forced_call_wish(forced_tool, changes)
+        if quirks.results_alone:
+            _add_instruction(history, wish, quirks)
+        else:
+            history.turns[-1].blocks.append(TextPart(wish))
+        tool_choice = "auto"
+        forced_tool = None
+
+    return FittedRequest(
+        history=history,
+        max_tokens=max_tokens,
+        sampling=sampling,
+        # The proxy cuts at every stop string itself, so those that are refused are only left out.
+        stop=[stop for stop in request.stop if not stop.isspace()] if quirks.stop_sequences else [],
+        reasoning=reasoning,
+        schema=answer.schema,
+        tools=tools,
+        tool_choice=tool_choice,
+        forced_tool=forced_tool,
+        callers_tool_names=fitter.callers_names,
+        property_names=fitter.property_names,
+        answer_tool=answer.tool.name if answer.tool else None,
+        asks_for_json=answer.instruction is not None and not is_prefill,
+        is_prefix_stable=not refuses_forced_call,
+    )

@@ -4,8 +4,8 @@ The result depends on nothing but the messages, and a longer history only append
 and thinking signatures both cover the prefix.
 """
 
-import hashlib
-import re
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,11 +14,17 @@ import orjson
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, load_object
-from ..request import MediaPart, Message, Part, ProviderState, TextPart, Thinking, ToolCall, in_call_order
+from ..request import MediaPart, Message, Part, ProviderState, TextPart, Thinking, ToolCall, ToolResult, in_call_order
+from .names import nine_character_id, rename_keys, safe_name
 from .quirks import Quirks
 
-_NEXT = {"user": "assistant", "assistant": "user"}
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+# What the proxy says where a model needs a turn that the conversation lacks.
+AFTER_RESULTS = "I have the results."
+CONTINUE = "Continue."
+_BEGIN = "Begin."
+
+_NEXT_ROLE = {"user": "assistant", "assistant": "user"}
+_MAX_ID_LENGTH = 64
 
 
 @dataclass(slots=True)
@@ -45,138 +51,208 @@ class ChatTurn:
     role: str
     blocks: list[TurnBlock]
 
+    @property
+    def has_tool_blocks(self) -> bool:
+        return any(type(block) is ToolUse or type(block) is ToolUseResult for block in self.blocks)
+
 
 @dataclass(slots=True)
 class History:
     system: list[TextPart] = field(default_factory=list[TextPart])
     turns: list[ChatTurn] = field(default_factory=list[ChatTurn])
 
-    def add(self, role: str, blocks: list[TurnBlock]) -> None:
-        if self.turns and self.turns[-1].role == role:
-            self.turns[-1].blocks += blocks
-        elif blocks:
-            self.turns.append(ChatTurn(role, blocks))
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HistoryRules:
+    """What the format, and the rest of the request, ask of the history."""
+
+    has_tools: bool
+    allows_prefill: bool
+    max_name_length: int  # of a tool
+    state_formats: tuple[str, ...]  # the tags of the thinking that may be sent
+    property_names: Mapping[str, Mapping[str, str]]  # by a tool's sent name: from the caller's to those sent
 
 
-def legal(name: str, longest: int) -> str:
-    """A name or id in the providers' alphabet. The digest keeps different ones apart."""
-    if 0 < len(name) <= longest and not _ILLEGAL.search(name):
-        return name
-    return f"{_ILLEGAL.sub('_', name)[: longest - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+def as_reminder(text: str) -> str:
+    """A system message as the user's text. It stays in its place, so the cached prefix stays too."""
+    return f"<system-reminder>\n{text}\n</system-reminder>"
+
+
+def _is_blank(part: Part) -> bool:
+    return type(part) is TextPart and (not part.text or part.text.isspace())
 
 
 def _visible(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if type(part) is not TextPart or (part.text and not part.text.isspace())]
+    return [part for part in parts if not _is_blank(part)]
 
 
-def _input(call: ToolCall, changes: Changes) -> Any:
-    if not call.arguments.strip():
-        return {}
-    if load_object(call.arguments) is not None:
-        return orjson.Fragment(call.arguments)  # as written, so that long numbers keep their digits
-    changes.note("messages", f"the arguments of call {call.id[:64]!r} are no JSON object, and were wrapped in one")
-    return {"arguments": call.arguments}
+def media_kind(part: MediaPart) -> str:
+    return "image" if part.kind == "image" or part.media_type.startswith("image/") else "file"
 
 
-def _assistant_turn(message: Message, uses: list[ToolUse], state_formats: tuple[str, ...]) -> list[TurnBlock]:
-    """Claude wants results straight after their calls, so text that followed a call moves before the first."""
-    before_calls: list[TurnBlock] = []
-    from_first_call: list[TurnBlock] = []
-    remaining_uses = iter(uses)
-    for block in message.blocks:
-        if type(block) is ToolCall:
-            from_first_call.append(next(remaining_uses))
-        elif type(block) is TextPart:
-            before_calls += _visible([block])
-        elif type(block) is Thinking and block.state and block.state.format in state_formats:
-            (from_first_call or before_calls).append(block.state)
-    return before_calls + from_first_call
+class _HistoryBuilder:
+    def __init__(self, rules: HistoryRules, quirks: Quirks, changes: Changes) -> None:
+        self._rules = rules
+        self._quirks = quirks
+        self._changes = changes
+        self._history = History()
+        self._used_ids: set[str] = set()
+        self._open_ids: deque[str] = deque()  # of the calls whose results are still to come
+        self._moved_media: list[Part] = []  # taken out of those results
 
+    def build(self, messages: list[Message]) -> History:
+        turns = self._history.turns
+        for message in in_call_order(messages):
+            # Most of a long history is one text that answers the turn before it.
+            block = message.blocks[0] if len(message.blocks) == 1 and not message.name else None
+            is_next_turn = turns and message.role == _NEXT_ROLE[turns[-1].role]
+            if is_next_turn and type(block) is TextPart and block.text and not block.text.isspace():
+                turns.append(ChatTurn(message.role, [block]))
+            else:
+                self._add_message(message)
+        self._mend_start()
+        self._mend_end()
+        return self._history
 
-def _as_prose(message: Message) -> list[TurnBlock]:
-    if message.role == "tool":
-        return [TextPart(f"[Result of the tool {message.name}]"), *_visible(message.parts)]
-    calls = (TextPart(f"[Called the tool {call.name} with {call.arguments or '{}'}]") for call in message.calls)
-    return [*_visible(message.parts), *calls]
+    def _append(self, role: str, blocks: list[TurnBlock]) -> None:
+        turns = self._history.turns
+        if turns and turns[-1].role == role:
+            turns[-1].blocks += blocks
+        elif blocks:
+            turns.append(ChatTurn(role, blocks))
 
-
-def normalise(
-    messages: list[Message],
-    quirks: Quirks,
-    changes: Changes,
-    has_tools: bool,
-    longest_name: int,
-    state_formats: tuple[str, ...],
-) -> History:
-    history = History()
-    used_ids: set[str] = set()
-    open_ids: list[str] = []
-    previous = ""  # the last turn's role, if that turn ended in plain content
-    for message in in_call_order(messages):
-        role = message.role
-        lone = message.blocks[0] if len(message.blocks) == 1 and not message.name else None
-        if type(lone) is TextPart and role == _NEXT.get(previous) and lone.text and not lone.text.isspace():
-            history.turns.append(ChatTurn(previous := role, [lone]))  # the usual case, which needs no mending
-            continue
-        previous = ""
-        parts = _visible(message.parts)
-        if len(parts) < len(message.parts) and role != "tool" and any(p.cache for p in message.parts if p not in parts):
-            changes.note("cache_control", "dropped with the blank text that it marked")
-        if message.name and role != "tool":
-            changes.note("messages", "dropped the names of speakers")
-        if role in ("system", "assistant") and any(type(part) is MediaPart for part in parts):
-            raise bad_request(
-                "messages", f"a {role} message can hold only text; put images and files in a user message."
-            )
-        if role == "system":
-            if history.turns and parts:
-                changes.note("messages", "moved a later system message to the system prompt")
-            history.system += [part for part in parts if type(part) is TextPart]
-        elif (message.calls or role == "tool") and not has_tools:
-            changes.note("messages", "wrote earlier calls and results as text, as no tools are offered")
-            history.add("user" if role == "tool" else role, _as_prose(message))
-        elif result := message.result:
-            cache = next((part.cache for part in message.parts if part.cache), None)
-            history.add("user", [ToolUseResult(open_ids.pop(0), parts, cache, result.failed)])
-        elif message.calls:
-            uses: list[ToolUse] = []
-            for call in message.calls:
-                call_id = legal(call.id, 64)
-                while call_id in used_ids:  # some clients number each turn's calls from zero
-                    call_id = legal(f"{call_id}#{len(used_ids)}", 64)
-                used_ids.add(call_id)
-                open_ids.append(call_id)
-                uses.append(ToolUse(call_id, legal(call.name, longest_name), _input(call, changes), call.cache))
-            history.add(role, _assistant_turn(message, uses, state_formats))
-        elif role == "assistant" and parts and message.thinking:
-            history.add(role, _assistant_turn(message, [], state_formats))
+    def _add_message(self, message: Message) -> None:
+        result = message.result
+        if result:
+            self._add_result(message, result)
+            return
+        given = message.parts
+        parts = _visible(given)
+        if len(parts) < len(given) and any(part.cache and _is_blank(part) for part in given):
+            self._changes.note("cache_control", "dropped with the blank text that it marked")
+        if message.name:
+            self._changes.note("messages", "dropped the names of speakers")
+        if message.role == "user":
+            self._add_user_parts(parts)
+        elif any(type(part) is MediaPart for part in parts):
+            cause = f"a {message.role} message can hold only text; put images and files in a user message."
+            raise bad_request("messages", cause)
+        elif message.role == "system":
+            self._add_system([part for part in parts if type(part) is TextPart])
         else:
-            if quirks.results_alone and role == "user" and parts and _ends_in_result(history):
-                changes.note("messages", "added an assistant turn between tool results and the user's text")
-                history.add("assistant", [TextPart("I have the results.")])
-            history.add(role, [*parts])
-            previous = role if parts else ""
-    _mend_ends(history, quirks, changes)
-    return history
+            self._add_assistant(message, parts)
 
+    def _add_system(self, parts: list[TextPart]) -> None:
+        if not self._history.turns:
+            self._history.system += parts
+        elif parts:
+            self._changes.note("messages", "sent a later system message as the user's text, in its place")
+            self._add_user_parts([TextPart(as_reminder(part.text), part.cache) for part in parts])
 
-def _ends_in_result(history: History) -> bool:
-    return bool(history.turns) and type(history.turns[-1].blocks[-1]) is ToolUseResult
+    def _may_follow_results(self, parts: list[Part]) -> bool:
+        if self._quirks.results_alone:
+            return not parts
+        return self._quirks.files_beside_results or not any(
+            type(part) is MediaPart and media_kind(part) == "file" for part in parts
+        )
 
+    def _add_user_parts(self, parts: list[Part]) -> None:
+        turns = self._history.turns
+        if turns and type(turns[-1].blocks[0]) is ToolUseResult and not self._may_follow_results(parts):
+            self._changes.note("messages", "added an assistant turn between tool results and what follows them")
+            self._append("assistant", [TextPart(AFTER_RESULTS)])
+        self._append("user", [*parts])
 
-def _mend_ends(history: History, quirks: Quirks, changes: Changes) -> None:
-    turns = history.turns
-    if not turns or turns[0].role != "user":
-        changes.note("messages", "added a user turn at the start")
-        turns.insert(0, ChatTurn("user", [TextPart("Begin.")]))
-    if history.system and not quirks.system:
-        changes.note("messages", "moved the system prompt into the first user turn")
-        turns[0].blocks[:0] = history.system
-        history.system = []
-    if turns[-1].role == "assistant":
-        last = turns[-1].blocks[-1]
-        if quirks.prefill and type(last) is TextPart:
-            turns[-1].blocks[-1] = TextPart(last.text.rstrip(), last.cache)
+    def _add_assistant(self, message: Message, parts: list[Part]) -> None:
+        calls = message.calls
+        if calls and not self._rules.has_tools:
+            self._changes.note("messages", "wrote earlier calls and results as text, as no tools are offered")
+            said = [TextPart(f"[Called the tool {call.name} with {call.arguments or '{}'}]") for call in calls]
+            self._append("assistant", [*parts, *said])
+        elif calls or parts:
+            self._append("assistant", self._assistant_blocks(message))
+
+    def _assistant_blocks(self, message: Message) -> list[TurnBlock]:
+        """Claude wants results straight after their calls, so text that followed a call moves before the first."""
+        before_calls: list[TurnBlock] = []
+        from_first_call: list[TurnBlock] = []
+        for block in message.blocks:
+            if type(block) is ToolCall:
+                from_first_call.append(self._tool_use(block))
+            elif type(block) is TextPart and not _is_blank(block):
+                before_calls.append(block)
+            elif type(block) is Thinking and block.state and block.state.format in self._rules.state_formats:
+                target = from_first_call or before_calls
+                target.append(block.state)
+        return before_calls + from_first_call
+
+    def _sent_id(self, call_id: str) -> str:
+        if self._quirks.call_ids == "nine_characters":
+            return nine_character_id(call_id)
+        return safe_name(call_id, _MAX_ID_LENGTH)
+
+    def _tool_use(self, call: ToolCall) -> ToolUse:
+        call_id = self._sent_id(call.id)
+        while call_id in self._used_ids:  # some clients number each turn's calls from zero
+            call_id = self._sent_id(f"{call_id}#{len(self._used_ids)}")
+        self._used_ids.add(call_id)
+        self._open_ids.append(call_id)
+        name = safe_name(call.name, self._rules.max_name_length)
+        return ToolUse(call_id, name, self._input(call, self._rules.property_names.get(name)), call.cache)
+
+    def _input(self, call: ToolCall, property_names: Mapping[str, str] | None) -> Any:
+        text = call.arguments
+        if not text.strip():
+            return {}
+        if load_object(text) is None:
+            cause = f"the arguments of call {call.id[:64]!r} are no JSON object, and were wrapped in one"
+            self._changes.note("messages", cause)
+            return {"arguments": text}
+        if property_names:
+            text = rename_keys(text, property_names)
+        return orjson.Fragment(text)  # as written, so that long numbers keep their digits
+
+    def _add_result(self, message: Message, result: ToolResult) -> None:
+        if not self._rules.has_tools:
+            outcome = "Error from" if result.failed else "Result of"
+            self._append("user", [TextPart(f"[{outcome} the tool {message.name}]"), *_visible(result.parts)])
+            return
+        parts: list[Part] = []
+        cache = None
+        for part in result.parts:
+            cache = cache or part.cache
+            if type(part) is MediaPart and media_kind(part) not in self._quirks.media_in_results:
+                self._moved_media.append(part)
+                parts.append(TextPart(f"(Its {media_kind(part)} follows.)"))
+            elif not _is_blank(part):
+                parts.append(part)
+        self._append("user", [ToolUseResult(self._open_ids.popleft(), parts, cache, result.failed)])
+        if self._moved_media and not self._open_ids:
+            self._changes.inform("messages", "moved the images and files of tool results to after them")
+            self._add_user_parts(self._moved_media)
+            self._moved_media = []
+
+    def _mend_start(self) -> None:
+        history = self._history
+        if not history.turns or history.turns[0].role != "user":
+            self._changes.note("messages", "added a user turn at the start")
+            history.turns.insert(0, ChatTurn("user", [TextPart(_BEGIN)]))
+        if history.system and not self._quirks.system:
+            self._changes.note("messages", "moved the system prompt into the first user turn")
+            history.turns[0].blocks[:0] = history.system
+            history.system = []
+
+    def _mend_end(self) -> None:
+        last_turn = self._history.turns[-1]
+        if last_turn.role != "assistant":
+            return
+        last = last_turn.blocks[-1]
+        if self._rules.allows_prefill and type(last) is TextPart:
+            last_turn.blocks[-1] = TextPart(last.text.rstrip(), last.cache)
         else:
-            changes.note("messages", "added a user turn at the end, as the model cannot continue its own")
-            turns.append(ChatTurn("user", [TextPart("Continue.")]))
+            self._changes.note("messages", "added a user turn at the end, as the model cannot continue its own")
+            self._append("user", [TextPart(CONTINUE)])
+
+
+def build_history(messages: list[Message], rules: HistoryRules, quirks: Quirks, changes: Changes) -> History:
+    return _HistoryBuilder(rules, quirks, changes).build(messages)

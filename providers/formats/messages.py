@@ -1,20 +1,34 @@
 """Anthropic's Messages format."""
 
 import base64
+import hashlib
+import io
+import re
 
 from ..changes import Changes
 from ..errors import bad_request
+from ..events import Usage
 from ..jsonio import Json, compact, without_none
 from ..payloads import usage_with_cache
-from ..request import MediaPart, ProviderState, Request, TextPart
-from .claude import IMAGE_TYPES, image_format, stop_for
+from ..request import MediaPart, ProviderState, Request, TextPart, Tool
+from .body_fields import drop_fields
+from .claude import CLAUDE_STATE_FORMAT, IMAGE_TYPES, check_image, set_stop_reason, takes_cache_mark
 from .decoder import Decoder
-from .fitting import FittedRequest, FittedRequestDecoder, FormatLimits, fit_request
+from .fitted_decoder import FittedRequestDecoder
+from .fitting import FittedRequest, Fitting, FormatLimits, fit_request
 from .history import ChatTurn, ToolUse, TurnBlock
-from .quirks import Quirks
 
-STATE_FORMAT = "messages"
+STATE_FORMAT = CLAUDE_STATE_FORMAT
 _LIMITS = FormatLimits(STATE_FORMAT, max_name_length=128)
+_MAX_USER_LENGTH = 256
+_ADDRESS_OR_PHONE = re.compile(r"@|^\+[\d ()-]{7,20}$")
+
+
+def _text_source(part: MediaPart) -> Json:
+    try:
+        return {"type": "text", "media_type": "text/plain", "data": base64.b64decode(part.data).decode()}
+    except ValueError:
+        raise bad_request("messages", "a text file is not base64 of UTF-8.") from None
 
 
 def _media(part: MediaPart, changes: Changes) -> Json:
@@ -24,97 +38,107 @@ def _media(part: MediaPart, changes: Changes) -> Json:
     if part.url:
         source = {"type": "url", "url": part.url}
     if part.kind == "image" or part.media_type in IMAGE_TYPES:
-        image_format(part, changes)
+        check_image(part, changes)
         return {"type": "image", "source": source}
     if part.media_type.startswith("text/"):
-        try:
-            source = {"type": "text", "media_type": "text/plain", "data": base64.b64decode(part.data).decode()}
-        except ValueError:
-            raise bad_request("messages", "a text file is not base64 of UTF-8.") from None
+        source = _text_source(part)
     elif not part.url and part.media_type != "application/pdf":
         raise bad_request("messages", f"a file is {part.media_type or 'of no known type'}; Claude takes PDF and text.")
-    return {"type": "document", "source": source} | ({"title": part.filename} if part.filename else {})
+    return without_none({"type": "document", "source": source, "title": part.filename or None})
 
 
-def _block(block: TurnBlock, changes: Changes, cached: bool = True) -> Json:
-    encoded: Json
+def _unmarked_block(block: TurnBlock, changes: Changes) -> Json:
     if isinstance(block, TextPart):
-        encoded = {"type": "text", "text": block.text}
-    elif isinstance(block, ProviderState):
+        return {"type": "text", "text": block.text}
+    if isinstance(block, ToolUse):
+        return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
+    if isinstance(block, ProviderState):
         return block.data
-    elif isinstance(block, MediaPart):
-        encoded = _media(block, changes)
-    elif isinstance(block, ToolUse):
-        encoded = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
-    else:
-        encoded = {"type": "tool_result", "tool_use_id": block.id}
-        if block.failed:
-            encoded["is_error"] = True
-        if block.parts:
-            encoded["content"] = [_block(part, changes, cached=False) for part in block.parts]
-    if block.cache and cached:
+    if isinstance(block, MediaPart):
+        return _media(block, changes)
+    result: Json = {"type": "tool_result", "tool_use_id": block.id}
+    if block.failed:
+        result["is_error"] = True
+    if block.parts:
+        result["content"] = [_unmarked_block(part, changes) for part in block.parts]
+    return result
+
+
+def _block(block: TurnBlock, fitting: Fitting) -> Json:
+    encoded = _unmarked_block(block, fitting.changes)
+    if isinstance(block, ProviderState) or not block.cache:
+        return encoded
+    if takes_cache_mark(fitting.quirks.caching != "none", fitting.changes):
         encoded["cache_control"] = block.cache
     return encoded
 
 
-def _turn(turn: ChatTurn, changes: Changes) -> Json:
+def _turn(turn: ChatTurn, fitting: Fitting) -> Json:
     first = turn.blocks[0]
-    if type(first) is TextPart and len(turn.blocks) == 1 and not first.cache:
+    if type(first) is TextPart and len(turn.blocks) == 1 and not first.cache:  # most of a long history
         return {"role": turn.role, "content": ({"type": "text", "text": first.text},)}
-    return {"role": turn.role, "content": [_block(block, changes) for block in turn.blocks]}
+    return {"role": turn.role, "content": [_block(block, fitting) for block in turn.blocks]}
 
 
-def _tool_fields(fitted: FittedRequest, parallel: bool) -> Json:
-    tools = [
-        without_none(
-            {
-                "name": tool.name,
-                "description": tool.description or None,
-                "input_schema": tool.parameters,
-                "strict": tool.strict or None,
-                "cache_control": tool.cache,
-            }
-        )
-        for tool in fitted.tools
-    ]
-    if fitted.tool_choice is None and parallel:
-        return {"tools": tools}
-    choice: Json = {"type": "any" if fitted.tool_choice == "required" else fitted.tool_choice or "auto"}
+def _tool(tool: Tool, fitting: Fitting) -> Json:
+    encoded: Json = {"name": tool.name}
+    if tool.description:
+        encoded["description"] = tool.description
+    encoded["input_schema"] = tool.parameters
+    if tool.strict:
+        encoded["strict"] = True
+    if tool.cache and takes_cache_mark(fitting.quirks.caching == "all", fitting.changes):
+        encoded["cache_control"] = tool.cache
+    return encoded
+
+
+def _tool_choice(fitted: FittedRequest, parallel_calls: bool) -> Json:
+    choice: Json = {"type": fitted.tool_choice or "auto"}
     if fitted.forced_tool:
         choice = {"type": "tool", "name": fitted.forced_tool}
-    if not parallel and fitted.tool_choice != "none":
+    elif fitted.tool_choice == "required":
+        choice = {"type": "any"}
+    if not parallel_calls and fitted.tool_choice != "none":
         choice["disable_parallel_tool_use"] = True
-    return {"tools": tools, "tool_choice": choice}
+    return choice
 
 
 def user_metadata(request: Request) -> Json:
+    """Anthropic refuses an id that is long or names a person, so such a one goes as its digest."""
     user = request.options.pop("safety_identifier", None) or request.options.pop("user", None)
-    return {"metadata": {"user_id": user}} if user else {}
+    if not user:
+        return {}
+    user = str(user)
+    if len(user) > _MAX_USER_LENGTH or _ADDRESS_OR_PHONE.search(user):
+        user = hashlib.sha256(user.encode()).hexdigest()
+    return {"metadata": {"user_id": user}}
 
 
-def encode_messages(
-    request: Request, quirks: Quirks, changes: Changes, scale_temperature: bool
-) -> tuple[Json, Decoder]:
+def encode_messages(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
     """The body, less `model` and `stream`, which each host takes in its own way."""
+    fitted = fit_request(request, _LIMITS, fitting)
     body = user_metadata(request)
-    fitted = fit_request(request, quirks, _LIMITS, changes, scale_temperature)
     body["max_tokens"] = fitted.max_tokens
     body |= fitted.sampling
-    body |= request.take("cache_control")
+    last_mark = request.options.pop("cache_control", None)
+    if last_mark and takes_cache_mark(fitting.quirks.caching != "none", fitting.changes):
+        body["cache_control"] = last_mark
     if fitted.history.system:
-        body["system"] = [_block(part, changes) for part in fitted.history.system]
+        body["system"] = [_block(part, fitting) for part in fitted.history.system]
     if fitted.tools:
-        body |= _tool_fields(fitted, request.parallel_calls)
-    body["messages"] = [_turn(turn, changes) for turn in fitted.history.turns]
+        body["tools"] = [_tool(tool, fitting) for tool in fitted.tools]
+        if fitted.tool_choice or not request.parallel_calls:
+            body["tool_choice"] = _tool_choice(fitted, request.parallel_calls)
+    body["messages"] = [_turn(turn, fitting) for turn in fitted.history.turns]
     if fitted.stop:
         body["stop_sequences"] = fitted.stop
-    if fitted.thinking:
-        body["thinking"] = fitted.thinking
+    if fitted.reasoning.thinking:
+        body["thinking"] = fitted.reasoning.thinking
     output_format = fitted.schema and {"type": "json_schema", "schema": fitted.schema}
-    output_config = without_none({"effort": fitted.effort, "format": output_format})
+    output_config = without_none({"effort": fitted.reasoning.effort, "format": output_format})
     if output_config:
         body["output_config"] = output_config
-    return body, MessagesDecoder(fitted)
+    return drop_fields(body, fitting.quirks.drop_fields, fitting.changes), MessagesDecoder(fitted)
 
 
 class MessagesDecoder(FittedRequestDecoder):
@@ -123,47 +147,53 @@ class MessagesDecoder(FittedRequestDecoder):
     def __init__(self, fitted: FittedRequest) -> None:
         super().__init__(fitted)
         self._block: Json = {}
-        self._thought: list[str] = []
+        self._thinking = io.StringIO()
         self._counts: Json = {}
 
-    def _open(self, block: Json) -> None:
+    def _open_block(self, block: Json) -> None:
         self._block = block
         match block["type"]:
             case "text":
                 self.text(block.get("text"))
             case "thinking":
-                self._thought = [block.get("thinking") or ""]
+                self._thinking = io.StringIO()
+                self._thinking.write(block.get("thinking") or "")
                 self.reasoning(block.get("thinking"))
             case "tool_use":
                 self.call(block["id"], block["name"])
-                self.arguments(block.get("input") and compact(block["input"]))
+                if block.get("input"):
+                    self.arguments(compact(block["input"]))
             case _:  # server-side tools are not the caller's to run
                 pass
 
-    def _close(self) -> None:
-        block, self._block = self._block, {}
+    def _close_block(self) -> None:
+        block = self._block
+        self._block = {}
         if block.get("type") == "tool_use":
             self.end_call()
         elif block.get("type") == "redacted_thinking":
             self.signed(block)
         elif block.get("type") == "thinking" and block.get("signature"):
-            self.signed(block | {"thinking": "".join(self._thought)})
+            self.signed(block | {"thinking": self._thinking.getvalue()})
 
-    def _count(self, usage: Json | None) -> None:
+    def _usage_so_far(self, usage: Json | None) -> Usage | None:
         """Counts are running totals: replace, never add."""
-        counts = self._counts = self._counts | without_none(usage or {})
-        cache = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
-        self.usage = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), *cache)
-        if self.usage and "output_tokens_details" in counts:
-            self.usage.reasoning = counts["output_tokens_details"].get("thinking_tokens")
+        self._counts |= without_none(usage or {})
+        counts = self._counts
+        read = counts.get("cache_read_input_tokens")
+        written = counts.get("cache_creation_input_tokens")
+        total = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), read, written)
+        if total and "output_tokens_details" in counts:
+            total.reasoning = counts["output_tokens_details"].get("thinking_tokens")
+        return total
 
     def whole(self, reply: Json) -> None:
-        stop_for(self, reply["stop_reason"])
+        set_stop_reason(self, reply["stop_reason"])
         self.stop_string = reply.get("stop_sequence")
         for block in reply["content"]:
-            self._open(block)
-            self._close()
-        self._count(reply.get("usage"))
+            self._open_block(block)
+            self._close_block()
+        self.usage = self._usage_so_far(reply.get("usage"))
 
     def event(self, name: str, payload: Json) -> None:
         match payload.get("type"):
@@ -175,22 +205,22 @@ class MessagesDecoder(FittedRequestDecoder):
                     case "input_json_delta" if self._block.get("type") == "tool_use":
                         self.arguments(delta["partial_json"])
                     case "thinking_delta":
-                        self._thought.append(delta["thinking"])
+                        self._thinking.write(delta["thinking"])
                         self.reasoning(delta["thinking"])
                     case "signature_delta":
                         self._block["signature"] = (self._block.get("signature") or "") + delta["signature"]
                     case _:
                         pass
             case "content_block_start":
-                self._open(payload["content_block"])
+                self._open_block(payload["content_block"])
             case "content_block_stop":
-                self._close()
+                self._close_block()
             case "message_start":
-                self._counts = without_none(payload["message"].get("usage") or {})
+                self.early_usage = self._usage_so_far(payload["message"].get("usage"))
             case "message_delta":
-                stop_for(self, payload["delta"].get("stop_reason"))
+                set_stop_reason(self, payload["delta"].get("stop_reason"))
                 self.stop_string = payload["delta"].get("stop_sequence")
-                self._count(payload.get("usage"))
+                self.usage = self._usage_so_far(payload.get("usage"))
             case "message_stop":
                 self.done = True
             case _:

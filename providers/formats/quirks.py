@@ -1,77 +1,102 @@
-"""What each model family on Anthropic and Bedrock accepts. A route's `quirks` overrides any field."""
+"""What a host or a model family accepts, as data.
 
-import re
-from functools import lru_cache
-from typing import Literal
+The tables are in model_families.py and compatible_hosts.py. A route's `quirks` override them, and what was learnt from
+a provider's refusals comes last.
+"""
 
-from pydantic import Field
+from typing import Annotated, Literal
 
-from ..jsonio import Json
-from ..settings import Section
+from pydantic import BeforeValidator, Field
 
-_TO_HIGH = ["low", "medium", "high"]
+from ..jsonio import Json, is_list, is_object
+from ..settings import Section, listed
+
+LEARNT = "learnt"  # the key, among a job's quirks, of the list of overrides that refusals have taught
+EFFORTS_TO_HIGH = ["low", "medium", "high"]
+
+type Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Quirks(Section):
-    """The defaults are those of the newest Claude models, which refuse the most."""
+    """What a key is when left out depends on the host and the model. Those shown are the newest Claude's."""
 
     like: str | None = None
-    """Start from this model's row, for a name (such as an ARN) that doesn't show its family."""
+    """Start from the row of this model or preset, for a name (such as an ARN) that doesn't show its family."""
     claude: bool = True
     """Takes Claude's own fields on Bedrock."""
+
+    drop_fields: Names = Field([])
+    """Fields that it refuses. A dotted path, like `messages.name`, reaches into objects and lists."""
+    rename_fields: dict[str, str] = Field({})
+    """Fields that an OpenAI-compatible host knows by other names."""
     sampling: Literal["none", "either", "both"] = "none"
     """Whether it takes temperature and top_p, and together."""
-    prefill: bool = False
-    forced_tools: bool = False
-    thinking: Literal["none", "budget", "adaptive"] = "adaptive"
+    max_output_tokens: int | None = 128_000
+    stop_sequences: bool = True
+    """If false, the proxy cuts the answer itself."""
+    several_choices: bool = False
+    """An OpenAI-compatible host takes `n` and lists of prompts. If not, the proxy makes parallel calls."""
+    stream_options: bool = False
+    """An OpenAI-compatible host takes this field, by which the proxy asks for a stream's usage."""
+
+    thinking: Literal[
+        "none", "budget", "adaptive", "reasoning_effort", "reasoning.effort", "reasoningConfig", "reasoning_config"
+    ] = "adaptive"
+    """Claude's kind of thinking, or the field in which another model takes its effort."""
     thinking_off: Literal["disabled", "between_tools"] | None = None
     """The thinking type that turns it off."""
-    efforts: list[str] = Field([*_TO_HIGH, "xhigh", "max"])
+    efforts: list[str] = Field([*EFFORTS_TO_HIGH, "xhigh", "max"])
+    """The levels that it has. On an OpenAI-compatible host, an empty list lets any pass."""
+    thinking_field: Literal["reasoning_content", "thought_signature"] | None = None
+    """What an OpenAI-compatible host wants back with each earlier call."""
+
+    forced_tools: bool = False
     structured_output: bool = True
-    max_output_tokens: int | None = 128_000
+    """Holds an answer to a JSON Schema. Claude and Bedrock also need this for strict tools."""
+    strict_tools: bool = True
+    drop_keywords: Names = Field([])
+    """JSON Schema keywords that it refuses. They move into descriptions."""
+    rename_properties: Literal["none", "top", "all"] = "top"
+    """Where in a tool's parameters it refuses names like `filter[id]`."""
+    call_ids: Literal["any", "nine_characters"] = "any"
+
+    prefill: bool = False
+    """Takes a conversation that ends with the assistant's turn."""
     system: bool = True
     """Takes a system prompt. If not, that opens the first user turn."""
-    stop_sequences: bool = True
-    caching: Literal["none", "messages", "all"] = "all"
-    """Where it takes cache marks; `messages` leaves out tools."""
+    developer_role: bool = False
+    """An OpenAI-compatible host knows this role. If not, it becomes `system`."""
+    one_system_message: bool = True
+    """An OpenAI-compatible host takes only one, at the top."""
+    alternating_roles: bool = True
+    """An OpenAI-compatible host refuses two user or assistant messages in a row."""
     results_alone: bool = False
     """Allows nothing beside tool results in a turn."""
+    files_beside_results: bool = True
+    """Allows a document in a turn that holds tool results."""
+    media_in_results: list[Literal["image", "file"]] = Field(["image", "file"])
+    """What a tool result may hold besides text. The rest follows the results."""
+
+    caching: Literal["none", "messages", "all"] = "all"
+    """Where it takes cache marks; `messages` leaves out tools."""
+    caches_tool_turns: bool = True
+    """Takes a cache mark in a turn that holds calls or results."""
+    min_cached_tokens: int = 512
+    """The shortest prompt that it caches."""
 
 
-_CLAUDE_4_7: Json = {"forced_tools": True, "thinking_off": "disabled"}
-_CLAUDE_4_6: Json = _CLAUDE_4_7 | {"sampling": "either", "efforts": [*_TO_HIGH, "max"]}
-_CLAUDE_4_5: Json = _CLAUDE_4_6 | {"prefill": True, "thinking": "budget", "efforts": [], "max_output_tokens": 64_000}
-_CLAUDE_4: Json = _CLAUDE_4_5 | {"structured_output": False}
-_CLAUDE_3: Json = _CLAUDE_4 | {"sampling": "both", "thinking": "none", "thinking_off": None}
-_OTHER: Json = _CLAUDE_3 | {"claude": False, "max_output_tokens": None, "caching": "none", "prefill": False}
-_END = r"(?!-\d{1,2}(?!\d))(?![\d.])"  # no further version number follows; a date may
-
-# The first row whose pattern is found in the model's name applies.
-FAMILIES: list[tuple[str, Json]] = [
-    (r"claude-3-7", _CLAUDE_4 | {"sampling": "both"}),
-    (r"claude-3-5", _CLAUDE_3 | {"max_output_tokens": 8192}),
-    (r"claude-3-", _CLAUDE_3 | {"max_output_tokens": 4096}),
-    (rf"claude-opus-4(-[01])?{_END}", _CLAUDE_4 | {"max_output_tokens": 32_000}),
-    (rf"claude-sonnet-4(-0)?{_END}", _CLAUDE_4),
-    (rf"claude-(haiku|sonnet|opus)-4-5{_END}", _CLAUDE_4_5),
-    (rf"claude-(sonnet|opus)-4-6{_END}", _CLAUDE_4_6),
-    (rf"claude-(opus-4-[78]|sonnet-5|opus-5|haiku-5-5){_END}", _CLAUDE_4_7),
-    (rf"claude-sonnet-5-5{_END}", {"thinking_off": "between_tools"}),
-    (r"claude", {}),
-    (r"amazon\.nova", _OTHER | {"prefill": True, "caching": "messages"}),
-    (r"amazon\.titan|mistral-7b|mixtral-8x7b", _OTHER | {"system": False, "forced_tools": False}),
-    (r"meta\.llama", _OTHER | {"results_alone": True, "forced_tools": False, "stop_sequences": False}),
-    (r"mistral\.", _OTHER | {"results_alone": True}),
-]
-
-
-@lru_cache(maxsize=256)
-def _family(model: str, claude_by_default: bool) -> Quirks:
-    name = re.sub(r"(?<=\d)\.(?=\d)", "-", model.lower())
-    unknown: Json = {} if claude_by_default else _OTHER
-    return Quirks.model_validate(next((row for pattern, row in FAMILIES if re.search(pattern, name)), unknown))
-
-
-def quirks_for(model: str, overrides: Json, claude_by_default: bool) -> Quirks:
-    family = _family(overrides.get("like") or model, claude_by_default)
-    return family.model_copy(update=overrides) if overrides else family
+def with_overrides(row: Quirks, overrides: Json) -> Quirks:
+    """A route's value replaces the table's. A learnt list or map adds to what is there."""
+    if not overrides:
+        return row
+    values = {name: value for name, value in overrides.items() if name != LEARNT}
+    for learnt in overrides.get(LEARNT, ()):
+        for name, value in learnt.items():
+            known = values.get(name, getattr(row, name))
+            if name.startswith("drop_") and is_list(known):
+                values[name] = [*known, *value]
+            elif is_object(known):
+                values[name] = known | value
+            else:
+                values[name] = value
+    return row.model_copy(update=values)

@@ -1,79 +1,139 @@
-"""Fits a JSON Schema to what Claude's constrained decoding takes."""
+"""Restates JSON Schemas for providers that refuse parts of them. The given schema is never altered."""
 
-from graphlib import CycleError, TopologicalSorter
+import re
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import unquote
 
 from ..jsonio import Json, compact, is_list, is_object
+from .names import safe_name
 
-_BOUNDS = {
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
-    *("maxItems", "uniqueItems", "minProperties", "maxProperties"),
-}
-_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
-_LISTED_SCHEMAS = ("anyOf", "allOf", "prefixItems")
+UNIONS = ("anyOf", "oneOf", "allOf")
 
-
-class _Unfit(Exception):
-    pass
+_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+_INNER_SCHEMAS = frozenset({*UNIONS, "items", "prefixItems", "additionalProperties"})
+_ANNOTATIONS = frozenset({"$schema", "$id", "$comment", "title"})  # they constrain nothing
+_PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
-def _is_recursive(schema: Json) -> bool:
-    """Each place in the schema depends on its children, and on the place that its `$ref` points to."""
-    needs: dict[str, list[str]] = {}
-    waiting: list[tuple[str, Any]] = [("#", schema)]
-    while waiting:
-        place, value = waiting.pop()
-        named = value.items() if is_object(value) else enumerate(value)
-        children = [(f"{place}/{key}", each) for key, each in named if is_object(each) or is_list(each)]
-        needs[place] = [child for child, _ in children]
-        if is_object(value) and isinstance(value.get("$ref"), str):
-            needs[place].append(unquote(value["$ref"]))
-        waiting += children
-    try:
-        TopologicalSorter(needs).prepare()
-    except CycleError:
-        return True
-    return False
-
-
-def _fit(schema: Any, loosened: set[str]) -> Any:
+def map_schemas(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """Apply `change` to a schema, and then to each schema inside the result."""
+    if is_list(schema):
+        return [map_schemas(each, change) for each in schema]
     if not is_object(schema):
         return schema
-    fitted: Json = {}
-    moved: Json = {}
-    for key, value in schema.items():
-        if key == "allOf" and is_list(value) and len(value) > 1:
-            raise _Unfit  # closed, its objects would rule each other out
-        if key == "oneOf":
-            loosened.add(key)
-            key = "anyOf"
-        if key in _BOUNDS or (key == "minItems" and value not in (0, 1)):
-            moved[key] = value
-        elif key in _NAMED_SCHEMAS and is_object(value):
-            fitted[key] = {name: _fit(each, loosened) for name, each in value.items()}
-        elif key in _LISTED_SCHEMAS and is_list(value):
-            fitted[key] = [_fit(each, loosened) for each in value]
+    changed = dict(change(schema))
+    for keyword, value in changed.items():
+        if keyword in _NAMED_SCHEMAS and is_object(value):
+            changed[keyword] = {name: map_schemas(each, change) for name, each in value.items()}
+        elif keyword in _INNER_SCHEMAS:
+            changed[keyword] = map_schemas(value, change)
+    return changed
+
+
+def resolve(root: Json, reference: Any) -> Any:
+    """What a `$ref` points to. None if that is not in this schema."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    found: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if is_object(found):
+            found = found.get(step.replace("~1", "/").replace("~0", "~"))
+        elif is_list(found) and step.isdecimal() and len(step) < 9 and int(step) < len(found):
+            found = found[int(step)]
         else:
-            fitted[key] = _fit(value, loosened) if key == "items" else value
-    kind = schema.get("type")
-    if kind == "object" or (is_list(kind) and "object" in kind) or "properties" in schema:
-        extras = schema.get("additionalProperties")
-        if is_object(extras) or (extras is not False and not schema.get("properties")):
-            raise _Unfit  # a map; closed, it could only be empty
-        if extras:
-            loosened.add("additionalProperties")
-        fitted["additionalProperties"] = False
-    if moved:
-        loosened.update(moved)
-        fitted["description"] = f"{schema.get('description', '')} {compact(moved)}".strip()
-    return fitted
+            return None
+    return found
 
 
-def constrainable(schema: Json) -> tuple[Json | None, set[str]]:
-    """The schema to send, or None if there is no such form of it; and the keywords that no longer hold as given."""
-    loosened: set[str] = set()
-    try:
-        return None if _is_recursive(schema) else _fit(schema, loosened), loosened
-    except _Unfit:
-        return None, loosened
+def _described(schema: Json, remark: str) -> Json:
+    return schema | {"description": f"{schema.get('description') or ''} {remark}".strip()}
+
+
+def move_to_description(schema: Json, keywords: Collection[str]) -> Json:
+    """The model can still read what the provider won't take as a keyword."""
+    if not keywords:
+        return schema
+    kept = {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+    moved = {keyword: schema[keyword] for keyword in keywords if keyword not in _ANNOTATIONS}
+    return _described(kept, compact(moved)) if moved else kept
+
+
+def without_keywords(schema: Json, keywords: Collection[str]) -> tuple[Json, set[str]]:
+    """Returns the schema with these keywords moved into descriptions, and those of them that it had."""
+    found: set[str] = set()
+
+    def move(inner: Json) -> Json:
+        present = [keyword for keyword in inner if keyword in keywords]
+        found.update(present)
+        return move_to_description(inner, present)
+
+    return map_schemas(schema, move), found
+
+
+def _required(schema: Json) -> list[str]:
+    names = schema.get("required")
+    return [name for name in names if isinstance(name, str)] if is_list(names) else []
+
+
+def properties_of(schema: Json) -> Json:
+    properties = schema.get("properties")
+    return properties if is_object(properties) else {}
+
+
+def _branches(root: Json, union: Any) -> list[Json]:
+    """Each is given once, however many references lead to it."""
+    branches: dict[int, Json] = {}
+    for branch in union if is_list(union) else ():
+        if is_object(branch):
+            target = resolve(root, branch.get("$ref"))
+            resolved = target if is_object(target) else branch
+            branches[id(resolved)] = resolved
+    return list(branches.values())
+
+
+def without_root_union(schema: Json) -> Json:
+    """One object with the properties of every branch. Which of them go together is left to the description."""
+    unions = [keyword for keyword in UNIONS if keyword in schema]
+    variants: dict[str, dict[str, Any]] = {}  # of each property, by their JSON
+    required = _required(schema)
+    for keyword in unions:
+        branches = _branches(schema, schema[keyword])
+        for branch in branches:
+            for name, each in properties_of(branch).items():
+                variants.setdefault(name, {})[compact(each)] = each
+        if keyword == "allOf":
+            required += [name for branch in branches for name in _required(branch)]
+        elif branches:
+            shared = set(_required(branches[0])).intersection(*map(_required, branches))
+            required += [name for name in _required(branches[0]) if name in shared]
+
+    properties = dict(properties_of(schema))
+    for name, by_text in variants.items():
+        choices = list(by_text.values())
+        properties.setdefault(name, choices[0] if len(choices) == 1 else {"anyOf": choices})
+    merged = move_to_description(schema, unions) | {"properties": properties}
+    if required:
+        merged["required"] = list(dict.fromkeys(required))
+    return merged
+
+
+def with_safe_properties(schema: Json, at_any_depth: bool, new_names: dict[str, str]) -> Json:
+    """Renames the properties that Claude refuses. `new_names` gets each, by the caller's name for it."""
+
+    def rename(inner: Json) -> Json:
+        given = properties_of(inner)
+        if all(map(_PROPERTY_NAME.fullmatch, given)):
+            return inner
+        names = {name: safe_name(name, 64) for name in given if not _PROPERTY_NAME.fullmatch(name)}
+        new_names.update(names)
+        properties: Json = {}
+        for name, each in given.items():
+            is_renamed = name in names and is_object(each)
+            properties[names.get(name, name)] = _described(each, f"(Stands for {name}.)") if is_renamed else each
+        renamed = inner | {"properties": properties}
+        if "required" in inner:
+            renamed["required"] = [names.get(name, name) for name in _required(inner)]
+        return renamed
+
+    return map_schemas(schema, rename) if at_any_depth else rename(schema)

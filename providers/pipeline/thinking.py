@@ -1,25 +1,29 @@
-"""Carries a provider's signed thinking through a tool loop, for clients that keep only OpenAI's fields.
+"""Carries a provider's thinking through a tool loop, for clients that keep only OpenAI's fields.
 
-An entry is stored under the id of the first call of its turn. It is a list of [block, after_text, after_calls]: a
-block of thinking in the provider's own form, whether text came before it, and how many calls did.
+An entry is stored under the id of the first call of its turn. It is a list of rows, [data, after_text, after_calls]:
+a signed block in the provider's own form, whether text came before it, and how many calls did. A fourth item makes the
+row one of another kind: "text" for reasoning that has no signature, or "call" for the state of the next call.
 """
 
 import hashlib
+import io
+import re
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import orjson
 
 from ..errors import ApiError
-from ..events import CallStart, Event, Signature, Text
-from ..jsonio import Json
-from ..request import Block, Message, ProviderState, Request, Thinking
+from ..events import CallStart, Event, Reasoning, Signature, Text
+from ..request import Block, Message, ProviderState, Request, Thinking, ToolCall
 from ..steps import Steps
 from .attempt import Attempt
 
 _KIND = "thinking"
+_COUNTED_ID = re.compile(r":\d+$")  # such as Kimi's `search:0`, which other conversations have too
 
-type _Row = tuple[Json, bool, int]
+type _Row = list[Any]
 
 
 def _entry_name(attempt: Attempt, call_id: str) -> str:
@@ -29,72 +33,113 @@ def _entry_name(attempt: Attempt, call_id: str) -> str:
 
 
 class ThinkingRecorder:
-    """A filter that notes each signed block, and where in its turn it stood."""
+    """A filter that notes a turn's thinking, and where in the turn it stood."""
 
     def __init__(self) -> None:
         self._rows: list[_Row] = []
         self._call_ids: list[str] = []
         self._saw_text = False
+        self._unsigned = io.StringIO()  # the reasoning since the last signature
 
     def feed(self, events: list[Event]) -> list[Event]:
         for event in events:
             if type(event) is Text:
                 self._saw_text = True
+            elif type(event) is Reasoning:
+                self._unsigned.write(event.text)
             elif type(event) is Signature:
-                self._rows.append((event.state.data, self._saw_text, len(self._call_ids)))
+                self._rows.append([event.state.data, self._saw_text, len(self._call_ids)])
+                self._unsigned = io.StringIO()
             elif type(event) is CallStart:
+                if event.state:
+                    self._rows.append([event.state.data, self._saw_text, len(self._call_ids), "call"])
                 self._call_ids.append(event.id)
         return events
 
     def save(self, attempt: Attempt) -> Steps[None]:
-        if self._rows and self._call_ids:
+        if not self._call_ids or _COUNTED_ID.search(self._call_ids[0]):
+            return
+        rows = self._rows
+        if self._unsigned.tell():
+            rows = [[self._unsigned.getvalue(), False, 0, "text"], *rows]
+        if rows:
             with suppress(ApiError):  # the store logs its own failures, and providers accept a miss
-                yield from attempt.store.put(_KIND, _entry_name(attempt, self._call_ids[0]), orjson.dumps(self._rows))
+                yield from attempt.store.put(_KIND, _entry_name(attempt, self._call_ids[0]), orjson.dumps(rows))
 
 
 def _with_rows(message: Message, rows: list[_Row], state_format: str) -> Message:
-    calls = message.calls
+    calls = list(message.calls)
     before_text: list[Block] = []
     after_calls: list[list[Block]] = [[] for _ in range(len(calls) + 1)]  # by how many calls came before
-    for data, follows_text, call_count in rows:
-        thinking = Thinking("", ProviderState(state_format, data))
-        if follows_text or call_count:
-            after_calls[min(call_count, len(calls))].append(thinking)
+    for data, follows_text, calls_before, *kind in rows:
+        call_count: int = calls_before
+        if kind == ["text"]:
+            before_text.append(Thinking(data))
+        elif kind == ["call"]:
+            if call_count < len(calls):
+                calls[call_count] = replace(calls[call_count], state=ProviderState(state_format, data))
+        elif follows_text or call_count:
+            after_calls[min(call_count, len(calls))].append(Thinking("", ProviderState(state_format, data)))
         else:
-            before_text.append(thinking)
+            before_text.append(Thinking("", ProviderState(state_format, data)))
     blocks = [*before_text, *message.parts, *after_calls[0]]
     for call, following in zip(calls, after_calls[1:], strict=True):
         blocks += [call, *following]
     return replace(message, blocks=blocks)
 
 
-def with_stored_thinking(attempt: Attempt, request: Request) -> Steps[Request | None]:
-    """A copy of the request with the thinking of its earlier calls, or None if none is stored."""
-    first_calls = {
-        at: message.calls[0]
-        for at, message in enumerate(request.messages)
-        if message.calls and not any(thinking.state for thinking in message.thinking)
-    }
-    if not first_calls:
+def _first_unsigned_call(message: Message) -> ToolCall | None:
+    """None if the message has no call, or if its caller has brought the provider's state back itself."""
+    first_call = None
+    for block in message.blocks:
+        if type(block) is ToolCall:
+            if block.state:
+                return None
+            first_call = first_call or block
+        elif type(block) is Thinking and block.state:
+            return None
+    return first_call
+
+
+def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Message] | None]:
+    """A copy of the messages with the stored thinking of their calls, or None if none is stored."""
+    names: dict[int, str] = {}  # of the entries, by their messages' places
+    for at, message in enumerate(messages):
+        call = _first_unsigned_call(message) if message.role == "assistant" else None
+        if call:
+            names[at] = _entry_name(attempt, call.id)
+    if not names:
         return None
     try:
-        entries = yield from attempt.store.get(_KIND, [_entry_name(attempt, call.id) for call in first_calls.values()])
+        entries = yield from attempt.store.get(_KIND, list(names.values()))
     except ApiError:
         return None
     if not any(entries):
         return None
-    messages = list(request.messages)
-    for at, entry in zip(first_calls, entries, strict=True):
+    restored = list(messages)
+    for at, entry in zip(names, entries, strict=True):
         if entry:
-            messages[at] = _with_rows(messages[at], orjson.loads(entry), attempt.provider.state_format)
+            restored[at] = _with_rows(messages[at], orjson.loads(entry), attempt.provider.state_format)
+    return restored
+
+
+def with_stored_thinking(attempt: Attempt, request: Request) -> Steps[Request | None]:
+    messages = yield from restore_thinking(attempt, request.messages)
+    if messages is None:
+        return None
     return replace(request, messages=messages, options=dict(request.options))
 
 
-def without_thinking(request: Request) -> Request:
-    messages = [
-        replace(message, blocks=[block for block in message.blocks if type(block) is not Thinking])
-        for message in request.messages
+def _unsigned_blocks(message: Message) -> list[Block]:
+    return [
+        replace(block, state=None) if type(block) is ToolCall else block
+        for block in message.blocks
+        if type(block) is not Thinking
     ]
+
+
+def without_thinking(request: Request) -> Request:
+    messages = [replace(message, blocks=_unsigned_blocks(message)) for message in request.messages]
     return replace(request, messages=messages)
 
 

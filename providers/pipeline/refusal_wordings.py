@@ -1,0 +1,203 @@
+"""How providers word their refusals, and what mends each. The wordings are from bug reports and recorded replies."""
+
+import re
+from typing import NamedTuple
+
+from ..jsonio import Json
+
+
+class Mend(NamedTuple):
+    field: str  # the caller's, for the report
+    action: str
+    quirks: Json  # the overrides that bring it about
+    lasts: bool = True  # the feature is unsupported, whatever the request. Only such a mend is remembered.
+    is_ours: bool = False  # the proxy may have added the feature itself; then even a strict route takes it out
+
+
+def _regex(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+_NO_CACHE = Mend("cache_control", "dropped", {"caching": "none"}, is_ours=True)
+_NO_STOP = Mend("stop", "applied by the proxy", {"stop_sequences": False})
+_NO_EFFORT = Mend("reasoning_effort", "dropped", {"thinking": "none"})
+_NO_STRICT = Mend("tools", "dropped strict", {"strict_tools": False})
+_NO_SCHEMA = Mend("response_format", "not enforced", {"structured_output": False})
+_NO_FORCING = Mend("tool_choice", "asked for in the prompt", {"forced_tools": False})
+_ONE_CHOICE = Mend("n", "made by parallel calls", {"several_choices": False})
+_ONE_SYSTEM = Mend("messages", "made one system message", {"one_system_message": True, "developer_role": False})
+_NO_SAMPLING = Mend("temperature", "dropped", {"sampling": "none"})  # no model refuses it and takes top_p
+_NO_STREAM_OPTIONS = Mend("stream_options", "dropped", {"stream_options": False}, is_ours=True)
+_SHORT_IDS = Mend("messages", "rewrote the ids of calls", {"call_ids": "nine_characters"})
+
+# Refusals that are known by their whole wording.
+MESSAGE_MENDS = [
+    (_regex(pattern), mend)
+    for pattern, mend in (
+        # Bedrock
+        (r"did not allow prompt caching|caching is not supported|not support (prompt )?caching", _NO_CACHE),
+        (r"toolConfig\S{0,20} extraneous key \[cachePoint", Mend("cache_control", "dropped", {"caching": "messages"})),
+        (r"#/(messages|system)\S{0,40} extraneous key \[cachePoint", _NO_CACHE),
+        (r"doesn't support system messages", Mend("messages", "moved the system prompt", {"system": False})),
+        (r"doesn't support the image field", Mend("messages", "moved images out of results", {"media_in_results": []})),
+        (
+            r"conversation blocks and tool result blocks|unexpected role 'user' after role 'tool'",  # and Mistral
+            Mend("messages", "added an assistant turn after tool results", {"results_alone": True}),
+        ),
+        # Anthropic
+        (
+            r"blocks with cache_control|cache_control cannot|cache_control\.\w+\.ttl|cachePoint\.ttl",
+            _NO_CACHE._replace(lasts=False),
+        ),
+        (
+            r"grammar is too large|schema is too complex|too many (strict tools|optional param|parameters with union)",
+            Mend("tools", "not enforced", {"structured_output": False}, lasts=False),
+        ),
+        (r"not support (structured output|output format)", _NO_SCHEMA),
+        (r"not support strict", _NO_STRICT),
+        (r"property keys should match", Mend("tools", "renamed properties", {"rename_properties": "all"})),
+        (r"temperature\W+ and \W?top_p\W+ cannot both", Mend("top_p", "dropped", {"sampling": "either"})),
+        (r"temperature\W+ may only be set to 1", _NO_SAMPLING._replace(lasts=False)),
+        (r"adaptive thinking is not supported", Mend("reasoning_effort", "sent as a budget", {"thinking": "budget"})),
+        (
+            r"thinking\.type\.enabled\W+ is not supported",
+            Mend(
+                "reasoning_effort", "sent as an effort", {"thinking": "adaptive", "efforts": ["low", "medium", "high"]}
+            ),
+        ),
+        (
+            r"not support assistant message prefill|expected last role user or tool",  # and Mistral
+            Mend("messages", "added a user turn at the end", {"prefill": False}),
+        ),
+        (
+            r"tool_choice.{0,40} not (supported|compatible) (for|with) this model|not support this tool_choice",
+            _NO_FORCING,
+        ),
+        # Anthropic, OpenAI
+        (
+            r"not support effort level|unsupported value: 'reasoning_effort'",
+            Mend("reasoning_effort", "sent as the nearest", {"efforts": ["low", "medium", "high"]}, lasts=False),
+        ),
+        # OpenAI, Moonshot
+        (r"'temperature' does not support.{0,60} only the default|invalid temperature: only", _NO_SAMPLING),
+        (r"(tool_calls\[\d+\]\.id|tool_call_id)': string too long", _SHORT_IDS._replace(lasts=False)),
+        # Mistral
+        (r"must be a-z, A-Z, 0-9, with a length of 9", _SHORT_IDS),
+        # DeepSeek, Groq, OpenAI
+        (
+            r"response_format type is unavailable|json_schema\W{0,2} is not supported"
+            r"|not support response format\W+json_schema",
+            _NO_SCHEMA,
+        ),
+        (r"\bn\W+ ?(number )?must be (at most )?1\b|only n ?= ?1|not support n ?> ?1", _ONE_CHOICE),
+        (
+            r"reasoning_content\W+ (in the thinking mode must be passed back|is missing)|missing \W?reasoning_content",
+            Mend("messages", "added reasoning_content", {"thinking_field": "reasoning_content"}),
+        ),
+        # Gemini
+        (
+            r"missing a \W?thought_signature",
+            Mend("messages", "added thought signatures", {"thinking_field": "thought_signature"}),
+        ),
+        # Many hosts, and chat templates
+        (
+            r"(role|variant|tag|value)\W{1,5}developer|developer\W{1,3}(role|is not one of)|unexpected message role",
+            Mend("messages", "sent the role developer as system", {"developer_role": False}),
+        ),
+        (r"system messages? (must|should|can only) (be|appear|come)|(only one|multiple) system messages?", _ONE_SYSTEM),
+        (r"unexpected role 'system' after", _ONE_SYSTEM),
+        (
+            r"system role not supported|developer instruction is not enabled",
+            Mend("messages", "moved the system prompt", {"system": False}),
+        ),
+        (
+            r"roles must alternate|successive user or assistant",
+            Mend("messages", "joined messages of one role", _ONE_SYSTEM.quirks | {"alternating_roles": True}),
+        ),
+    )
+]
+
+_PATH = r"(?<![\w.\[\]$-])(?P<field>[\w.\[\]$-]{1,120})"
+_KIND_OF_NAME = r"(parameter|field|name|key|property|(keyword )?argument)"
+_QUOTE = r"""\\?['"`]?"""
+
+# Refusals that name a field.
+REFUSED_FIELD = [
+    _regex(pattern)
+    for pattern in (
+        # OpenAI, Gemini, xAI, and most servers written in Rust or Go
+        rf"(unknown|unsupported|unrecognized|unexpected) {_KIND_OF_NAME}:? {_QUOTE}{_PATH}",
+        r"unrecognized request arguments? supplied: (?P<field>[\w, ]{1,300})",  # OpenAI, Azure
+        rf"(not supported( on this model)?|not permitted, field): {_QUOTE}{_PATH}",  # xAI, Fireworks
+        rf"(not|n't) support (the )?(parameter )?{_QUOTE}{_PATH}",  # Bedrock, xAI
+        rf"{_PATH}{_QUOTE} (parameter |field )?is (unsupported|deprecated|only allowed|not (yet )?(supported|allowed))",
+        rf"{_PATH}: extra inputs are not permitted",  # Anthropic
+        r"extraneous key \[(?P<field>(?!cachePoint)\w{1,64})\]",  # Bedrock
+        r"extra_forbidden\W+loc\W{1,4}[\[(](?P<field>[^\])]{1,200})",  # Mistral, vLLM
+        r"loc\W{1,4}[\[(](?P<field>[^\])]{1,200})[\])]\W+msg\W+extra (inputs|fields)",  # other users of pydantic
+    )
+]
+DEPENDS_ON_REQUEST = _regex(
+    r"\b(when|while|unless|together|both|value|without|streaming|combin\w+)\b|\bwith (?!(this|the|that|\S+) model)"
+)
+
+# Fields for which there is something better to do than dropping them, by their names in any format.
+FIELD_MENDS = {
+    "stop": _NO_STOP,
+    "stopSequences": _NO_STOP,
+    "stop_sequences": _NO_STOP,
+    "temperature": _NO_SAMPLING,
+    "topP": Mend("top_p", "dropped", {"drop_fields": ["top_p"]}),
+    "presencePenalty": Mend("presence_penalty", "dropped", {"drop_fields": ["presence_penalty"]}),
+    "frequencyPenalty": Mend("frequency_penalty", "dropped", {"drop_fields": ["frequency_penalty"]}),
+    "max_tokens": Mend("max_tokens", "renamed", {"rename_fields": {"max_tokens": "max_completion_tokens"}}),
+    "max_completion_tokens": Mend(
+        "max_completion_tokens", "renamed", {"rename_fields": {"max_completion_tokens": "max_tokens"}}
+    ),
+    "n": _ONE_CHOICE,
+    "stream_options": _NO_STREAM_OPTIONS,
+    "include_usage": _NO_STREAM_OPTIONS,
+    "reasoning_effort": _NO_EFFORT,
+    "reasoningEffort": _NO_EFFORT,
+    "reasoningConfig": _NO_EFFORT,
+    "reasoning_config": _NO_EFFORT,
+    "strict": _NO_STRICT,
+    "outputConfig": _NO_SCHEMA,
+    "textFormat": _NO_SCHEMA,
+    "output_config.format": _NO_SCHEMA,
+    "toolChoice": _NO_FORCING,
+    "toolChoice.any": _NO_FORCING,
+    "toolChoice.tool": _NO_FORCING,
+    "cachePoint": _NO_CACHE,
+}
+
+# Without one of these, the answer would not be what was asked for.
+ESSENTIAL_FIELDS = frozenset(
+    {"model", "messages", "input", "prompt", "system", "instructions", "suffix", "echo", "stream", "background"}
+    | {"tools", "tool_choice", "toolConfig", "functions", "function_call", "web_search_options", "mcp_servers"}
+    | {"response_format", "text", "output_config", "grammar", "json_schema", "structured_outputs", "logprobs"}
+    | {"modalities", "audio", "max_output_tokens", "inferenceConfig", "continue_final_message", "top_logprobs"}
+    | {"previous_response_id", "conversation", "container", "thread", "compaction", "guardrailConfig", "moderation"}
+)
+
+# Refusals of a keyword in a JSON Schema, and the keywords that a schema keeps its shape without.
+REFUSED_SCHEMA = _regex(
+    r"(?s)^(?=.*(schema|parameters|regex|pattern|grammar|for '\w+' type))"
+    r"(?=.*(not (supported|permitted|allowed|a 'regex'|a valid format)"
+    r"|unsupported|unknown name|invalid regex|must start))"
+)
+DROPPABLE_KEYWORDS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"}
+    | {"minItems", "maxItems", "uniqueItems", "contains", "minProperties", "maxProperties", "propertyNames"}
+    | {"patternProperties", "additionalProperties", "dependentRequired", "pattern", "format", "default", "examples"}
+    | {"$schema", "$id", "$comment", "title", "const", "deprecated", "readOnly", "nullable", "discriminator"}
+)
+
+# Refusals of a token limit, from Anthropic, Bedrock, OpenAI, Groq, DeepSeek, Qwen and Gemini.
+LIMIT_FIELD = _regex(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|max_gen_len")
+HIGHEST_LIMIT = _regex(
+    r"(\d > |limit of |at most |or equal to |<= ?|\[\d, ?|exceed "
+    r"|between \d and |\(inclusive\) to |maximum[a-z ]{0,30}:? )"
+    r"`?(?P<limit>\d{1,3}(,\d{3})+|\d{3,9})(?P<exclusive> \(exclusive\))?"
+)
+NO_ROOM = _regex(r"exceed context limit: (?P<prompt>\d{1,9}) \+ \d+ > (?P<context>\d{1,9})")  # Anthropic

@@ -1,0 +1,183 @@
+"""Reads a provider's refusal for something that can be dropped or restated without changing the request's meaning."""
+
+import re
+import string
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..errors import ApiError
+from ..jsonio import Json, compact, is_list, is_object
+from ..overflow import OVERFLOW_CODE, in_providers_words
+from .refusal_wordings import (
+    DEPENDS_ON_REQUEST,
+    DROPPABLE_KEYWORDS,
+    ESSENTIAL_FIELDS,
+    FIELD_MENDS,
+    HIGHEST_LIMIT,
+    LIMIT_FIELD,
+    MESSAGE_MENDS,
+    NO_ROOM,
+    REFUSED_FIELD,
+    REFUSED_SCHEMA,
+    Mend,
+)
+
+_MIN_LIMIT = 256  # a lower number is no model's highest, and too little room for an answer
+_NOT_LETTERS_OR_DIGITS = bytes(set(range(256)) - set((string.ascii_lowercase + string.digits).encode()))
+_WORD = re.compile(r"[A-Za-z_$][\w$-]*")
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# Where, besides the top of a body, a refused field is looked for.
+_CONTAINERS = (
+    *("messages", "messages.content", "messages.tool_calls", "system", "input", "tools", "tools.function"),
+    *("stream_options", "reasoning", "text", "thinking", "output_config", "additionalModelRequestFields"),
+)
+_ESSENTIAL_INNER_FIELDS = frozenset(
+    {"role", "content", "type", "text", "id", "call_id", "name", "description", "arguments", "input", "output"}
+    | {"function", "parameters", "input_schema", "tool_calls", "tool_call_id", "tool_use_id", "function_call", "format"}
+    | {"image", "image_url", "source", "file", "input_audio", "document", "tools"}
+)
+
+
+class Finding(NamedTuple):
+    mend: Mend
+    words: str  # those of the refusal that led to it
+
+
+def _objects_at(value: Any, path: list[str]) -> Iterator[Json]:
+    if is_list(value):
+        for each in value:
+            yield from _objects_at(each, path)
+    elif is_object(value) and path:
+        yield from _objects_at(value.get(path[0]), path[1:])
+    elif is_object(value):
+        yield value
+
+
+def _paths_of(name: str, is_nested: bool, sent: Json) -> list[str]:
+    """Where the body has a field of this name that it can do without."""
+    if name in sent and not is_nested:
+        return [] if name in ESSENTIAL_FIELDS or name.startswith("guided_") else [name]
+    containers = _CONTAINERS
+    if name in _ESSENTIAL_INNER_FIELDS:
+        containers = ("messages",) if name == "name" else ()
+    return [
+        f"{container}.{name}"
+        for container in containers
+        if any(name in each for each in _objects_at(sent, container.split(".")))
+    ]
+
+
+def _field_mend(path: str, sent: Json) -> Mend | None:
+    """`path` is in the provider's own notation, such as `messages.2.user.name` or `body, seed`."""
+    words = [word for word in _WORD.findall(path) if word != "body"]
+    if not words or len(words[-1]) > 64:
+        return None
+    name = words[-1]
+    is_nested = len(words) > 1
+    for known in (".".join(words[-2:]), name):
+        if known in FIELD_MENDS:
+            return FIELD_MENDS[known]
+    paths = _paths_of(name, is_nested, sent)
+    if not paths:
+        return None
+    return Mend(paths[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
+
+
+def _refused_fields(message: str, error: ApiError, sent: Json) -> Iterator[Finding]:
+    named = [(found["field"], found[0]) for pattern in REFUSED_FIELD for found in pattern.finditer(message)]
+    if error.param and error.code in ("unsupported_parameter", "unknown_parameter"):
+        named.append((error.param, message))
+    for names, words in dict(named).items():
+        for path in re.split(r", | and ", names) if "'" not in names else [names]:
+            mend = _field_mend(path, sent)
+            if mend:
+                yield Finding(mend, words)
+
+
+def _refused_keywords(message: str, sent_text: bytes) -> Iterator[Finding]:
+    if not REFUSED_SCHEMA.search(message):
+        return
+    message = re.sub(r"output_config\.format|response[ _]format|\.pattern\b", "", message)
+    named = set(_WORD.findall(message))
+    if re.search(r"regex|regular expression|look-?(ahead|around|behind)|^Pattern", message, re.IGNORECASE):
+        named.add("pattern")
+    for keyword in sorted(named & DROPPABLE_KEYWORDS):
+        if f'{keyword}"'.encode() not in sent_text and f'{keyword}\\"'.encode() not in sent_text:
+            continue
+        # One pattern or format that the host can't compile says nothing about other callers' ones.
+        wholly = re.search(rf"['\"`]{keyword}['\"`] (at '|is not (permitted|supported))", message)
+        lasts = keyword not in ("pattern", "format") or wholly is not None
+        field = (
+            "tools" if re.search(r"tool|function", message) or b'"json_schema"' not in sent_text else "response_format"
+        )
+        mend = Mend(field, f"took {keyword} out of a schema", {"drop_keywords": [keyword]}, lasts)
+        yield Finding(mend, message)
+
+
+def _limit_field(callers_body: Json) -> str | None:
+    return next((name for name in _LIMIT_FIELDS if callers_body.get(name) is not None), None)
+
+
+def _refused_limit(message: str, callers_body: Json) -> Iterator[Finding]:
+    found = HIGHEST_LIMIT.search(message) if LIMIT_FIELD.search(message) else None
+    if found is None:
+        return
+    highest = int(found["limit"].replace(",", "")) - (1 if found["exclusive"] else 0)
+    if highest >= _MIN_LIMIT:
+        field = _limit_field(callers_body) or "max_tokens"
+        lasts = not re.search(r"input (length|tokens)|prompt|remaining", message)
+        yield Finding(
+            Mend(field, f"lowered to {highest}", {"max_output_tokens": highest}, lasts, is_ours=True), found[0]
+        )
+
+
+def _lack_of_room(message: str, callers_body: Json) -> list[Mend]:
+    """The prompt fits the context, but not beside a token limit that the proxy chose."""
+    found = NO_ROOM.search(message)
+    if found is None or _limit_field(callers_body):
+        return []
+    room = int(found["context"]) - int(found["prompt"])
+    mend = Mend("max_tokens", f"lowered to {room}", {"max_output_tokens": room}, lasts=False, is_ours=True)
+    return [mend] if room >= 4 * _MIN_LIMIT else []
+
+
+def _letters(text: bytes) -> bytes:
+    return text.lower().translate(None, _NOT_LETTERS_OR_DIGITS)
+
+
+def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, callers_body: Json) -> list[Finding]:
+    findings: list[Finding] = []
+    for pattern, mend in MESSAGE_MENDS:
+        found = pattern.search(message)
+        if found:
+            findings.append(Finding(mend, found[0]))
+    if error.status == 403:  # Bedrock's answer to a cache point
+        return [finding for finding in findings if "caching" in finding.mend.quirks]
+    if error.status == 500:  # llama.cpp's answer when a chat template raises an error
+        return [finding for finding in findings if finding.mend.field == "messages"]
+    if not any("structured_output" in finding.mend.quirks for finding in findings):
+        findings += _refused_keywords(message, sent_text)
+    findings += _refused_limit(message, callers_body)
+    depends_on_request = DEPENDS_ON_REQUEST.search(message) is not None
+    for mend, words in _refused_fields(message, error, sent):
+        findings.append(Finding(mend._replace(lasts=mend.lasts and not depends_on_request), words))
+    return findings
+
+
+def mends_for(error: ApiError, sent: Json, sent_text: bytes, callers_body: Json) -> list[Mend]:
+    """`sent` is the refused body, and `sent_text` its bytes."""
+    message = in_providers_words(error.message)
+    if error.code == OVERFLOW_CODE:
+        return _lack_of_room(message, callers_body)
+    findings = _findings(message, error, sent, sent_text, callers_body)
+    if not findings:
+        return []
+    # Refusals quote the request, so words that the caller wrote must teach nothing that lasts.
+    callers_letters = _letters(compact(callers_body).encode())
+    has_own_marks = b"cachecontrol" in callers_letters or b"promptcachebreakpoint" in callers_letters
+    mends: list[Mend] = []
+    for mend, words in findings:
+        is_quoted = _letters(words.encode()) in callers_letters
+        is_callers_mark = has_own_marks and mend.quirks.get("caching") == "none" and error.status != 403
+        mends.append(mend._replace(lasts=False) if is_quoted or is_callers_mark else mend)
+    return mends
