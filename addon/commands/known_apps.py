@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-PLACEHOLDER_KEY = "dragoman-placeholder"
 OPENAI_URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT")
 
 _AUTHORITY = re.compile(r"https?://(?:[^/@]*@)?([^/?#]+)")
@@ -26,7 +25,7 @@ OTHER_APP = KnownApp()
 
 
 def _program_name(command: list[str]) -> str:
-    name = PurePath(command[0]).stem.lower()
+    name = re.sub(r"\.(exe|cmd)$", "", PurePath(command[0]).name.lower())
     if name not in _LAUNCHERS:
         return name
     package = next((argument for argument in command[1:] if not argument.startswith("-")), "")

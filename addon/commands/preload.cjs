@@ -6,29 +6,55 @@ const net = require("node:net");
 const tls = require("node:tls");
 
 const proxy = JSON.parse(process.env.DRAGOMAN_NODE || '{"intercept": []}');
-const patterns = proxy.intercept.map(
-  (glob) => new RegExp(`^${glob.replace(/[^\w*]/g, "\\$&").replace(/\*/g, ".*")}$`, "i"),
-);
-const [netConnect, tlsConnect] = [net.connect, tls.connect];
+const netConnect = net.connect;
+const tlsConnect = tls.connect;
 
-// Both functions take (options) or (port, host, options), and then perhaps a callback.
-function redirecting(original, finish) {
-  return function (...args) {
-    const positional = typeof args[0] === "object" ? {} : { port: args[0], host: typeof args[1] === "string" && args[1] };
-    const options = { ...positional, ...args.find((each) => each && typeof each === "object") };
-    const [host, port] = [options.host || "localhost", Number(options.port)];
-    const wanted = port && patterns.some((pattern) => pattern.test(host) || pattern.test(`${host}:${port}`));
-    if (!wanted || options.socket || options.path || (host === proxy.host && port === proxy.port)) {
-      return original.apply(this, args);
-    }
-    const socket = netConnect({ ...options, host: proxy.host, port: proxy.port });
-    socket.write(`DRAGOMAN-TO ${host} ${port}\n`);
-    return finish(socket, { ...options, host }, args.find((each) => typeof each === "function"));
-  };
+function globToRegExp(glob) {
+  const escaped = glob.replace(/[^\w*]/g, "\\$&");
+  return new RegExp(`^${escaped.replace(/\*/g, ".*")}$`, "i");
 }
 
-tls.connect = redirecting(tlsConnect, (socket, options, callback) => tlsConnect({ ...options, socket }, callback));
-net.connect = redirecting(netConnect, (socket, _, callback) => (callback ? socket.once("connect", callback) : socket));
+const patterns = proxy.intercept.map(globToRegExp);
+
+// Both `connect` functions take (options) or (port, host, options), and then perhaps a callback.
+function readArguments(args) {
+  const positional = {};
+  if (typeof args[0] !== "object") {
+    positional.port = args[0];
+    if (typeof args[1] === "string") positional.host = args[1];
+  }
+  const options = { ...positional, ...args.find((each) => each && typeof each === "object") };
+  options.host ||= "localhost";
+  return { options, callback: args.find((each) => typeof each === "function") };
+}
+
+function isIntercepted(options) {
+  const port = Number(options.port);
+  if (!port || options.socket || options.path) return false;
+  if (options.host === proxy.host && port === proxy.port) return false;
+  return patterns.some((pattern) => pattern.test(options.host) || pattern.test(`${options.host}:${port}`));
+}
+
+function connectToProxy(options) {
+  const socket = netConnect({ ...options, host: proxy.host, port: proxy.port });
+  socket.write(`DRAGOMAN-TO ${options.host} ${Number(options.port)}\n`);
+  return socket;
+}
+
+tls.connect = function (...args) {
+  const { options, callback } = readArguments(args);
+  if (!isIntercepted(options)) return tlsConnect.apply(this, args);
+  return tlsConnect({ ...options, socket: connectToProxy(options) }, callback);
+};
+
+net.connect = function (...args) {
+  const { options, callback } = readArguments(args);
+  if (!isIntercepted(options)) return netConnect.apply(this, args);
+  const socket = connectToProxy(options);
+  if (callback) socket.once("connect", callback);
+  return socket;
+};
+
 net.createConnection = net.connect;
 if (http.Agent.prototype.createConnection === netConnect) http.Agent.prototype.createConnection = net.connect;
 require("node:module").syncBuiltinESMExports();

@@ -2,124 +2,119 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
-import re
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import tempfile
-import urllib.request
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-import certifi
 
 from ..config.patterns import parse_address, parse_listen
 from ..config.setup import Setup
 from ..config.watcher import ConfigWatcher
+from ..observe.log_output import LogOutput, SharedTerminal
+from ..observe.secrets import printable
+from ..observe.tally import Tally
+from .app_environment import app_environment, ca_bundle
+from .closing_line import closing_line, needs_attention
+from .known_apps import KnownApp, find_app, hosts_in_variables
 from .proxy import Launch, listening_hosts, running_proxy
 from .serve import on_signal
-from .sockets import bind, url_of
+from .sockets import bind
 
 logger = logging.getLogger("dragoman")
 
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
-_FORWARDED = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
-
-
-def base_url_hosts() -> dict[str, str]:
-    """By variable, the hosts that OpenAI's SDKs would call in place of their own."""
-    given = {name: os.environ.get(name, "") for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT")}
-    return {
-        name: found[1] for name, url in given.items() if (found := re.match(r"https?://(?:[^/@]*@)?([^/?#]+)", url))
-    }
+_FORWARDED_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_TERMINAL_SIGNALS = ("SIGINT", "SIGQUIT")  # a terminal sends these to the app as well
+_NOT_FOUND = 127  # the exit statuses of a shell
+_NOT_EXECUTABLE = 126
 
 
 def _warn_of_missed_hosts(setup: Setup) -> None:
-    for name, authority in base_url_hosts().items():
-        with contextlib.suppress(ValueError):
+    for variable, authority in hosts_in_variables().items():
+        try:
             _, host, port = parse_address(authority)
-            if not setup.intercepts(host, port or 443):
-                logger.warning("%s names %s, which is not in `intercept`: its calls are not translated.", name, host)
+        except ValueError:
+            continue
+        if not setup.intercepts(host, port or 443):
+            logger.warning("%s names %s, which is not in `intercept`: its calls are not translated.", variable, host)
 
 
-def _bundle(ours: Path) -> bytes:
-    """Every root that the app trusted before, and the proxy's."""
-    usual = ssl.get_default_verify_paths()
-    named = [os.environ.get(name) for name in _CA_VARIABLES] + [usual.openssl_cafile, usual.cafile, certifi.where()]
-    files = dict.fromkeys(Path(name).resolve() for name in named if name and os.path.isfile(name))
-    return b"\n".join(path.read_bytes() for path in [ours, *files])
-
-
-def _no_proxy(setup: Setup) -> str:
-    """What went round a proxy before still does, unless it covers a host to intercept."""
-    before = urllib.request.getproxies_environment().get("no", "").split(",")
-    hosts = [pattern.replace("*", "x").rsplit(":", 1)[0] for pattern in setup.config.intercept]
-
-    def covers_one(entry: str) -> bool:
-        name = entry.lower().lstrip("*.").rsplit(":", 1)[0]
-        return not name or setup.intercepts(name, 443) or any(f".{host}".endswith(f".{name}") for host in hosts)
-
-    entries = dict.fromkeys(entry.strip() for entry in [*before, "localhost", "127.0.0.1"])
-    return ",".join(entry for entry in entries if not covers_one(entry))
-
-
-def app_environment(setup: Setup, listener: socket.socket, bundle: Path) -> dict[str, str]:
-    environment, (host, port) = dict(os.environ), listener.getsockname()[:2]
-    proxies = {"https_proxy": url_of(listener), "http_proxy": url_of(listener), "no_proxy": _no_proxy(setup)}
-    environment |= proxies | {name.upper(): value for name, value in proxies.items()}
-    environment |= dict.fromkeys(_CA_VARIABLES, str(bundle))
-    preload = json.dumps(str(Path(__file__).with_name("preload.cjs")), ensure_ascii=False)
-    environment["NODE_OPTIONS"] = f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}".strip()
-    environment["DRAGOMAN_NODE"] = json.dumps({"host": host, "port": port, "intercept": setup.config.intercept})
-    environment.setdefault("NODE_USE_ENV_PROXY", "1")
-    environment["OPENAI_API_KEY"] = os.environ.get("OPENAI_API_KEY") or "dragoman-placeholder"
-    return environment
-
-
-def _in_foreground() -> bool:
+def _is_in_foreground() -> bool:
     with contextlib.suppress(OSError, AttributeError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
-def _forward(app: subprocess.Popen[bytes], name: str) -> None:
-    if not (name in ("SIGINT", "SIGQUIT") and _in_foreground()):  # a terminal has sent it to the app as well
-        app.send_signal(getattr(signal, name))
+def _forward_signal(process: subprocess.Popen[bytes], name: str) -> None:
+    if name not in _TERMINAL_SIGNALS or not _is_in_foreground():
+        process.send_signal(getattr(signal, name))
+
+
+async def _wait_for(process: subprocess.Popen[bytes]) -> int:
+    for name in _FORWARDED_SIGNALS:
+        if hasattr(signal, name):
+            on_signal(getattr(signal, name), partial(_forward_signal, process, name))
+    return await asyncio.to_thread(process.wait)
+
+
+def _log_output(given: LogOutput, app: KnownApp) -> LogOutput:
+    if given.path or not os.isatty(2):
+        return given
+    return SharedTerminal(app_draws=app.draws and os.isatty(1))
+
+
+def _print_closing_line(line: str, log: LogOutput) -> None:
+    """For a log that went to a file. The app has left the terminal by now."""
+    with contextlib.suppress(OSError):
+        print(printable(f"dragoman: {line} The log is in {log.path}"), file=sys.stderr)
 
 
 async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, command: list[str]) -> int:
+    app = find_app(command)
+    tally = Tally()
+    launch = replace(launch, log=_log_output(launch.log, app), tally=tally)
     async with running_proxy(watcher, sockets, launch) as proxy:
         _warn_of_missed_hosts(watcher.setup)
         if proxy.web_url:
             logger.info("The flows are at %s", proxy.web_url)
         with tempfile.TemporaryDirectory(prefix="dragoman-") as folder:
             bundle = Path(folder, "roots.pem")
-            bundle.write_bytes(_bundle(proxy.certificate))
+            bundle.write_bytes(ca_bundle(proxy.certificate))
+            environment = app_environment(watcher.setup, app, sockets[0], bundle, replays=bool(launch.replay))
             try:
                 # Files that it was given stay open for it; ours are not inheritable.
-                app = subprocess.Popen(command, env=app_environment(watcher.setup, sockets[0], bundle), close_fds=False)
+                process = subprocess.Popen(command, env=environment, close_fds=False)
             except OSError as error:
                 print(f"dragoman run: {command[0]}: {error.strerror}", file=sys.stderr)
-                return 127 if isinstance(error, FileNotFoundError) else 126
-            for name in filter(partial(hasattr, signal), _FORWARDED):
-                on_signal(getattr(signal, name), partial(_forward, app, name))
-            status = await asyncio.to_thread(app.wait)
+                return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+            status = await _wait_for(process)
         proxy.hurry = True
         await proxy.drain()
+        line = closing_line(tally, watcher.setup.config.intercept)
+        level = logging.WARNING if needs_attention(tally) else logging.INFO
+        logger.log(level, "%s", line)
+    if launch.log.path and logger.isEnabledFor(level):
+        _print_closing_line(line, launch.log)
     return status
+
+
+def _die_of(number: int) -> int:
+    """A signal ended the app, and whoever started us should see the same."""
+    with contextlib.suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    return 128 + number
 
 
 def run(setup: Setup, launch: Launch, command: list[str]) -> int:
     host, port = parse_listen(setup.config.listen)
-    setup.require_guarded(hosts := listening_hosts(setup, host))
-    status = asyncio.run(_run(ConfigWatcher(setup, hosts), bind(host, port)[0], launch, command))
-    if status < 0:  # a signal ended it, and whoever started us should see the same
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status if status >= 0 else 128 - status
+    hosts = listening_hosts(setup, host)
+    setup.require_guarded(hosts)
+    [sockets] = bind(host, port)
+    status = asyncio.run(_run(ConfigWatcher(setup, hosts), sockets, launch, command))
+    return status if status >= 0 else _die_of(-status)

@@ -1,12 +1,20 @@
 """`dragoman run`, with unmodified apps."""
 
+import contextlib
 import os
+import pty
+import re
 import signal
+import socket
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from dragoman.addon.commands.app_environment import PLACEHOLDER_KEY, app_environment
+from dragoman.addon.commands.known_apps import app_hosts, find_app
+from dragoman.addon.config.setup import ConfigSource, Setup
 from support.fakes import claude
 from support.process import DRAGOMAN, HOST, chat, claude_at, command, write_config
 
@@ -37,6 +45,7 @@ def run(config, script, **options):
 def test_python_apps(config, library):
     done = run(config, START + APPS[library], env={"OPENAI_BASE_URL": f"https://{HOST}/v1", "NO_PROXY": ".invalid"})
     assert "translated" in done.stdout and done.returncode == 0, done.stderr
+    assert done.stderr.endswith(" 1 call translated, 0 passed on.\n")
 
 
 def test_to_needs_no_configuration(tmp_path, upstream):
@@ -48,7 +57,7 @@ def test_to_needs_no_configuration(tmp_path, upstream):
 
 def test_its_input_output_and_status_are_its_own(config):
     done = run(config, "import sys; print(input().upper()); sys.exit(7)", input="typed\n")
-    assert (done.stdout, done.stderr, done.returncode) == ("TYPED\n", "", 7)
+    assert (done.stdout, done.returncode) == ("TYPED\n", 7) and done.stderr.count("\n") == 1
     assert run(config, "import os; os.kill(os.getpid(), 15)").returncode == -signal.SIGTERM
     assert command("run", "--config", config, "--", "no-such-program").returncode == 127
 
@@ -73,3 +82,75 @@ def test_the_bundle_keeps_the_roots_and_an_own_key_stays(config):
 
 def test_a_base_url_that_is_not_intercepted_gets_a_warning(config):
     assert "not in `intercept`" in run(config, "pass", env={"OPENAI_BASE_URL": "https://other.invalid/v1"}).stderr
+
+
+def test_without_a_call_the_closing_line_names_the_hosts_and_the_remedy(config):
+    script = "import contextlib, requests\nwith contextlib.suppress(OSError): requests.get('https://other.invalid')"
+    line = run(config, script).stderr.splitlines()[-1]
+    assert all(words in line for words in ("0 calls translated", "to other.invalid.", "--intercept HOST", "API key"))
+
+
+def test_intercept_adds_a_host_and_the_log_can_go_to_a_file(config, tmp_path):
+    script = f"{START}import requests\nfor url in URL, 'https://other.invalid/v1/chat/completions':\n"
+    script += "    for body in BODY, BODY | {'model': 'unrouted'}: requests.post(url, json=body)"
+    flags = ["--intercept", "other.invalid", "--log-file", tmp_path / "log"]
+    done = command("run", "--config", config, *flags, "--", sys.executable, "-c", script)
+    assert done.stderr == f"dragoman: 2 calls translated, 2 passed on. The log is in {tmp_path / 'log'}\n"
+    assert (tmp_path / "log").read_text().count("endpoint=chat/completions") == 4
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_the_log_stays_off_a_terminal_that_the_app_draws_on(config, tmp_path, draws):
+    script = START + ("import tty; tty.setraw(0)\n" if draws else "") + APPS["urllib"]
+    screen, terminal = pty.openpty()
+    argv = [DRAGOMAN, "run", "--config", config, "--", sys.executable, "-c", script]
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    subprocess.run(argv, stdin=terminal, stdout=terminal, stderr=terminal, env=env, timeout=90, check=True)
+    os.close(terminal)
+    shown = ""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:  # Linux ends it with an error
+        while piece := reader.read(65536):
+            shown += piece.decode()
+    assert "1 call translated" in shown and ("endpoint=" in shown) != draws
+    if draws:
+        assert "endpoint=" in Path(re.search(r"The log is in (\S+)", shown)[1]).read_text()
+
+
+ROUTED = {"providers": {"up": {"type": "anthropic", "api_key": "k"}}}
+
+
+def variables_for(monkeypatch, argv, to=None, routes=(), **env):
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    defaults = ROUTED | {"routes": [{"model": model, "to": "up/x"} for model in routes]}
+    setup = Setup(ConfigSource(None, to, defaults=defaults, more_hosts=app_hosts(argv)))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return app_environment(setup, find_app(argv), listener, Path("roots.pem"), replays=False)
+
+
+def test_codex_gets_a_placeholder_key_only_when_calls_are_routed(monkeypatch):
+    assert "CODEX_API_KEY" not in variables_for(monkeypatch, ["codex"])
+    assert variables_for(monkeypatch, ["codex"], "up/x")["CODEX_API_KEY"] == PLACEHOLDER_KEY
+    assert variables_for(monkeypatch, ["codex"], routes=["gpt-*"], CODEX_API_KEY="mine")["CODEX_API_KEY"] == "mine"
+
+
+def test_claude_code_keeps_its_login_unless_all_its_models_are_routed(monkeypatch):
+    assert "ANTHROPIC_AUTH_TOKEN" not in variables_for(monkeypatch, ["claude"], routes=["claude-haiku-*"])
+    assert variables_for(monkeypatch, ["claude"], routes=["claude-*"])["ANTHROPIC_AUTH_TOKEN"] == PLACEHOLDER_KEY
+    assert variables_for(monkeypatch, ["claude"], "up/x")["ANTHROPIC_DEFAULT_OPUS_MODEL"] == "x"
+    assert not any(name.startswith("ANTHROPIC_") for name in variables_for(monkeypatch, ["python"], "up/x"))
+
+
+@pytest.mark.parametrize(
+    ("argv", "hosts"),
+    [
+        (["/usr/local/bin/claude", "-p"], ["api.anthropic.com"]),
+        (["claude.exe"], ["api.anthropic.com"]),
+        (["npx", "-y", "@anthropic-ai/claude-code@latest"], ["api.anthropic.com"]),
+        (["codex"], ["api.openai.com"]),
+        (["python", "claude"], []),
+        (["claude.py"], []),
+    ],
+)
+def test_the_hosts_of_known_apps(argv, hosts):
+    assert app_hosts(argv) == hosts

@@ -1,0 +1,98 @@
+"""The environment in which `dragoman run` starts an app: its proxy, the roots that it trusts, and its keys."""
+
+import json
+import os
+import socket
+import ssl
+import urllib.request
+from pathlib import Path
+
+import certifi
+
+from ..config.setup import Setup
+from .known_apps import CLAUDE_CODE, KnownApp
+from .sockets import url_of
+
+PLACEHOLDER_KEY = "dragoman-placeholder"
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
+_ANY_CLAUDE = "claude-of-any-name"  # only a route for all of Claude's models matches it
+_CLAUDE_MODEL_VARIABLES = (
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+)
+
+
+def ca_bundle(proxys_certificate: Path) -> bytes:
+    """Every root that the app trusted before, and the proxy's."""
+    usual = ssl.get_default_verify_paths()
+    names = [os.environ.get(variable) for variable in _CA_VARIABLES]
+    names += [usual.openssl_cafile, usual.cafile, certifi.where()]
+    files = dict.fromkeys(Path(name).resolve() for name in names if name and os.path.isfile(name))
+    return b"\n".join(path.read_bytes() for path in [proxys_certificate, *files])
+
+
+def _covers_intercepted_host(entry: str, setup: Setup) -> bool:
+    """`entry` is from NO_PROXY, where a name stands for all names below it too."""
+    domain = entry.lower().lstrip("*.").rsplit(":", 1)[0]
+    if not domain or setup.intercepts(domain, 443):
+        return True
+    hosts = (pattern.replace("*", "x").rsplit(":", 1)[0] for pattern in setup.config.intercept)
+    return any(f".{host}".endswith(f".{domain}") for host in hosts)
+
+
+def _no_proxy(setup: Setup) -> str:
+    """What went round a proxy before still does, unless it covers a host to intercept."""
+    before = urllib.request.getproxies_environment().get("no", "").split(",")
+    entries = dict.fromkeys(entry.strip() for entry in [*before, "localhost", "127.0.0.1"])
+    return ",".join(entry for entry in entries if not _covers_intercepted_host(entry, setup))
+
+
+def _proxy_variables(setup: Setup, listener: socket.socket) -> dict[str, str]:
+    url = url_of(listener)
+    variables = {"https_proxy": url, "http_proxy": url, "no_proxy": _no_proxy(setup)}
+    return variables | {name.upper(): value for name, value in variables.items()}
+
+
+def _node_variables(setup: Setup, listener: socket.socket) -> dict[str, str]:
+    host, port = listener.getsockname()[:2]
+    preload = json.dumps(str(Path(__file__).with_name("preload.cjs")), ensure_ascii=False)
+    return {
+        "NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}".strip(),
+        "NODE_USE_ENV_PROXY": os.environ.get("NODE_USE_ENV_PROXY", "1"),
+        "DRAGOMAN_NODE": json.dumps({"host": host, "port": port, "intercept": setup.config.intercept}),
+    }
+
+
+def _placeholder_keys(setup: Setup, app: KnownApp, replays: bool) -> dict[str, str]:
+    """Codex and Claude Code prefer such a key to their login, so they get one only if it will not be needed."""
+    variables = ["OPENAI_API_KEY"]
+    if replays or setup.router.routes:
+        variables.append("CODEX_API_KEY")
+    answers_claude = replays or setup.router.find(_ANY_CLAUDE) is not None
+    if answers_claude and setup.intercepts("api.anthropic.com", 443) and not os.environ.get("ANTHROPIC_API_KEY"):
+        # Claude Code asks before it uses an API key, but not before it uses a token.
+        variables.append("ANTHROPIC_AUTH_TOKEN" if app is CLAUDE_CODE else "ANTHROPIC_API_KEY")
+    return dict.fromkeys(variables, PLACEHOLDER_KEY)
+
+
+def _model_variables(setup: Setup, app: KnownApp) -> dict[str, str]:
+    """Claude Code fits its token limit and its thinking to the model's name, so it is told the one behind --to."""
+    forced = setup.router.forced
+    if app is not CLAUDE_CODE or forced is None or forced.model is None:
+        return {}
+    return dict.fromkeys(_CLAUDE_MODEL_VARIABLES, forced.model)
+
+
+def app_environment(
+    setup: Setup, app: KnownApp, listener: socket.socket, bundle: Path, replays: bool
+) -> dict[str, str]:
+    environment = dict(os.environ)
+    environment |= _proxy_variables(setup, listener)
+    environment |= dict.fromkeys(_CA_VARIABLES, str(bundle))
+    environment |= _node_variables(setup, listener)
+    for name, value in (_placeholder_keys(setup, app, replays) | _model_variables(setup, app)).items():
+        if not environment.get(name):
+            environment[name] = value
+    return environment
