@@ -65,24 +65,32 @@ def _node_variables(setup: Setup, listener: socket.socket) -> dict[str, str]:
     }
 
 
+def _answers_all_of_claude(setup: Setup, replays: bool) -> bool:
+    is_routed = replays or setup.router.find(_ANY_CLAUDE) is not None
+    return is_routed and setup.intercepts("api.anthropic.com", 443)
+
+
 def _placeholder_keys(setup: Setup, app: KnownApp, replays: bool) -> dict[str, str]:
     """Codex and Claude Code prefer such a key to their login, so they get one only if it will not be needed."""
     variables = ["OPENAI_API_KEY"]
     if replays or setup.router.routes:
         variables.append("CODEX_API_KEY")
-    answers_claude = replays or setup.router.find(_ANY_CLAUDE) is not None
-    if answers_claude and setup.intercepts("api.anthropic.com", 443) and not os.environ.get("ANTHROPIC_API_KEY"):
+    if _answers_all_of_claude(setup, replays) and not os.environ.get("ANTHROPIC_API_KEY"):
         # Claude Code asks before it uses an API key, but not before it uses a token.
         variables.append("ANTHROPIC_AUTH_TOKEN" if app is CLAUDE_CODE else "ANTHROPIC_API_KEY")
     return dict.fromkeys(variables, PLACEHOLDER_KEY)
 
 
-def _model_variables(setup: Setup, app: KnownApp) -> dict[str, str]:
-    """Claude Code fits its token limit and its thinking to the model's name, so it is told the one behind --to."""
+def _claude_code_settings(setup: Setup) -> dict[str, str]:
+    """For a Claude Code whose calls all take a route."""
+    settings = {
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",  # it would go to Anthropic, with the placeholder as its key
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # a first line that changes with each call, and so defeats caches
+    }
     forced = setup.router.forced
-    if app is not CLAUDE_CODE or forced is None or forced.model is None:
-        return {}
-    return dict.fromkeys(_CLAUDE_MODEL_VARIABLES, forced.model)
+    if forced and forced.model:  # it fits its token limit and its thinking to the model's name
+        settings |= dict.fromkeys(_CLAUDE_MODEL_VARIABLES, forced.model)
+    return settings
 
 
 def app_environment(
@@ -92,7 +100,10 @@ def app_environment(
     environment |= _proxy_variables(setup, listener)
     environment |= dict.fromkeys(_CA_VARIABLES, str(bundle))
     environment |= _node_variables(setup, listener)
-    for name, value in (_placeholder_keys(setup, app, replays) | _model_variables(setup, app)).items():
+    defaults = _placeholder_keys(setup, app, replays)
+    if app is CLAUDE_CODE and _answers_all_of_claude(setup, replays):
+        defaults |= _claude_code_settings(setup)
+    for name, value in defaults.items():
         if not environment.get(name):
             environment[name] = value
     return environment

@@ -8,9 +8,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .fakes import claude, converse
+from .fakes import claude, claude_error, converse
 from .process import DRAGOMAN
 from .servers import installed, program
+from .upstream import as_json
 
 SECONDS_FOR_AN_APP = 300  # far above the usual few, for a slow and busy machine
 
@@ -42,6 +43,13 @@ class Host:
     @property
     def to(self):
         return f"{self.kind}/{self.model}"
+
+    @property
+    def overflow(self):
+        if self.kind == "bedrock":
+            body = {"message": "Input is too long for requested model."}
+            return as_json(body, 400, x_amzn_errortype="ValidationException")
+        return claude_error(400, "prompt is too long: 201000 tokens > 200000 maximum", "invalid_request_error")
 
     def config(self, upstream):
         provider = {"type": self.kind, "base_url": upstream.url, "api_key": "provider-key"}

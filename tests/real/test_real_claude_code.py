@@ -1,0 +1,76 @@
+"""The real Claude Code, on providers that are not Anthropic's API."""
+
+import json
+
+import pytest
+from support.apps import BEDROCK
+from support.fakes import thought, use
+from support.process import eventually, free_port, serving, started, status_of
+from support.servers import installed
+
+pytestmark = pytest.mark.real
+
+EDIT = ["claude", "-p", "Change old to new in a.txt.", "--allowedTools", "Read,Edit"]
+
+
+def by_base_url(proxy):
+    return {"ANTHROPIC_BASE_URL": proxy.url, "ANTHROPIC_API_KEY": "x", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+
+@pytest.fixture
+def file(sandbox, stand_in):
+    """The stand-in for Bedrock has it read, and then edited."""
+    path = sandbox.project / "a.txt"
+    path.write_text("old\n")
+    change = {"file_path": str(path), "old_string": "old", "new_string": "new"}
+    stand_in.play(
+        BEDROCK.says(thought("Look first.", "sig-1"), "Reading it.", use("Read", {"file_path": str(path)})),
+        BEDROCK.says(thought("Now edit.", "sig-2"), use("Edit", change, "toolu_2")),
+        BEDROCK.says("All done."),
+    )
+    return path
+
+
+def check_the_edit(done, file, stand_in):
+    assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr
+    assert len(stand_in.asked) == 3
+    last = stand_in.last.body
+    assert b'"sig-1"' in last and b'"sig-2"' in last and b"cachePoint" in last
+    assert stand_in.last.json["system"] == stand_in.asked[0].json["system"]  # or nothing would be read from the cache
+
+
+def test_it_edits_a_file_by_base_url(sandbox, stand_in, file):
+    with serving(sandbox.folder, BEDROCK.config(stand_in)) as proxy:
+        done = sandbox.run(*EDIT, env=by_base_url(proxy))
+    check_the_edit(done, file, stand_in)
+
+
+def test_it_edits_a_file_under_run_without_a_login(sandbox, stand_in, file):
+    done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *EDIT, env=BEDROCK.variables(stand_in))
+    check_the_edit(done, file, stand_in)
+    assert "3 calls translated" in done.stderr
+
+
+def test_it_compacts_after_another_providers_overflow(sandbox, stand_in, file):
+    summary = BEDROCK.says("<summary>They spoke of herons.</summary>")
+    stand_in.play(*stand_in.replies[:2], BEDROCK.overflow, summary, BEDROCK.says("All done."))
+    with serving(sandbox.folder, BEDROCK.config(stand_in)) as proxy:
+        done = sandbox.run(*EDIT, env=by_base_url(proxy))
+    assert done.stdout == "All done.\n" and b"They spoke of herons." in stand_in.last.body
+
+
+def test_it_gets_an_answer_from_llama_server(sandbox):
+    port = free_port()
+    argv = [installed("llama/bin/llama-server"), "-m", installed("smollm2.gguf"), "--host", "127.0.0.1", "--port", port]
+    argv += ["-c", 4096, "-np", 1, "-t", 1, "--offline", "--no-webui"]
+    url = f"http://127.0.0.1:{port}"
+    route = {"model": "*", "to": "llama/auto", "overrides": {"max_tokens": 60, "temperature": 0}}
+    config = {"providers": {"llama": {"type": "llamacpp", "base_url": url}}, "routes": [route]}
+    # A model of 135M parameters has room for neither Claude Code's own prompt nor its tools.
+    question = ["claude", "-p", "What is the capital of France?", "--output-format", "json", "--bare"]
+    question += ["--system-prompt", "Answer the question briefly.", "--tools", ""]
+    with started(argv, sandbox.folder / "llama.log"):
+        eventually(lambda: status_of(f"{url}/health") == 200, 120)
+        with serving(sandbox.folder, config) as proxy:
+            result = json.loads(sandbox.run(*question, env=by_base_url(proxy)).stdout)
+    assert "Paris" in result["result"] and result["usage"]["output_tokens"] > 0
