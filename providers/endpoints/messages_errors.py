@@ -1,5 +1,7 @@
 """Errors in the shape of Anthropic's API."""
 
+import re
+
 from ..errors import ApiError
 from ..jsonio import Json
 from ..overflow import OVERFLOW_CODE, in_providers_words
@@ -25,6 +27,12 @@ _TYPES = {
 _PROMPT_TOO_LONG = "prompt is too long"
 _LIMIT_TOO_HIGH = "input length and `max_tokens` exceed context limit"
 _OVERFLOW_MARKER = "capability_rejected: prompt_too_long"
+_MIN_ROOM = 4096  # tokens for an answer; with fewer left, it is the prompt that must shrink
+# How vLLM, DeepSeek and OpenRouter say that the prompt and the token limit don't fit together.
+_CONTEXT_LENGTH = re.compile(r"maximum context length is (\d{1,9})")
+_TOKEN_LIMIT = re.compile(r"is too large: (\d{1,9})|\b(\d{1,9}) (?:in the completion|in the output|output tokens)")
+_INPUT_TOKENS = re.compile(r"(?:has|contains) (\d{1,9}) input tokens")
+_TOTAL_TOKENS = re.compile(r"you requested (?:about )?(\d{1,9}) tokens")
 
 
 def _is_overflow(error: ApiError) -> bool:
@@ -37,10 +45,28 @@ def _status(error: ApiError) -> int:
     return _OVERLOADED if error.kind == "overloaded_error" else error.status
 
 
+def _number(pattern: re.Pattern[str], words: str) -> int:
+    found = pattern.search(words)
+    return int(found[found.lastindex or 0]) if found else 0
+
+
+def _sum_with_token_limit(words: str) -> str | None:
+    """The sum as Anthropic writes it, if the prompt would fit beside a lower token limit."""
+    context = _number(_CONTEXT_LENGTH, words)
+    limit = _number(_TOKEN_LIMIT, words)
+    prompt = _number(_INPUT_TOKENS, words) or _number(_TOTAL_TOKENS, words) - limit
+    if limit and 0 < prompt <= context - _MIN_ROOM:
+        return f"{prompt} + {limit} > {context}"
+    return None
+
+
 def _overflow_message(message: str) -> str:
     words = in_providers_words(message)
     if words.startswith((_PROMPT_TOO_LONG, _LIMIT_TOO_HIGH)):
         return words
+    tokens = _sum_with_token_limit(words)
+    if tokens:
+        return f"{_LIMIT_TOO_HIGH}: {tokens}. The provider says: {words}"
     return f"{_PROMPT_TOO_LONG}: {words} ({_OVERFLOW_MARKER})"
 
 

@@ -81,7 +81,7 @@ def test_dspy(sandbox, host, stand_in):
     def answer(asked):
         if b"A very long prompt." in asked.body:
             return host.overflow
-        return host.says("[[ ## answer ## ]]\nParis\n\n[[ ## completed ## ]]")(asked)
+        return host.says("<answer>\nParis\n</answer>")(asked)
 
     stand_in.play(answer)
     assert run_python(sandbox, host, stand_in, "dspy_app.py").stdout == "Paris\nParis Paris Paris\noverflow\n"

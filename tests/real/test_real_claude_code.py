@@ -4,9 +4,10 @@ import json
 
 import pytest
 from support.apps import BEDROCK
-from support.fakes import thought, use
+from support.fakes import openai_host, thought, use
 from support.process import eventually, free_port, serving, started, status_of
 from support.servers import installed
+from support.upstream import as_json
 
 pytestmark = pytest.mark.real
 
@@ -57,6 +58,22 @@ def test_it_compacts_after_another_providers_overflow(sandbox, stand_in, file):
     with serving(sandbox.folder, BEDROCK.config(stand_in)) as proxy:
         done = sandbox.run(*EDIT, env=by_base_url(proxy))
     assert done.stdout == "All done.\n" and b"They spoke of herons." in stand_in.last.body
+
+
+def test_it_lowers_a_token_limit_that_leaves_no_room_for_the_prompt(sandbox, stand_in):
+    def vllm(asked):
+        limit = asked.json["max_tokens"]
+        if limit + 20000 <= 32768:
+            return openai_host("All done.")(asked)
+        words = f"'max_tokens' or 'max_completion_tokens' is too large: {limit}. This model's maximum context length "
+        words += f"is 32768 tokens and your request has 20000 input tokens ({limit} > 32768 - 20000)."
+        return as_json({"error": {"message": words, "type": "BadRequestError", "code": 400}}, 400)
+
+    stand_in.play(vllm)
+    provider = {"type": "openai", "base_url": f"{stand_in.url}/v1", "responses": False}
+    config = {"providers": {"vllm": provider}, "routes": [{"model": "*", "to": "vllm/qwen"}]}
+    with serving(sandbox.folder, config) as proxy:
+        assert sandbox.run("claude", "-p", "Hi", env=by_base_url(proxy)).stdout == "All done.\n"
 
 
 def test_it_gets_an_answer_from_llama_server(sandbox):
