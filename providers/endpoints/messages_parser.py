@@ -8,13 +8,14 @@ from pydantic import ConfigDict, Field
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, is_list, is_object, without_none
-from ..request import JsonFormat, Message, Request
+from ..request import JsonFormat, Message, Part, Request, TextPart
 from .fields import Count, Effort, Integer, Items, Number, Shape, stop_list, validate
 from .messages_blocks import content_parts, read_shape
 from .messages_history import HistoryReader
 from .messages_tools import Toolbox, ToolChoice
 
 PROVIDER_OPTIONS = "provider_options"  # holds fields that Anthropic's API lacks, such as a route's `seed`
+ATTRIBUTION_START = "x-anthropic-billing-header:"  # of Claude Code's first system block
 
 _MAX_USER_LENGTH = 64  # OpenAI's limit
 _SAME_AS_IN_CHAT = ("temperature", "top_p", "top_k", "cache_control", "max_prompt_tokens")
@@ -117,6 +118,15 @@ def _set_thinking(request: Request, fields: Json, thinking: _Thinking | None, ef
     request.claude_thinking = fields.get("thinking")
 
 
+def _take_attribution(system: list[Part]) -> str | None:
+    """It is no part of the prompt. It changes with every call, and so would defeat another provider's cache."""
+    first = system[0] if system else None
+    if type(first) is not TextPart or not first.text.startswith(ATTRIBUTION_START) or "\n" in first.text.strip():
+        return None
+    del system[0]
+    return first.text
+
+
 def _user(user_id: str) -> str:
     return user_id if len(user_id) <= _MAX_USER_LENGTH else hashlib.sha256(user_id.encode()).hexdigest()
 
@@ -135,14 +145,17 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
     messages = history.messages
     if not messages:
         raise bad_request("messages", "no message has any content.")
-    if parsed.system:
-        messages.insert(0, Message("system", [*content_parts(parsed.system, ("system",), changes)]))
+    system = content_parts(parsed.system, ("system",), changes) if parsed.system else []
+    attribution = _take_attribution(system)
+    if system:
+        messages.insert(0, Message("system", [*system]))
 
     request = Request(
         messages=messages,
         max_tokens=parsed.max_tokens,
         stop=stop_list(parsed.stop_sequences),
         stream=parsed.stream,
+        claude_attribution=attribution,
         options=options | {name: fields[name] for name in _SAME_AS_IN_CHAT if name in fields},
     )
     toolbox.offer(request, parsed.tool_choice)

@@ -5,10 +5,8 @@ from typing import Any
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, is_list, is_object
-from .messages_parser import PROVIDER_OPTIONS
+from .messages_parser import ATTRIBUTION_START, PROVIDER_OPTIONS
 from .messages_signatures import is_foreign_thinking
-
-_ATTRIBUTION = "x-anthropic-billing-header:"  # Claude Code's first system block, which Anthropic wants to stay first
 
 
 def _has_foreign_thinking(message: Any) -> bool:
@@ -37,8 +35,8 @@ def _system_with_context(system: Any, context: str) -> Any:
         return f"{context}\n\n{system}"
     if not is_list(system):
         raise bad_request("system", "should be a text or a list of blocks.")
-    first = system[0]
-    place = 1 if is_object(first) and str(first.get("text")).startswith(_ATTRIBUTION) else 0
+    first = system[0]  # Anthropic wants Claude Code's attribution to stay first
+    place = 1 if is_object(first) and str(first.get("text")).startswith(ATTRIBUTION_START) else 0
     return [*system[:place], {"type": "text", "text": context}, *system[place:]]
 
 

@@ -353,9 +353,10 @@ def test_an_overflow_is_worded_for_claude_code(counts, start):
     assert message.startswith(start) and words in message
 
 
-def test_a_routes_fields_and_context_apply_on_both_ways():
+def test_a_routes_fields_and_context_apply_on_both_ways(tmp_path):
+    (tmp_path / "context.txt").write_text("Ours.")
     route = {
-        "context": "Ours.",
+        "context": str(tmp_path / "context.txt"),
         "defaults": {"seed": 7, "stop": "END"},
         "overrides": {"max_completion_tokens": 50, "reasoning_effort": "low"},
     }
