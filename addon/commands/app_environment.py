@@ -1,4 +1,4 @@
-"""The environment in which `dragoman run` starts an app: its proxy, the roots that it trusts, and its keys."""
+"""What `dragoman run` starts an app with: its proxy, the roots that it trusts, and its keys."""
 
 import json
 import os
@@ -10,14 +10,20 @@ from pathlib import Path
 import certifi
 
 from ..config.setup import Setup
-from .known_apps import CLAUDE_CODE, KnownApp
+from .known_apps import CLAUDE_CODE, CODEX, KnownApp, app_position
 from .sockets import url_of
 
 PLACEHOLDER_KEY = "dragoman-placeholder"
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 _ANY_CLAUDE = "claude-of-any-name"  # only a route for all of Claude's models matches it
+_ANY_GPT = "gpt-of-any-name"
+_CODEX_PROVIDER = (
+    "model_provider=dragoman",
+    'model_providers.dragoman={name="Dragoman", base_url="https://api.openai.com/v1", env_key="CODEX_API_KEY"}',
+)
 _CLAUDE_MODEL_VARIABLES = (
+    "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_OPUS_MODEL",
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
@@ -107,3 +113,14 @@ def app_environment(
         if not environment.get(name):
             environment[name] = value
     return environment
+
+
+def app_command(setup: Setup, app: KnownApp, command: list[str], replays: bool) -> list[str]:
+    """Only `codex exec` reads CODEX_API_KEY by itself. On a terminal, Codex would ask for a login, or use its own."""
+    if app is not CODEX or "exec" in command or not os.isatty(1):
+        return command
+    if not replays and setup.router.find(_ANY_GPT) is None:
+        return command
+    flags = [argument for setting in _CODEX_PROVIDER for argument in ("-c", setting)]
+    first_argument = app_position(command) + 1
+    return [*command[:first_argument], *flags, *command[first_argument:]]

@@ -24,16 +24,22 @@ CLAUDE_CODE = KnownApp(("claude", "@anthropic-ai/claude-code"), "api.anthropic.c
 OTHER_APP = KnownApp()
 
 
-def _program_name(command: list[str]) -> str:
-    name = re.sub(r"\.(exe|cmd)$", "", PurePath(command[0]).name.lower())
-    if name not in _LAUNCHERS:
-        return name
-    package = next((argument for argument in command[1:] if not argument.startswith("-")), "")
-    return re.sub(r"(?<=.)@.*", "", package)  # without its version
+def _program_name(path: str) -> str:
+    return re.sub(r"\.(exe|cmd)$", "", PurePath(path).name.lower())
+
+
+def app_position(command: list[str]) -> int:
+    """Where the command names the app: first, or after a launcher and its flags."""
+    if _program_name(command[0]) not in _LAUNCHERS:
+        return 0
+    return next((at for at, argument in enumerate(command) if at and not argument.startswith("-")), 0)
 
 
 def find_app(command: list[str]) -> KnownApp:
-    name = _program_name(command)
+    position = app_position(command)
+    name = _program_name(command[0])
+    if position:
+        name = re.sub(r"(?<=.)@.*", "", command[position])  # a package, without its version
     return next((app for app in (CODEX, CLAUDE_CODE) if name in app.names), OTHER_APP)
 
 

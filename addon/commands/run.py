@@ -19,7 +19,7 @@ from ..config.watcher import ConfigWatcher
 from ..observe.log_output import LogOutput, SharedTerminal
 from ..observe.secrets import printable
 from ..observe.tally import Tally
-from .app_environment import app_environment, ca_bundle
+from .app_environment import app_command, app_environment, ca_bundle
 from .closing_line import closing_line, needs_attention
 from .known_apps import KnownApp, find_app, hosts_in_variables
 from .proxy import Launch, listening_hosts, running_proxy
@@ -85,10 +85,12 @@ async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Lau
         with tempfile.TemporaryDirectory(prefix="dragoman-") as folder:
             bundle = Path(folder, "roots.pem")
             bundle.write_bytes(ca_bundle(proxy.certificate))
-            environment = app_environment(watcher.setup, app, sockets[0], bundle, replays=bool(launch.replay))
+            replays = launch.replay is not None
+            environment = app_environment(watcher.setup, app, sockets[0], bundle, replays)
+            arguments = app_command(watcher.setup, app, command, replays)
             try:
                 # Files that it was given stay open for it; ours are not inheritable.
-                process = subprocess.Popen(command, env=environment, close_fds=False)
+                process = subprocess.Popen(arguments, env=environment, close_fds=False)
             except OSError as error:
                 print(f"dragoman run: {command[0]}: {error.strerror}", file=sys.stderr)
                 return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE

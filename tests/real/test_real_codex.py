@@ -1,10 +1,15 @@
 """The real Codex, on Claude."""
 
 import json
+import os
+import pty
+import select
+import termios
 
 import pytest
+from support.apps import BEDROCK, SECONDS_FOR_AN_APP
 from support.fakes import thought, use
-from support.process import serving
+from support.process import eventually, serving
 
 pytestmark = pytest.mark.real
 
@@ -59,3 +64,26 @@ def test_it_resumes_and_compacts(codex, host, stand_in):
     done = codex("-c", "model_auto_compact_token_limit=10", "resume", "--last", "And its food?")
     assert done.stdout == "It eats fish.\n", done.stderr
     assert b"They spoke of a grey bird." in stand_in.last.body and b"A heron." not in stand_in.last.body
+
+
+def test_on_a_terminal_it_needs_no_login_and_the_log_stays_off_its_screen(sandbox, stand_in):
+    stand_in.play(BEDROCK.says("A heron."))
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (40, 120))
+    shown = bytearray()
+
+    def has_logged_its_call():
+        if select.select([screen], [], [], 0.1)[0]:
+            piece = os.read(screen, 65536)
+            shown.extend(piece)
+            if b"\x1b[6n" in piece:  # it asks where the cursor is
+                os.write(screen, b"\x1b[1;1R")
+        return any("endpoint=responses" in log.read_text() for log in sandbox.folder.glob("tmp/dragoman-*.log"))
+
+    argv = ["dragoman", "run", "--to", BEDROCK.to, "--", "codex", "Name a bird."]
+    env = BEDROCK.variables(stand_in) | {"TERM": "xterm-256color"}
+    with sandbox.started(argv, env, stdin=terminal, stdout=terminal, stderr=terminal):
+        eventually(has_logged_its_call, SECONDS_FOR_AN_APP)
+    os.close(terminal)
+    os.close(screen)
+    assert any(b"Name a bird." in asked.body for asked in stand_in.asked) and b"endpoint=" not in shown
