@@ -2,6 +2,7 @@
 
 import asyncio
 
+import anthropic
 import openai
 import pytest
 from pydantic import BaseModel
@@ -117,3 +118,12 @@ def test_openai_agents_finishes_a_streamed_tool_loop(settings, calling_model, up
         return running.final_output, "raw_response_event" in kinds
 
     assert asyncio.run(run()) == ("It rains.", True) and b"rain in Oslo" in upstream.last.body
+
+
+def test_anthropics_sdk_runs_a_tool_loop_on_a_text_model(settings, upstream, stream):
+    call = '<think>Hm.</think><tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
+    upstream.play(fakes.vllm_on_triton(call, "It rains."))
+    client = anthropic.Anthropic(base_url=settings["base_url"].removesuffix("/v1"), api_key="caller-key", max_retries=0)
+    options = {"model": "hermes", "max_tokens": 100, "messages": MESSAGES, "stream": stream}
+    last = client.beta.messages.tool_runner(tools=[anthropic.beta_tool(weather)], **options).until_done()
+    assert last.content[-1].text == "It rains." and b"rain in Oslo" in upstream.last.body
