@@ -97,6 +97,11 @@ def _limit_warnings(setup: Setup) -> list[str]:
         warnings.append(
             "Without Redis as the `store`, limits don't hold across workers and replicas, and a restart resets them."
         )
+    if "*" in setup.config.other_hosts:
+        warnings.append(
+            "A caller can get round its limits by a tunnel to any server that the proxy can reach, Redis and "
+            "providers included. Set `other_hosts: []`, or list the hosts that callers need."
+        )
     if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.client_keys):
         warnings += [
             f"Rule {rule.number} passes requests on untranslated. They count as requests, but not as tokens or cost."

@@ -19,6 +19,12 @@ def glob(patterns: Iterable[str]) -> Matcher:
     return re.compile(any_of_them or "(?!)").match
 
 
+def matches_address(matches: Matcher, host: str, port: int) -> bool:
+    """For patterns of hosts, each with or without a port."""
+    host = host.lower().rstrip(".")
+    return bool(matches(host) or matches(f"{host}:{port}"))
+
+
 def is_regex(pattern: str) -> bool:
     return pattern.startswith("~")
 

@@ -129,6 +129,8 @@ class Config(Section):
     """The proxy's own certificate, for `listen: https://HOST:PORT`."""
     intercept: Many[HostPattern] = ["api.openai.com"]
     """The hosts whose TLS is opened (globs). All others are tunnelled untouched."""
+    other_hosts: Many[HostPattern] = ["*"]
+    """Which of those others a caller may reach through the proxy (globs). [] is none."""
     unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] = "pass"
     """`refuse` answers 403 to whatever would go on, untranslated, to an intercepted host."""
     direct_models: bool = True

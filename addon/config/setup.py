@@ -15,7 +15,7 @@ from . import schema
 from .client_keys import ClientKey, build_client_keys
 from .counters import Counters
 from .document import ConfigError, Document
-from .patterns import Matcher, glob, is_loopback
+from .patterns import Matcher, glob, is_loopback, matches_address
 from .route_checks import check_fallbacks, misspelt_fields
 from .routes import RouteBuilder, Router
 from .rule_checks import check_rules
@@ -68,6 +68,7 @@ class Setup:
         self.allows_origin: Matcher = glob(origin.lower().rstrip("/") for origin in config.allowed_origins)
         self.allows_host: Matcher = glob(["localhost", "*.localhost", *config.allowed_hosts])
         self._intercepts = glob(config.intercept)
+        self._is_other_host = glob(config.other_hosts)
 
         callers = [key.name for key in self.client_keys if key.name]
         self.warnings = [
@@ -81,8 +82,10 @@ class Setup:
         self.masker = Masker(self._secrets(document))
 
     def intercepts(self, host: str, port: int) -> bool:
-        host = host.lower().rstrip(".")
-        return bool(self._intercepts(host) or self._intercepts(f"{host}:{port}"))
+        return matches_address(self._intercepts, host, port)
+
+    def allows_other_host(self, host: str, port: int) -> bool:
+        return matches_address(self._is_other_host, host, port)
 
     @property
     def loopback_only(self) -> bool:
@@ -121,8 +124,9 @@ class Setup:
 
 def _load_config(document: Document, source: ConfigSource) -> schema.Config:
     given = without_blanks(document.data)
-    if "client_keys" in document.data:  # a blank here must not quietly open the proxy
-        given["client_keys"] = document.data["client_keys"]
+    for key in ("client_keys", "other_hosts"):
+        if key in document.data:  # a blank here must not quietly open the proxy
+            given[key] = document.data[key]
     if is_object(given.get("providers")):
         given["providers"] = {name: settings or {} for name, settings in given["providers"].items()}
     data = source.defaults | given

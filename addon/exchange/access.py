@@ -64,6 +64,14 @@ def require_own_name(setup: Setup, incoming: Incoming) -> None:
         raise ApiError(403, message, code="host_not_allowed")
 
 
+def require_allowed_destination(setup: Setup, incoming: Incoming) -> None:
+    """For a host that is not intercepted. It might be a provider or the store, behind the back of routes and limits."""
+    origin = incoming.origin
+    if not setup.allows_other_host(origin.host, origin.port):
+        message = f"This proxy does not connect to {origin.host[:100]}:{origin.port}, as other_hosts does not have it."
+        raise ApiError(403, message, code="host_not_allowed")
+
+
 def client_key_headers(setup: Setup, headers: Mapping[str, str]) -> list[str]:
     """Those that hold a key to this proxy, which must go no further."""
     return [name for name in KEY_HEADERS if name in headers and find_key(setup, keys_in(headers[name]))]

@@ -87,6 +87,8 @@ class Exchange:
             headers = {"retry-after": "1", "connection": "close"}
             raise ApiError(503, "This proxy is shutting down; try again.", code="draining", headers=headers)
         if incoming.method == "CONNECT":
+            if not self.ours:
+                access.require_allowed_destination(setup, incoming)
             return
         rules_are_done = self.edge.apply_to_head(self.report.trace.caller)
         self._match = self._find_endpoint()
@@ -222,11 +224,19 @@ class Exchange:
             # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
             if runs_model and isinstance(parsed, ApiError) and (incoming.direct or self.setup.router.routes):
                 raise parsed
-        if incoming.direct:
-            raise unserved.unknown_url(incoming, match)
-        if self.ours and not edge.moved and self.setup.config.unrouted == "refuse":
-            raise unserved.unrouted(incoming, model)
+        self._check_passing(model)
         return (yield from self._pass_on(raw, body, changed if edge.body_edited else {}))
+
+    def _check_passing(self, model: object) -> None:
+        incoming = self._incoming
+        if self.edge.moved:
+            return
+        if incoming.direct:
+            raise unserved.unknown_url(incoming, self._match)
+        if not self.ours:
+            access.require_allowed_destination(self.setup, incoming)
+        elif self.setup.config.unrouted == "refuse":
+            raise unserved.unrouted(incoming, model)
 
     def _check_access(self, model: object, runs_model: bool) -> None:
         edge = self.edge

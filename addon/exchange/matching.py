@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
-from ..config.patterns import Matcher
+from ..config.patterns import Matcher, matches_address
 from ..config.rules import Rule
 from .captures import Captures, from_path, from_text
 from .incoming import Incoming
@@ -41,7 +41,7 @@ def match_head(rule: Rule, incoming: Incoming, caller: str | None) -> Captures |
     origin = incoming.origin
     if rule.methods is not None and incoming.method not in rule.methods:
         return None
-    if rule.host and not (rule.host(origin.host) or rule.host(f"{origin.host}:{origin.port}")):
+    if rule.host and not matches_address(rule.host, origin.host, origin.port):
         return None
     captures: Captures = {}
     if rule.path:

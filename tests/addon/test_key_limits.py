@@ -131,5 +131,5 @@ def test_a_key_with_models_gets_no_socket_on_a_rules_credential():
 def test_check_says_what_limits_cannot_see(capsys, models, is_warned):
     check(limited({"cost": "5/d"}, models).gateway.setup)
     output = capsys.readouterr().out
-    assert "Without Redis" in output and "cost 5/d" in output and "route m" not in output
+    assert "Without Redis" in output and "other_hosts" in output and "cost 5/d" in output and "route m" not in output
     assert ("cannot see the route own" in output, "direct_models: false" in output) == (is_warned, is_warned)

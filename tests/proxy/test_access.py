@@ -1,10 +1,11 @@
 import base64
 import socket
 
+import httpx
 import pytest
 from support.fakes import claude
 from support.process import HOST, chat, claude_at, command, free_port, read_until, serving, write_config
-from support.upstream import as_json
+from support.upstream import Upstream, as_json
 
 PATH = "/v1/chat/completions"
 KEY, LIMITED = "team-key-123", "limited-key-123"
@@ -139,3 +140,17 @@ def test_socks_is_no_way_round_the_keys(tmp_path, upstream):
             b"\5\1\0" + b"\5\1\0\1\x7f\0\0\1" + upstream.port.to_bytes(2) + b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
         )
         assert b"HTTP/1.1 407" in read_until(peer, b"}}") and not upstream.asked
+
+
+def test_other_hosts_closes_the_way_round_the_routes(tmp_path, upstream):
+    with Upstream() as allowed:
+        config = claude_at(upstream, client_keys=[KEY], other_hosts=[f"127.0.0.1:{allowed.port}"])
+        allowed.play(as_json({}))
+        with (
+            serving(tmp_path, config) as proxy,
+            proxy.http("h1", proxy=f"http://x:{KEY}@127.0.0.1:{proxy.port}") as http,
+        ):
+            assert [http.get(server.url).status_code for server in (allowed, upstream)] == [200, 403]
+            with pytest.raises(httpx.ProxyError, match="403"):
+                http.get(f"https://127.0.0.1:{upstream.port}")
+            assert not upstream.asked and http.post(PATH, json=chat()).status_code == 200
