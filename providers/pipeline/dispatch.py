@@ -1,14 +1,17 @@
 """Chooses, for an endpoint and a provider, between passing a body through and translating it."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..endpoints.base import CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
 from ..errors import ApiError
 from ..jsonio import Json
 from ..steps import HangUp, Reserve, Steps, memory_for
 from .attempt import Attempt
+from .chat_thinking import carry_chat_thinking
 from .counting import count_tokens
 from .embedding import embed
+from .mending import mend_refusals
 from .passthrough import pass_through
 from .translation import translate
 
@@ -48,7 +51,7 @@ def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, histor
     is_known_to_speak = provider.speaks(endpoint.name)
     resolved = yield from endpoint.resolve_references(body, history, attempt.store, attempt.job.changes)
     try:
-        yield from pass_through(attempt, endpoint, path, resolved)
+        yield from carry_chat_thinking(attempt, resolved, partial(pass_through, attempt, endpoint, path))
     except ApiError as error:
         if is_known_to_speak or attempt.reply.started or not error.lacks_endpoint:
             raise
@@ -67,7 +70,8 @@ def _serve(attempt: Attempt, endpoint: ModelEndpoint, body: Json) -> Steps[None]
     if history is not None:
         attempt = yield from _with_history_size(attempt)
     if isinstance(endpoint, GenerationEndpoint):
-        yield from _generate(attempt, endpoint, body, history)
+        generate = partial(_generate, endpoint=endpoint, body=body, history=history)
+        yield from mend_refusals(attempt, endpoint.name, body, generate)
     elif isinstance(endpoint, CountingEndpoint):
         yield from count_tokens(attempt, endpoint, body, history)
     else:

@@ -142,6 +142,7 @@ def test_a_chat_host_gets_only_what_chat_has():
     assert answer.changed == {"truncation", "max_tool_calls", "messages"} and set(proxy.sent) == {"model", "messages"}
     assert [(each["role"], type(each["content"])) for each in proxy.sent["messages"][1:]] == [
         ("tool", str),
+        ("assistant", str),
         ("user", list),
     ]
 
