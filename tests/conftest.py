@@ -14,6 +14,7 @@ QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
+    "NO_GCE_CHECK": "true",
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -28,7 +29,17 @@ def refuse_download(address):
 def home(tmp_path_factory):
     """No test sees the user's keys, proxies or CA."""
     folder, keys = tmp_path_factory.mktemp("home"), {each.key_variable for each in PROVIDERS.built_in.values()}
-    prefixes = ("AWS_", "AZURE_", "OPENAI_", "ANTHROPIC_", "DRAGOMAN_CONFIG")
+    prefixes = (
+        "AWS_",
+        "AZURE_",
+        "GOOGLE_",
+        "GCLOUD_",
+        "CLOUDSDK_",
+        "OTEL_",
+        "OPENAI_",
+        "ANTHROPIC_",
+        "DRAGOMAN_CONFIG",
+    )
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name in keys or name.startswith(prefixes) or name.lower().endswith("_proxy"):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 
 import dragoman.providers
@@ -28,7 +29,9 @@ SCHEMA = json.loads((ROOT / "docs" / "mitm.schema.json").read_text())
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_each_configuration_example_loads_and_fits_the_schema(example, tmp_path, monkeypatch):
+def test_each_configuration_example_loads_and_fits_the_schema(example, tmp_path, monkeypatch, private_ca):
+    for name in ("tls.crt", "tls.key"):
+        shutil.copy(private_ca.server, tmp_path / name)
     for name in re.findall(r"\$\{(\w+)", example):
         monkeypatch.setenv(name, "redis://localhost" if "REDIS" in name else f"value-of-{name}")
     (path := tmp_path / "mitm.conf").write_text(example)

@@ -6,11 +6,13 @@ from ..registry import Registry
 from .anthropic import Anthropic
 from .base import Provider
 from .bedrock import Bedrock
+from .google import Google
 from .llamacpp import LlamaCpp
 from .onnx import Onnx
 from .openai import Azure, with_preset
 from .presets import PRESETS
 from .triton import Triton
+from .vertex import Vertex
 
 PROVIDERS = Registry[type[Provider[Any]]](
     "dragoman.providers",
@@ -18,9 +20,11 @@ PROVIDERS = Registry[type[Provider[Any]]](
         "anthropic": Anthropic,
         "azure": Azure,
         "bedrock": Bedrock,
+        "google": Google,
         "llamacpp": LlamaCpp,
         "onnx": Onnx,
         "triton": Triton,
+        "vertex": Vertex,
         **{name: with_preset(name) for name in PRESETS},
     },
 )

@@ -1,0 +1,94 @@
+"""The Gemini API, in Gemini's own format. The type `gemini` is its OpenAI-compatible endpoint."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..formats.decoder import Decoder
+from ..formats.gemini import encode_gemini, generate_action
+from ..formats.gemini_embeddings import batch_body, embedding_options, read_embeddings
+from ..formats.gemini_families import gemini_quirks
+from ..job import Job
+from ..jsonio import Json
+from ..request import EmbeddingRequest, Request
+from ..settings import Settings
+from ..steps import Call, Head, Steps
+from .base import Embedded, path_segment, texts_of
+from .claude_host import token_count
+from .hosted import HostedProvider
+
+_KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the order of Google's SDK
+_MODELS_PATH = "/v1beta/models"  # v1 lacks the -latest aliases
+_MAX_TEXTS_PER_CALL = 100
+
+
+class GoogleSettings(Settings):
+    redundant_path = "/v1beta/models|/v1beta|/v1"
+
+
+def _usual_key() -> str:
+    keys = (os.environ.get(name, "").strip() for name in _KEY_VARIABLES)
+    return next(filter(None, keys), "")
+
+
+def _bare_name(job: Job) -> str:
+    """Google's own lists put `models/` before each name."""
+    return job.model.removeprefix("models/")
+
+
+class Google(HostedProvider[GoogleSettings]):
+    settings_model = GoogleSettings
+    default_url = "https://generativelanguage.googleapis.com"
+    key_variable = "GEMINI_API_KEY"
+    signs_thinking = True
+    state_format = "gemini"
+
+    @classmethod
+    def from_environment(cls, kind: str) -> Json | None:
+        return {"type": kind} if _usual_key() else None
+
+    @cached_property
+    def keys(self) -> list[str]:
+        if self.settings.api_key or not (self.at_vendor and _usual_key()):
+            return self.settings.api_key
+        return [_usual_key()]
+
+    def key_header(self, key: str) -> dict[str, str]:
+        return {"x-goog-api-key": key}
+
+    def _model_call(self, job: Job, action: str, body: Json) -> Call:
+        return self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}:{action}", body)
+
+    def _body(self, job: Job, request: Request) -> tuple[Json, Decoder]:
+        quirks = gemini_quirks("google", _bare_name(job), job.quirks)
+        return encode_gemini(request, quirks, job.changes, self.state_format)
+
+    def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
+        body, decoder = self._body(job, request)
+        return self._model_call(job, generate_action(request), body), decoder
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        def count_call() -> Call:
+            body, _ = self._body(job, request)
+            counted = {"model": f"models/{_bare_name(job)}"} | body
+            return self._model_call(job, "countTokens", {"generateContentRequest": counted})
+
+        call = yield from job.compute(count_call)
+        reply = yield from job.fetch(call)
+        return token_count(reply, "totalTokens")
+
+    def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
+        texts = texts_of(request)
+        options = embedding_options(request)
+
+        def encode(batch: Sequence[str]) -> Call:
+            return self._model_call(job, "batchEmbedContents", batch_body(_bare_name(job), batch, options))
+
+        def decode(reply: Json, head: Head) -> Embedded:
+            return Embedded(*read_embeddings(reply, is_shortened=request.dimensions is not None))
+
+        return self.embed_in_batches(job, texts, _MAX_TEXTS_PER_CALL, encode, decode)
+
+    def list_models(self, job: Job) -> Steps[list[str]]:
+        listing = yield from job.fetch(self.call(_MODELS_PATH))
+        return [entry["name"].removeprefix("models/") for entry in listing["models"]]

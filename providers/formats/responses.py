@@ -1,0 +1,169 @@
+"""OpenAI's Responses API as a provider's format. Nothing is stored there: reasoning travels with each request."""
+
+from ..changes import Changes
+from ..errors import bad_request
+from ..jsonio import Json, without_none
+from ..request import MediaPart, Message, Part, Request, TextPart, Thinking, Tool, ToolCall, ToolResult, in_call_order
+from .body_fields import drop_fields
+from .names import safe_name
+from .quirks import Quirks
+from .reasoning import nearest_effort
+from .responses_decoder import STATE_FORMAT, ResponsesDecoder
+from .schemas import without_keywords
+
+_MAX_NAME_LENGTH = 64  # of a tool, and of a call's id
+_MIN_TOKEN_LIMIT = 16
+_SAME_OPTIONS = (
+    *("user", "safety_identifier", "metadata", "service_tier", "moderation"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+)
+
+
+def _name(name: str) -> str:
+    return safe_name(name, _MAX_NAME_LENGTH)
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, TextPart):
+        return {"type": "input_text", "text": part.text}
+    if part.kind == "audio":
+        raise bad_request("messages", "the Responses API takes no input_audio.")
+    data_url = f"data:{part.media_type};base64,{part.data}"
+    if part.kind == "image":
+        return {"type": "input_image", "image_url": part.url or data_url, "detail": part.detail or "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "file_data": data_url, "filename": part.filename or "file"}
+
+
+def _content(parts: list[Part]) -> str | list[Json]:
+    if any(type(part) is MediaPart for part in parts):
+        return [_part(part) for part in parts]
+    return "\n".join(part.text for part in parts if type(part) is TextPart)
+
+
+def _output(result: ToolResult) -> Json:
+    parts = [TextPart("The tool failed."), *result.parts] if result.failed else result.parts
+    return {"type": "function_call_output", "call_id": _name(result.call_id), "output": _content(parts)}
+
+
+def _assistant_items(message: Message) -> list[Json]:
+    """Some hosts want outputs straight after their calls, so text that followed a call moves before the first."""
+    before_calls: list[Json] = []
+    from_first_call: list[Json] = []
+    reasoning: list[Json] = []  # goes just before the item that it led to; with none, the API refuses it
+    for block in message.blocks:
+        if type(block) is Thinking:
+            if block.state and block.state.format == STATE_FORMAT:
+                reasoning.append(block.state.data)
+        elif type(block) is ToolCall:
+            call = {"call_id": _name(block.id), "name": _name(block.name), "arguments": block.arguments or "{}"}
+            from_first_call += [*reasoning, {"type": "function_call", **call}]
+            reasoning = []
+        elif type(block) is not TextPart:
+            raise bad_request("messages", "an assistant message can hold only text; put media in a user message.")
+        elif block.text:
+            before_calls += [*reasoning, {"role": "assistant", "content": block.text}]
+            reasoning = []
+    return before_calls + from_first_call
+
+
+def _input(messages: list[Message], changes: Changes) -> list[Json]:
+    items: list[Json] = []
+    for message in in_call_order(messages):
+        if any(part.cache for part in message.parts):
+            changes.note("cache_control", "dropped: the provider caches by itself")
+        result = message.result
+        if result:
+            items.append(_output(result))
+            continue
+        if message.name:
+            changes.note("messages", "dropped the names of speakers")
+        if message.role == "assistant":
+            items += _assistant_items(message)
+        else:
+            items.append({"role": message.role, "content": _content(message.parts)})
+    return items
+
+
+def _schema(schema: Json, field: str, quirks: Quirks, changes: Changes) -> Json:
+    if not quirks.drop_keywords:
+        return schema
+    fitted, moved = without_keywords(schema, quirks.drop_keywords)
+    if moved:
+        changes.note(field, f"moved {', '.join(sorted(moved))} into descriptions, as the provider refuses it")
+    return fitted
+
+
+def _tool(tool: Tool, quirks: Quirks, changes: Changes) -> Json:
+    if tool.strict and not quirks.strict_tools:
+        changes.note("tools", "dropped strict, which the model cannot enforce here")
+    fields = tool.bare() | {"name": _name(tool.name), "parameters": _schema(tool.parameters, "tools", quirks, changes)}
+    # Left out, `strict` counts as true here, and the model then fills optional arguments with empty values.
+    return {"type": "function", **fields, "strict": tool.strict and quirks.strict_tools}
+
+
+def _tool_fields(request: Request, quirks: Quirks, changes: Changes) -> Json:
+    named = {"type": "function", "name": _name(request.forced_tool)} if request.forced_tool else None
+    return {
+        "tools": [_tool(tool, quirks, changes) for tool in request.tools],
+        "tool_choice": named or request.tool_choice,
+        "parallel_tool_calls": None if request.parallel_calls else False,
+    }
+
+
+def _text(request: Request, quirks: Quirks, changes: Changes) -> Json:
+    text = request.take("verbosity")
+    wanted = request.json_format
+    if wanted and wanted.schema is None:
+        text["format"] = {"type": "json_object"}
+    elif wanted and wanted.schema is not None:
+        schema = _schema(wanted.schema, "response_format", quirks, changes)
+        text["format"] = {"type": "json_schema", "name": wanted.name, "schema": schema, "strict": bool(wanted.strict)}
+    return text
+
+
+def _reasoning(request: Request, quirks: Quirks, changes: Changes) -> Json:
+    effort = request.options.pop("reasoning_effort", None)
+    if quirks.thinking == "none":
+        changes.drop({"reasoning_effort": None if effort == "none" else effort}, "the model has no such setting")
+        return {}
+    if effort and quirks.efforts:
+        effort = nearest_effort(effort, quirks, changes)
+    wants_thinking = effort != "none" if effort else request.claude_thinking is not None
+    return without_none({"effort": effort, "summary": "auto" if wants_thinking else None})
+
+
+def _token_limit(request: Request, quirks: Quirks, changes: Changes) -> int | None:
+    if request.max_tokens is None:
+        return None
+    limit = max(min(request.max_tokens, quirks.max_output_tokens or request.max_tokens), _MIN_TOKEN_LIMIT)
+    if limit != request.max_tokens:
+        changes.note(request.limit_field, f"sent as {limit}, the nearest that the model takes")
+    return limit
+
+
+def encode_responses(request: Request, quirks: Quirks, changes: Changes) -> tuple[Json, ResponsesDecoder]:
+    """The body, less `model`. The API has no stop strings: the proxy cuts at those."""
+    if request.continues:
+        raise bad_request("model", "the Responses API cannot continue an answer, which this route's prefill needs.")
+    reasoning = _reasoning(request, quirks, changes)
+    sampling = request.take("temperature", "top_p")
+    if quirks.sampling == "none" and reasoning.get("effort") != "none":
+        changes.drop(sampling, "the model refuses it while it reasons")
+        sampling = {}
+    body: Json = {
+        "input": _input(request.messages, changes),
+        "store": False,
+        "stream": request.stream or None,
+        "include": None if quirks.thinking == "none" else ["reasoning.encrypted_content"],
+        "max_output_tokens": _token_limit(request, quirks, changes),
+        "reasoning": reasoning or None,
+        "text": _text(request, quirks, changes) or None,
+        **sampling,
+        **request.take(*_SAME_OPTIONS),
+    }
+    if request.tools:
+        body |= _tool_fields(request, quirks, changes)
+    tool_names = {_name(tool.name): tool.name for tool in request.tools}
+    return drop_fields(without_none(body), quirks.drop_fields, changes), ResponsesDecoder(tool_names)
