@@ -86,11 +86,11 @@ class Bedrock(ClaudeHost[BedrockSettings]):
             action = "invoke-with-response-stream" if request.stream else "invoke"
             body = encode_claude_text(request, job.changes, self.scales_temperature)
             return self._invoke(job, action, body), ClaudeTextDecoder()
-        body, decoder = encode_converse(request, self.fitting(job))
+        body, decoder = encode_converse(request, job.model, self.fitting(job))
         return self._invoke(job, "converse-stream" if request.stream else "converse", body), decoder
 
     def _count_call(self, job: Job, request: Request, model_id: str) -> Call:
-        body, _ = encode_converse(request, self.fitting(job))
+        body, _ = encode_converse(request, job.model, self.fitting(job))
         counted = {name: body[name] for name in _COUNTED_FIELDS if name in body}
         return self.call(f"/model/{path_segment(model_id)}/count-tokens", {"input": {"converse": counted}})
 

@@ -3,15 +3,17 @@
 import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import ApiError
 from ..jsonio import Json, compact
 from ..settings import Settings
+from ..steps import Call
 from .base import Provider
 
 LEARNT_TTL = 3600  # seconds; after that, a host that has changed gets its chance again
-MAX_LEARNT_MODELS = 256
-MAX_LEARNT_PER_MODEL = 64
+MAX_SCOPES = 256
+MAX_LEARNT_PER_SCOPE = 64
 
 # A provider's own trouble that comes as a 400, by how its message begins, and the status that moves a request on to
 # the next key or the fallback.
@@ -36,27 +38,35 @@ _STATUS_BY_STATUS = {
 _NAMES_A_FIELD = re.compile(r"not permitted|unsupported|input should be", re.IGNORECASE)
 
 
+class Scope(NamedTuple):
+    """The requests that share what is learnt."""
+
+    model: str
+    endpoint: str  # the caller's
+    is_strict: bool  # a strict route learns less
+
+
 class LearntQuirks:
-    """Overrides of quirks, by model and endpoint. The oldest go first when there is no room."""
+    """Overrides of quirks. The oldest go first when there is no room."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], dict[str, tuple[float, Json]]] = {}  # each with its expiry, by its JSON
+        self._known: dict[Scope, dict[str, tuple[float, Json]]] = {}  # each with its expiry, by its JSON
 
-    def get(self, model: str, endpoint: str) -> list[Json]:
-        entries = self._known.get((model, endpoint))
+    def get(self, scope: Scope) -> list[Json]:
+        entries = self._known.get(scope)
         if not entries:
             return []
         now = time.monotonic()
         return [overrides for expires, overrides in entries.values() if expires > now]
 
-    def add(self, model: str, endpoint: str, overrides: Json) -> None:
-        entries = self._known.pop((model, endpoint), {})
-        self._known[model, endpoint] = entries
+    def add(self, scope: Scope, overrides: Json) -> None:
+        entries = self._known.pop(scope, {})
+        self._known[scope] = entries
         entries.pop(compact(overrides), None)
         entries[compact(overrides)] = (time.monotonic() + LEARNT_TTL, overrides)
-        if len(entries) > MAX_LEARNT_PER_MODEL:
+        if len(entries) > MAX_LEARNT_PER_SCOPE:
             del entries[next(iter(entries))]
-        if len(self._known) > MAX_LEARNT_MODELS:
+        if len(self._known) > MAX_SCOPES:
             del self._known[next(iter(self._known))]
 
 
@@ -78,6 +88,10 @@ class HostedProvider[S: Settings](Provider[S]):
     def __init__(self, settings: S, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
         self.learnt_quirks = LearntQuirks()
+
+    def is_guess(self, call: Call) -> bool:
+        """Whether the call went to a path that the host may lack, where the chat API would do instead."""
+        return False
 
     def interpret_error(self, error: ApiError) -> ApiError:
         status = _true_status(error)

@@ -12,7 +12,7 @@ from ..jsonio import Json, compact, without_none
 from ..payloads import usage_with_cache
 from ..request import MediaPart, ProviderState, Request, TextPart
 from .body_fields import drop_fields
-from .claude import check_image, set_stop_reason, takes_cache_mark
+from .claude import CLAUDE_STATE_FORMAT, check_image, set_stop_reason, takes_cache_mark
 from .decoder import Decoder
 from .fitted_decoder import FittedRequestDecoder
 from .fitting import FittedRequest, Fitting, FormatLimits, fit_request
@@ -21,7 +21,7 @@ from .quirks import Quirks
 from .reasoning import Reasoning
 
 STATE_FORMAT = "converse"
-_LIMITS = FormatLimits(STATE_FORMAT, max_name_length=64)
+_MAX_NAME_LENGTH = 64
 _DOCUMENT_FORMATS = {
     "application/pdf": "pdf",
     "text/plain": "txt",
@@ -87,7 +87,7 @@ class _Encoder:
             return self._result(block)
         if isinstance(block, MediaPart):
             return self._media(block)
-        return block.data if block.format == STATE_FORMAT else _reasoning_block(block.data)
+        return _reasoning_block(block.data) if block.format == CLAUDE_STATE_FORMAT else block.data
 
     def _add_cache_point(self, content: list[Json], cache: Json) -> None:
         """Bedrock refuses one straight after a document, or after another."""
@@ -179,7 +179,7 @@ def _output_config(fitted: FittedRequest, quirks: Quirks) -> Json:
     return config
 
 
-def encode_converse(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
+def encode_converse(request: Request, model: str, fitting: Fitting) -> tuple[Json, Decoder]:
     quirks = fitting.quirks
     changes = fitting.changes
     if request.tool_choice == "none":  # Converse cannot say so
@@ -187,7 +187,9 @@ def encode_converse(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
         request.tool_choice = None
     if request.tools and not (request.parallel_calls or request.answers_in_functions):
         changes.note("parallel_tool_calls", "Converse has no such setting, so only the first call is passed on")
-    fitted = fit_request(request, _LIMITS, fitting)
+    # One family's signatures mean nothing to another, though Converse writes them all alike.
+    state_format = STATE_FORMAT if quirks.claude else f"{STATE_FORMAT}:{model}"
+    fitted = fit_request(request, FormatLimits(state_format, _MAX_NAME_LENGTH), fitting)
     if quirks.thinking == "reasoningConfig" and fitted.reasoning.effort == "high":
         fitted = _fit_novas_high_effort(fitted, changes)
 
@@ -211,14 +213,13 @@ def encode_converse(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
         **request.take("guardrailConfig"),
     }
     body = {name: value for name, value in fields.items() if value}
-    return drop_fields(body, quirks.drop_fields, changes), ConverseDecoder(fitted)
+    return drop_fields(body, quirks.drop_fields, changes), ConverseDecoder(fitted, state_format)
 
 
 class ConverseDecoder(FittedRequestDecoder):
-    state_format = STATE_FORMAT
-
-    def __init__(self, fitted: FittedRequest) -> None:
+    def __init__(self, fitted: FittedRequest, state_format: str) -> None:
         super().__init__(fitted)
+        self.state_format = state_format
         self._in_call = False
         self._thinking = io.StringIO()
         self._signature = ""

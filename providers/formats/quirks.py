@@ -25,6 +25,8 @@ class Quirks(Section):
     claude: bool = True
     """Takes Claude's own fields on Bedrock."""
 
+    api: Literal["chat", "responses"] | None = None
+    """Which API of an OpenAI-compatible host serves this model, in place of the provider's setting."""
     drop_fields: Names = Field([])
     """Fields that it refuses. A dotted path, like `messages.name`, reaches into objects and lists."""
     rename_fields: dict[str, str] = Field({})

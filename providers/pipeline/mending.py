@@ -4,19 +4,19 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..backends.hosted import HostedProvider
+from ..backends.hosted import HostedProvider, Scope
 from ..errors import ApiError
 from ..formats.quirks import LEARNT
 from ..job import Job
 from ..jsonio import Json, load_object
 from ..steps import Call, HangUp, Steps
 from .attempt import Attempt
-from .refusal_wordings import Mend
+from .refusal_wordings import USE_CHAT, Mend
 from .refusals import mends_for
 
 logger = logging.getLogger("dragoman")
 
-_REFUSAL_STATUSES = (400, 403, 422, 500)
+_REFUSAL_STATUSES = (400, 403, 404, 422, 500)
 
 
 def _with_learnt(attempt: Attempt, overrides: list[Json]) -> Attempt:
@@ -38,13 +38,17 @@ def _never_repeating(attempt: Attempt, refused: Call, refusal: ApiError) -> Atte
 
 
 def _usable_mends(error: ApiError, refused: Call, body: Json, is_strict: bool) -> list[Mend]:
-    sent = load_object(refused.body)
+    sent = load_object(refused.body) if error.status in _REFUSAL_STATUSES else None
     if sent is None:
         return []
     mends = mends_for(error, sent, refused.body, body)
     if is_strict:
-        return [mend for mend in mends if mend.is_ours and body.get(mend.field) is None]
+        return [mend for mend in mends if _undoes_our_addition(mend, body)]
     return mends
+
+
+def _undoes_our_addition(mend: Mend, body: Json) -> bool:
+    return mend.is_ours and body.get(mend.field) is None
 
 
 def mend_refusals(attempt: Attempt, endpoint: str, body: Json, serve: Callable[[Attempt], Steps[None]]) -> Steps[None]:
@@ -55,38 +59,40 @@ def mend_refusals(attempt: Attempt, endpoint: str, body: Json, serve: Callable[[
         return
     job = attempt.job
     changes = job.changes
-    known = [] if changes.strict else provider.learnt_quirks.get(job.model, endpoint)
+    scope = Scope(job.model, endpoint, changes.strict)
+    known = provider.learnt_quirks.get(scope)
+    earlier_reasons = dict(changes.reasons)
     try:
         yield from serve(_with_learnt(attempt, known))
         return
     except ApiError as error:
         refused = attempt.outcome.call
-        if refused is None or attempt.reply.started or not error.upstream or error.status not in _REFUSAL_STATUSES:
+        if refused is None or attempt.reply.started or not error.upstream:
             raise
         refusal = error.with_traceback(None)
-    mends = yield from job.compute(lambda: _usable_mends(refusal, refused, body, changes.strict))
+    if refusal.lacks_endpoint and provider.is_guess(refused):
+        mends = [USE_CHAT]
+    else:
+        mends = yield from job.compute(lambda: _usable_mends(refusal, refused, body, changes.strict))
     if not mends:
         raise refusal
 
     yield HangUp()
-    reasons_before = dict(changes.reasons)
+    refused_reasons = changes.reasons
+    changes.reasons = earlier_reasons
     for mend in mends:
-        if body.get(mend.field) is not None or not mend.is_ours:
+        if not _undoes_our_addition(mend, body):
             changes.inform(mend.field, f"{mend.action}, after the provider had refused the request")
     mended = _with_learnt(attempt, [*known, *(mend.quirks for mend in mends)])
     try:
         yield from serve(_never_repeating(mended, refused, refusal))
     except ApiError as error:
-        if error is refusal or (not error.upstream and attempt.outcome.call is refused):  # nothing was sent
-            changes.reasons = reasons_before
-            raise refusal from None
-        raise
+        was_sent = error is not refusal and (error.upstream or attempt.outcome.call is not refused)
+        if was_sent:
+            raise
+        changes.reasons = refused_reasons
+        raise refusal from None
     for mend in mends:
-        if mend.lasts and not changes.strict:
-            logger.info(
-                "Learnt that %s/%s needs the quirks %s.",
-                attempt.provider_name,
-                job.model,
-                mend.quirks,
-            )
-            provider.learnt_quirks.add(job.model, endpoint, mend.quirks)
+        if mend.lasts:
+            logger.info("Learnt that %r of %s needs the quirks %s.", job.model, attempt.provider_name, mend.quirks)
+            provider.learnt_quirks.add(scope, mend.quirks)

@@ -29,6 +29,8 @@ _ONE_SYSTEM = Mend("messages", "made one system message", {"one_system_message":
 _NO_SAMPLING = Mend("temperature", "dropped", {"sampling": "none"})  # no model refuses it and takes top_p
 _NO_STREAM_OPTIONS = Mend("stream_options", "dropped", {"stream_options": False}, is_ours=True)
 _SHORT_IDS = Mend("messages", "rewrote the ids of calls", {"call_ids": "nine_characters"})
+USE_CHAT = Mend("api", "sent to the chat API", {"api": "chat"}, is_ours=True)
+_USE_RESPONSES = Mend("model", "called through the Responses API", {"api": "responses"})
 
 # Refusals that are known by their whole wording.
 MESSAGE_MENDS = [
@@ -78,6 +80,15 @@ MESSAGE_MENDS = [
             r"not support effort level|unsupported value: 'reasoning_effort'",
             Mend("reasoning_effort", "sent as the nearest", {"efforts": ["low", "medium", "high"]}, lasts=False),
         ),
+        # OpenAI
+        (r"only supported in /?v1/responses", _USE_RESPONSES),
+        (r"use /?v1/responses", _USE_RESPONSES._replace(lasts=False)),
+        (
+            r"verified to generate reasoning summaries",
+            Mend("reasoning", "dropped its summary", {"drop_fields": ["reasoning.summary"]}, is_ours=True),
+        ),
+        # Ollama
+        (r"does not support thinking", _NO_EFFORT),
         # OpenAI, Moonshot
         (r"'temperature' does not support.{0,60} only the default|invalid temperature: only", _NO_SAMPLING),
         (r"(tool_calls\[\d+\]\.id|tool_call_id)': string too long", _SHORT_IDS._replace(lasts=False)),

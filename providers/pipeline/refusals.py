@@ -151,6 +151,9 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
         found = pattern.search(message)
         if found:
             findings.append(Finding(mend, found[0]))
+    other_api = [finding for finding in findings if "api" in finding.mend.quirks]
+    if other_api or error.status == 404:
+        return other_api
     if error.status == 403:  # Bedrock's answer to a cache point
         return [finding for finding in findings if "caching" in finding.mend.quirks]
     if error.status == 500:  # llama.cpp's answer when a chat template raises an error

@@ -1,8 +1,7 @@
 """Carries a provider's thinking through a tool loop, for clients that keep only OpenAI's fields.
 
-An entry is stored under the id of the first call of its turn. It is a list of rows, [data, after_text, after_calls]:
-a signed block in the provider's own form, whether text came before it, and how many calls did. A fourth item makes the
-row one of another kind: "text" for reasoning that has no signature, or "call" for the state of the next call.
+An entry is stored under the id of the first call of its turn. It is a list of `_Row`s, each written as a list that
+leaves out the fields at its end that have their defaults.
 """
 
 import hashlib
@@ -10,7 +9,7 @@ import io
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -22,8 +21,20 @@ from .attempt import Attempt
 
 _KIND = "thinking"
 _COUNTED_ID = re.compile(r":\d+$")  # such as Kimi's `search:0`, which other conversations have too
+_SIGNATURE_REFUSAL = re.compile(r"signature|thinking|invalid_encrypted_content", re.IGNORECASE)
 
-type _Row = list[Any]
+
+class _Row(NamedTuple):
+    data: Any  # in the provider's own form
+    follows_text: bool
+    calls_before: int
+    kind: Literal["block", "call", "text"] = "block"  # signed thinking, the next call's state, or unsigned reasoning
+    format: str | None = None  # the state's tag, if that is not the provider's usual one
+
+    def as_list(self, usual_format: str) -> list[Any]:
+        if self.kind == "block" and self.format == usual_format:
+            return [self.data, self.follows_text, self.calls_before]
+        return list(self)
 
 
 def _entry_name(attempt: Attempt, call_id: str) -> str:
@@ -41,6 +52,9 @@ class ThinkingRecorder:
         self._saw_text = False
         self._unsigned = io.StringIO()  # the reasoning since the last signature
 
+    def _add_row(self, state: ProviderState, kind: Literal["block", "call"]) -> None:
+        self._rows.append(_Row(state.data, self._saw_text, len(self._call_ids), kind, state.format))
+
     def feed(self, events: list[Event]) -> list[Event]:
         for event in events:
             if type(event) is Text:
@@ -48,11 +62,11 @@ class ThinkingRecorder:
             elif type(event) is Reasoning:
                 self._unsigned.write(event.text)
             elif type(event) is Signature:
-                self._rows.append([event.state.data, self._saw_text, len(self._call_ids)])
+                self._add_row(event.state, "block")
                 self._unsigned = io.StringIO()
             elif type(event) is CallStart:
                 if event.state:
-                    self._rows.append([event.state.data, self._saw_text, len(self._call_ids), "call"])
+                    self._add_row(event.state, "call")
                 self._call_ids.append(event.id)
         return events
 
@@ -61,27 +75,28 @@ class ThinkingRecorder:
             return
         rows = self._rows
         if self._unsigned.tell():
-            rows = [[self._unsigned.getvalue(), False, 0, "text"], *rows]
+            rows = [_Row(self._unsigned.getvalue(), False, 0, "text"), *rows]
         if rows:
+            entry = orjson.dumps([row.as_list(attempt.provider.state_format) for row in rows])
             with suppress(ApiError):  # the store logs its own failures, and providers accept a miss
-                yield from attempt.store.put(_KIND, _entry_name(attempt, self._call_ids[0]), orjson.dumps(rows))
+                yield from attempt.store.put(_KIND, _entry_name(attempt, self._call_ids[0]), entry)
 
 
-def _with_rows(message: Message, rows: list[_Row], state_format: str) -> Message:
+def _with_rows(message: Message, rows: list[_Row], usual_format: str) -> Message:
     calls = list(message.calls)
     before_text: list[Block] = []
     after_calls: list[list[Block]] = [[] for _ in range(len(calls) + 1)]  # by how many calls came before
-    for data, follows_text, calls_before, *kind in rows:
-        call_count: int = calls_before
-        if kind == ["text"]:
-            before_text.append(Thinking(data))
-        elif kind == ["call"]:
-            if call_count < len(calls):
-                calls[call_count] = replace(calls[call_count], state=ProviderState(state_format, data))
-        elif follows_text or call_count:
-            after_calls[min(call_count, len(calls))].append(Thinking("", ProviderState(state_format, data)))
+    for row in rows:
+        state = ProviderState(row.format or usual_format, row.data)
+        if row.kind == "text":
+            before_text.append(Thinking(row.data))
+        elif row.kind == "call":
+            if row.calls_before < len(calls):
+                calls[row.calls_before] = replace(calls[row.calls_before], state=state)
+        elif row.follows_text or row.calls_before:
+            after_calls[min(row.calls_before, len(calls))].append(Thinking("", state))
         else:
-            before_text.append(Thinking("", ProviderState(state_format, data)))
+            before_text.append(Thinking("", state))
     blocks = [*before_text, *message.parts, *after_calls[0]]
     for call, following in zip(calls, after_calls[1:], strict=True):
         blocks += [call, *following]
@@ -119,7 +134,8 @@ def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Me
     restored = list(messages)
     for at, entry in zip(names, entries, strict=True):
         if entry:
-            restored[at] = _with_rows(messages[at], orjson.loads(entry), attempt.provider.state_format)
+            rows = [_Row(*fields) for fields in orjson.loads(entry)]
+            restored[at] = _with_rows(messages[at], rows, attempt.provider.state_format)
     return restored
 
 
@@ -144,4 +160,4 @@ def without_thinking(request: Request) -> Request:
 
 
 def is_signature_refusal(error: ApiError) -> bool:
-    return error.upstream and error.status == 400 and ("signature" in error.message or "thinking" in error.message)
+    return error.upstream and error.status == 400 and bool(_SIGNATURE_REFUSAL.search(f"{error.code} {error.message}"))
