@@ -13,6 +13,7 @@ from .jsonio import SURROGATE_ESCAPE, Json, is_object, load_object, replace_half
 # What reading a document of the wrong shape raises. The pipeline answers these with a 502.
 SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
 
+_MAX_COUNT = 2**40
 _FAILED_REASONS = ("error", "abort", "insufficient_system_resource")
 
 
@@ -72,33 +73,49 @@ def raise_if_failed_choice(choice: Json) -> None:
         raise bad_gateway(f"The provider gave up: its finish reason is {reason!r}.")
 
 
-def usage_from_counts(prompt: Any, completion: Any) -> Usage | None:
+def read_count(value: Any) -> int | None:
+    """A count of tokens, which some hosts write as text. None if it is missing or absurd: the reply is still good."""
+    if value is None:
+        return None
+    try:
+        count = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return count if 0 <= count < _MAX_COUNT else None
+
+
+def usage_from_counts(
+    prompt: Any, completion: Any, cached: Any = None, cache_write: Any = None, reasoning: Any = None
+) -> Usage | None:
+    prompt = read_count(prompt)
+    completion = read_count(completion)
     if prompt is None or completion is None:
         return None
-    return Usage(int(prompt), int(completion))
+    return Usage(prompt, completion, read_count(cached), read_count(cache_write), read_count(reasoning))
 
 
-def usage_with_cache(fresh: Any, completion: Any, read: int | None, written: int | None) -> Usage | None:
+def usage_with_cache(fresh: Any, completion: Any, read: Any, written: Any) -> Usage | None:
     """From a provider whose count of input tokens leaves the cache out."""
-    if fresh is None or completion is None:
-        return None
-    prompt = int(fresh) + (read or 0) + (written or 0)
-    return Usage(prompt, int(completion), cached=read, cache_write=written)
+    usage = usage_from_counts(fresh, completion, read, written)
+    if usage:
+        usage.prompt += (usage.cached or 0) + (usage.cache_write or 0)
+    return usage
+
+
+def _details(fields: Json, name: str, other_name: str) -> Json:
+    details = fields.get(name) or fields.get(other_name)
+    return details if is_object(details) else {}
 
 
 def openai_usage(fields: Any) -> Usage | None:
     """From the `usage` of Chat Completions or of Responses."""
     if not is_object(fields):
         return None
-    prompt = fields.get("prompt_tokens", fields.get("input_tokens"))
-    completion = fields.get("completion_tokens", fields.get("output_tokens"))
-    if prompt is None or completion is None:
-        return None
-    prompt_details: Json = fields.get("prompt_tokens_details") or fields.get("input_tokens_details") or {}
-    output_details: Json = fields.get("completion_tokens_details") or fields.get("output_tokens_details") or {}
-    return Usage(
-        int(prompt),
-        int(completion),
+    prompt_details = _details(fields, "prompt_tokens_details", "input_tokens_details")
+    output_details = _details(fields, "completion_tokens_details", "output_tokens_details")
+    return usage_from_counts(
+        prompt=fields.get("prompt_tokens", fields.get("input_tokens")),
+        completion=fields.get("completion_tokens", fields.get("output_tokens")),
         cached=prompt_details.get("cached_tokens"),
         cache_write=prompt_details.get("cache_write_tokens"),
         reasoning=output_details.get("reasoning_tokens"),

@@ -11,6 +11,7 @@ from ..errors import bad_request
 from ..jsonio import Json, load_object
 from ..request import MediaPart, Message, Part, TextPart, ToolCall, ToolResult, in_call_order
 from .gemini_families import is_gemini_3
+from .history import as_reminder
 from .names import safe_name
 from .quirks import Quirks
 
@@ -123,6 +124,7 @@ class Contents:
         else:  # a later system message stays in its place, so that the cached prefix holds
             if message.role == "system":
                 self._changes.note("messages", "sent a system message as the user's text, in its place")
+                parts = [{"text": as_reminder(part["text"])} if "text" in part else part for part in parts]
             self._append("user", parts)
 
     def add_all(self, messages: list[Message]) -> None:

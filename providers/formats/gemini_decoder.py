@@ -6,6 +6,7 @@ from ..errors import bad_gateway
 from ..events import FinishReason, Usage
 from ..ids import new_id
 from ..jsonio import Json, compact
+from ..payloads import usage_from_counts
 from .decoder import Decoder
 
 _FILTERED = (
@@ -26,7 +27,7 @@ def _usage(counts: Json) -> Usage | None:
     if "promptTokenCount" not in counts:
         return None
     thinking = counts.get("thoughtsTokenCount")
-    return Usage(
+    return usage_from_counts(
         prompt=counts["promptTokenCount"] + counts.get("toolUsePromptTokenCount", 0),
         completion=counts.get("candidatesTokenCount", 0) + (thinking or 0),
         cached=counts.get("cachedContentTokenCount"),
