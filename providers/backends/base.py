@@ -15,7 +15,7 @@ from ..formats.decoder import Decoder
 from ..job import Job
 from ..jsonio import Json
 from ..openai_tokens import TextRequired
-from ..payloads import SHAPE_ERRORS, load_payload
+from ..payloads import SHAPE_ERRORS, load_payload, read_count
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Origin, Sleep, Steps, compute, immediately
@@ -258,7 +258,7 @@ class Provider[S: Settings]:
                 raise unintelligible(body) from None
             if len(batch.vectors) != count:
                 raise bad_gateway(f"The provider sent {len(batch.vectors)} vectors for {count} inputs.")
-            return batch
+            return Embedded(batch.vectors, read_count(batch.tokens))
 
         batch_size = min(self.settings.batch_size or limit, limit)
         unsent = deque(inputs[start : start + batch_size] for start in range(0, len(inputs), batch_size))
