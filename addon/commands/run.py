@@ -16,6 +16,7 @@ from pathlib import Path
 from ..config.patterns import parse_address, parse_listen
 from ..config.setup import Setup
 from ..config.watcher import ConfigWatcher
+from ..observe.log import StandardError
 from ..observe.log_output import LogOutput, SharedTerminal
 from ..observe.secrets import printable
 from ..observe.tally import Tally
@@ -68,10 +69,17 @@ def _log_output(given: LogOutput, app: KnownApp) -> LogOutput:
     return SharedTerminal(app_draws=app.draws and os.isatty(1))
 
 
-def _print_closing_line(line: str, log: LogOutput) -> None:
-    """For a log that went to a file. The app has left the terminal by now."""
-    with contextlib.suppress(OSError):
-        print(printable(f"dragoman: {line} The log is in {log.path}"), file=sys.stderr)
+def _write_closing_line(tally: Tally, watcher: ConfigWatcher, log: LogOutput) -> None:
+    """The proxy has stopped, so no line of its log comes after this one."""
+    level = logging.WARNING if needs_attention(tally) else logging.INFO
+    if not logger.isEnabledFor(level):
+        return
+    line = closing_line(tally, watcher.setup.config.intercept)
+    record = logger.makeRecord(logger.name, level, "", 0, line, (), None)
+    StandardError(watcher.log_settings, threaded=False, output=log).handle(record)
+    if log.path:  # the app has left the terminal by now
+        with contextlib.suppress(OSError):
+            print(printable(f"dragoman: {line} The log is in {log.path}"), file=sys.stderr)
 
 
 async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, command: list[str]) -> int:
@@ -97,11 +105,7 @@ async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Lau
             status = await _wait_for(process)
         proxy.hurry = True
         await proxy.drain()
-        line = closing_line(tally, watcher.setup.config.intercept)
-        level = logging.WARNING if needs_attention(tally) else logging.INFO
-        logger.log(level, "%s", line)
-    if launch.log.path and logger.isEnabledFor(level):
-        _print_closing_line(line, launch.log)
+    _write_closing_line(tally, watcher, launch.log)
     return status
 
 

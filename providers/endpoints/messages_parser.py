@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import ConfigDict, Field
 
 from ..changes import Changes
-from ..errors import bad_request
+from ..errors import ApiError, bad_request
 from ..jsonio import Json, is_list, is_object, without_none
 from ..request import JsonFormat, Message, Part, Request, TextPart
 from .fields import Count, Effort, Integer, Items, Number, Shape, stop_list, validate
@@ -88,8 +88,11 @@ def _drop_other_fields(fields: Json, changes: Changes) -> None:
     for name, value in fields.items():
         if name in _Body.model_fields or name in _BOOKKEEPING or value == _DEFAULTS.get(name):
             continue
-        continues_thread = name == "thread" and is_object(value) and value.get("type") == "continue"
-        if name in _NEED_ANTHROPIC or continues_thread:
+        if name == "thread" and is_object(value) and value.get("type") == "continue":
+            # On this code, the tool runner of Anthropic's SDKs sends the whole conversation instead.
+            message = "thread: only Anthropic's own API keeps threads; send the whole conversation."
+            raise ApiError(400, message, param=name, code="thread_unsupported_request")
+        if name in _NEED_ANTHROPIC:
             raise bad_request(name, "only Anthropic's own API can do this, and this route translates.")
         if not (name == "context_management" and _keeps_all_context(value)):
             changes.note(name, "dropped: the provider has no such setting")
