@@ -38,7 +38,7 @@ def _read_and_count(storage: Any, limits: list[Limit], margin: float = 0) -> lis
     readings: list[Reading] = []
     for limit in limits:
         ends_in = storage.get_expiry(limit.counter) + margin - time.time() if used[limit] else 0
-        readings.append(Reading(limit, used[limit], max(ends_in, 0), limit in refusing))
+        readings.append(Reading(limit, used[limit], min(max(ends_in, 0), limit.seconds), limit in refusing))
     return readings
 
 

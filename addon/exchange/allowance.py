@@ -88,4 +88,4 @@ class Allowance:
 
     def in_place_of_providers(self, headers: dict[str, str]) -> dict[str, str]:
         """A reply's headers, with this key's limits and not the provider's."""
-        return {name: value for name, value in headers.items() if not name.startswith(_HEADER_PREFIX)} | self.headers
+        return {name: value for name, value in headers.items() if "-ratelimit-" not in name} | self.headers

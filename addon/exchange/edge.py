@@ -169,6 +169,3 @@ class Edge:
         incoming.origin = Origin(tls, host, port or (443 if tls else 80))
         incoming.direct = False
         self.moved = True
-
-
-__all__ = ["REFUSED_BY_RULE", "Edge", "HeaderEdits", "MatchedRule", "edited", "rule_refusal"]

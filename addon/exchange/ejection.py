@@ -53,7 +53,8 @@ def note_failure(replica: Replica, attempt: Attempt, error: ApiError) -> Steps[N
     if outage is None:
         return
     name = attempt.provider_name
-    logger.warning("%s of %s is left out for %r after a %d.", replica.address, name, job.model, error.status)
+    cause = error.code if is_dead_or_hung(error) else f"status {error.status}"
+    logger.warning("%s of %s is left out for %r (%s).", replica.address, name, job.model, cause)
     paths = replica.provider.readiness_paths(attempt.outcome.model)
     if paths and not job.offline:
         yield Background(_probe(replica, replace(job, timeout=_PROBE_TIMEOUT), paths, outage))

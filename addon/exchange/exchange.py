@@ -17,6 +17,7 @@ from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute
 from ..compression import is_encoded
 from ..config.client_keys import ClientKey
 from ..observe import metrics
+from ..observe.trace import PASSED_ON
 from . import access, unserved
 from .allowance import Allowance
 from .edge import Edge
@@ -157,6 +158,7 @@ class Exchange:
             self.refusal = None  # its traceback would keep this exchange in a cycle
             yield HangUp()
             error = _as_api_error(exception)
+            self._settle_endpoint()
             self.report.failed(error)
             yield reply.end_with(error) or self._error_response(error)
         finally:
@@ -165,8 +167,13 @@ class Exchange:
                 self.report.close()
         return passed
 
-    def _error_response(self, error: ApiError) -> Respond:
+    def _settle_endpoint(self) -> None:
+        """For a request that was refused before its endpoint was looked for."""
         self._match = self._match or self._find_endpoint()
+        if self._match:
+            self.report.trace.endpoint = self._match.endpoint.name
+
+    def _error_response(self, error: ApiError) -> Respond:
         status = self._match.endpoint.error_status(error) if self._match else error.status
         body = self._match.endpoint.error_body(error) if self._match else error.body()
         return self._respond(status, _JSON | error.headers, orjson.dumps(body))
@@ -288,7 +295,7 @@ class Exchange:
             new_body = yield from compute(len(raw), lambda: orjson.dumps(body))
             headers |= {"content-encoding": None, "transfer-encoding": None, "content-length": str(len(new_body))}
         trace = self.report.trace
-        trace.provider = "(passed on)"
+        trace.provider = PASSED_ON
         trace.model = trace.asked
         trace.attempts = 1
         trace.changed = changed

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Allows the short forms that the models' validators take."""
+    """Allows one value in place of a list, as the models' validators do."""
 
     def function_before_schema(self, schema):
         full = super().function_before_schema(schema)
