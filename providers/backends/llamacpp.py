@@ -1,13 +1,19 @@
 """llama.cpp's server: its OpenAI endpoints for messages, and /completion for a rendered prompt."""
 
+import time
+from urllib.parse import quote
+
 from ..errors import ApiError, bad_request
 from ..formats.decoder import Decoder
 from ..formats.llamacpp import CompletionDecoder, encode_completion
 from ..job import Job
+from ..jsonio import Json
 from ..request import Request
 from ..steps import Call, Steps
 from .openai import OpenAICompatible, OpenAISettings
 from .presets import Preset
+
+_TEMPLATE_LIFETIME = 60  # seconds; the server may have been restarted with another model
 
 
 class LlamaSettings(OpenAISettings):
@@ -21,13 +27,33 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     prefers_prompt = True
     adds_bos = True
     constrains_calls = True
+    publishes_template = True
+    _template_expiry = 0.0
 
     def path(self, model: str, endpoint: str) -> str:
         return f"/v1/{endpoint}"
 
+    def _properties(self, job: Job) -> Steps[Json]:
+        properties = yield from job.fetch(self.call("/props"))
+        if properties.get("role") == "router":  # it serves several models
+            properties = yield from job.fetch(self.call(f"/props?model={quote(job.model, safe='')}"))
+        return properties
+
+    def chat_template(self, job: Job) -> Steps[Json]:
+        now = time.monotonic()
+        if now > self._template_expiry and not job.offline:
+            self._template_expiry = now + _TEMPLATE_LIFETIME
+            self.forget("template")
+        properties = yield from self.look_up(f"{job.model}'s chat template", lambda: self._properties(job))
+        templates = [
+            {"name": "default", "template": properties.get("chat_template")},
+            {"name": "tool_use", "template": properties.get("chat_template_tool_use")},
+        ]
+        return {"chat_template": templates} | {key: properties.get(key) for key in ("bos_token", "eos_token")}
+
     def _knows_tools(self, job: Job) -> Steps[bool]:
         try:
-            properties = yield from job.fetch(self.call("/props"))
+            properties = yield from self._properties(job)
         except ApiError as error:
             if error.status >= 500:
                 raise
@@ -38,7 +64,7 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
         # The server drops tools without a word when the model's template has no place for them.
         if not uses_tools or job.assumes("the model's own template has a place for tools"):
             return
-        if not (yield from self.look_up("its template", lambda: self._knows_tools(job))):
+        if not (yield from self.look_up(f"the tools of {job.model}", lambda: self._knows_tools(job))):
             raise bad_request(
                 "tools", "this model's template ignores tools. Give the route a dialect, like `tools: hermes`."
             )

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..jsonio import Json, spaced
 from ..prompts.escaping import BREAK
+from ..prompts.messages import Called, Result, paragraphs
 from ..prompts.templates import CLAUDE_2_1, Turn
 from ..request import Tool
-from .base import Called, CallScan, Dialect, Parsed, Result, Tools, with_system
-from .literals import properties_of, resolved, typed, types_of
+from .base import CallScan, Dialect, Parsed, Tools, parameters_of, with_system
+from .parameters import ExpansionBudget, Parameters, required_names
 from .scanner import SPACE, Malformed, Scan, Scanner
 
 _KEY = re.compile(r"[^<>/\n]*")
@@ -19,43 +20,57 @@ def _element(name: str, value: Any) -> str:
     return f"<{name}>{text.replace(f'</{name}>', f'<{BREAK}/{name}>')}</{name}>\n"
 
 
-def _describe(tool: Tool) -> str:
-    root, parameters = tool.parameters, ""
-    for name, given in properties_of(root).items():
-        schema = resolved(given, root)
-        fields = {"name": name, "type": " or ".join(types_of(schema, root)) or "any", "description": ""}
+def _elements(fields: Json) -> str:
+    return "".join(_element(name, value) for name, value in fields.items())
+
+
+def _describe(tool: Tool, budget: ExpansionBudget) -> str:
+    parameters = Parameters(tool.parameters, budget)
+    required = required_names(tool.parameters)
+    pieces = ["<tool_description>\n", _elements({"tool_name": tool.name, "description": tool.description})]
+    pieces.append("<parameters>\n")
+    for name, given in parameters.properties.items():
+        schema = parameters.resolve(given)
+        fields: Json = {"name": name, "type": " or ".join(parameters.types_of(schema)) or "any", "description": ""}
         fields |= {key: value for key, value in schema.items() if key not in ("type", "title")}
-        required = {"required": True} if isinstance(root.get("required"), list) and name in root["required"] else {}
-        parameters += f"<parameter>\n{''.join(_element(*pair) for pair in (fields | required).items())}</parameter>\n"
-    definitions = _element("definitions", root["$defs"]) if "$defs" in root else ""
-    head = _element("tool_name", tool.name) + _element("description", tool.description)
-    return f"<tool_description>\n{head}<parameters>\n{parameters}</parameters>\n{definitions}</tool_description>\n"
+        if name in required:
+            fields["required"] = True
+        pieces.append(f"<parameter>\n{_elements(fields)}</parameter>\n")
+    pieces.append("</parameters>\n")
+    definitions = tool.parameters.get("$defs") or tool.parameters.get("definitions")
+    if definitions:
+        pieces.append(_element("definitions", definitions))
+    return "".join(pieces) + "</tool_description>\n"
 
 
 def _invoke(name: str, values: Json) -> str:
-    parameters = "".join(_element(key, value) for key, value in values.items())
-    return f"<invoke>\n<tool_name>{name}</tool_name>\n<parameters>\n{parameters}</parameters>\n</invoke>\n"
+    return f"<invoke>\n<tool_name>{name}</tool_name>\n<parameters>\n{_elements(values)}</parameters>\n</invoke>\n"
 
 
-def _value(scanner: Scanner, key: str, followers: list[str]) -> Scan[str]:
+def _result(result: Result) -> str:
+    return f"<result>\n<tool_name>{result.name}</tool_name>\n<stdout>\n{result.text}\n</stdout>\n</result>\n"
+
+
+def _read_value(scanner: Scanner, key: str, followers: tuple[str, ...]) -> Scan[str]:
     """The closing tag may also stand inside the value. The real one closes no inner element, and a tag follows it."""
+    closer = f"</{key}>"
     pieces: list[str] = []
-    inner = 0
+    open_elements = 0
     while True:
-        pieces.append((yield from scanner.text_until(f"</{key}>")))
-        inner += pieces[-1].count(f"<{key}>") + pieces[-1].count(f"<{key} ")
+        piece = yield from scanner.text_until(closer)
+        pieces.append(piece)
+        open_elements += piece.count(f"<{key}>") + piece.count(f"<{key} ")
         space = yield from scanner.run(SPACE)
-        if (yield from scanner.peek(*followers, *([] if inner else ["<"]))) or scanner.exhausted:
-            return "".join(pieces)
-        pieces += (f"</{key}>", space)
-        inner = max(inner - 1, 0)
+        if (yield from scanner.peek(*(followers if open_elements else ("<",)))) or scanner.exhausted:
+            return "".join(pieces).replace(f"<{BREAK}/{key}>", closer)
+        pieces += (closer, space)
+        open_elements = max(open_elements - 1, 0)
 
 
 class ClaudeXml(Dialect):
     template = CLAUDE_2_1
-    markers = (
-        r"</?(?:function_calls|function_results|invoke|parameters|result|stdout|tools|tool_name|tool_description)>",
-    )
+    markers = (r"</?(?:function_calls|function_results|invoke|stdout|tool_name|tool_description)>",)
+    argument_markers = ("</parameters>",)
     openers = ("<function_calls>", "<invoke>")
     stops = ("</function_calls>",)
     closers = ("</invoke>", "</function_calls>")
@@ -63,24 +78,24 @@ class ClaudeXml(Dialect):
     def offer(self, turns: list[Turn], tools: list[Tool], demands: str) -> list[Turn]:
         if not tools:
             return turns
+        budget = ExpansionBudget()
         sample = _invoke("$TOOL_NAME", {"$PARAMETER_NAME": "$PARAMETER_VALUE"})
         return with_system(
             turns,
             "You have tools that you can use to answer. Call them in this form, with lists and objects as JSON:\n"
             f"<function_calls>\n{sample}</function_calls>",
-            f"These are the tools:\n<tools>\n{''.join(map(_describe, tools))}</tools>",
+            f"These are the tools:\n<tools>\n{''.join(_describe(tool, budget) for tool in tools)}</tools>",
             demands,
         )
 
     def write_answer(self, text: str, calls: list[Called]) -> str:
+        if not calls:
+            return text
         invokes = "".join(_invoke(call.name, call.values) for call in calls)
-        return "\n\n".join(filter(None, (text, invokes and f"<function_calls>\n{invokes}</function_calls>")))
+        return paragraphs(text, f"<function_calls>\n{invokes}</function_calls>")
 
     def write_results(self, results: list[Result]) -> list[Turn]:
-        each = (
-            f"<result>\n<tool_name>{r.name}</tool_name>\n<stdout>\n{r.text}\n</stdout>\n</result>\n" for r in results
-        )
-        return [Turn("user", f"<function_results>\n{''.join(each)}</function_results>")]
+        return [Turn("user", f"<function_results>\n{''.join(map(_result, results))}</function_results>")]
 
     def call_start(self, name: str | None) -> str:
         return "<function_calls>\n<invoke>\n<tool_name>" + (f"{name}</tool_name>" if name else "")
@@ -91,15 +106,17 @@ class ClaudeXml(Dialect):
             return None
         name = (yield from scanner.run(_KEY)).strip()
         yield from scanner.expect("</tool_name>")
-        schema = tools[name].parameters if name in tools else {}
-        followers = ["</parameters>", "</invoke>", *(f"<{key}>" for key in properties_of(schema))]
+        parameters = parameters_of(name, tools)
+        followers = ("</parameters>", "</invoke>", *(f"<{key}>" for key in parameters.properties))
         arguments: Json = {}
         yield from scanner.after_space("<parameters>", "<parameters/>", "<parameters />")
         while (found := (yield from scanner.after_space("</parameters>", "</invoke>", "<"))) == "<":
             key = (yield from scanner.run(_KEY)).strip()
             is_empty = (yield from scanner.expect("/>", ">")) == "/>"
-            arguments[key] = typed("" if is_empty else (yield from _value(scanner, key, followers)), key, schema)
-        if found != "</invoke>" and not (yield from scanner.after_space("</invoke>")) and (scanner.cut or not found):
+            text = "" if is_empty else (yield from _read_value(scanner, key, followers))
+            arguments[key] = parameters.typed(key, text)
+        is_closed = found == "</invoke>" or (yield from scanner.after_space("</invoke>"))
+        if not is_closed and (scanner.cut or not found):
             raise Malformed
         yield from scanner.after_space("</function_calls>")
         return [Parsed(name, arguments)]

@@ -3,20 +3,11 @@
 from datetime import date
 
 from ..jsonio import Json, spaced
+from ..prompts.messages import Called, Result
 from ..prompts.templates import LLAMA3, Frame, Turn
 from ..request import Tool
-from .base import (
-    Called,
-    CallScan,
-    Dialect,
-    Result,
-    Tools,
-    at_bracket,
-    call_object,
-    call_object_start,
-    read_call_objects,
-    with_system,
-)
+from .base import CallScan, Dialect, Tools, with_system
+from .json_calls import at_bracket, call_object, call_object_start, read_call_objects
 from .scanner import Scanner
 
 _PERSONA = "You are a helpful assistant who can call functions. Use them when they are needed."
@@ -46,18 +37,22 @@ class FireFunctionV1(_FireFunction):
     )
     markers = (r"<(?:plain|functioncall)>",)
     openers = ("<functioncall>",)
-    first_openers = closers = ("<plain>",)
+    first_openers = ("<plain>",)
+    closers = ("<plain>",)
 
     def offer(self, turns: list[Turn], tools: list[Tool], demands: str) -> list[Turn]:
         system, *rest = with_system(turns, demands, default=_PERSONA)
         return [system, Turn("functions", _listed(tools)), *rest]
 
     def for_publisher(self, messages: list[Json], tools: list[Tool]) -> tuple[list[Json], Json]:
-        at = int(messages[0]["role"] == "system")
-        return [*messages[:at], {"role": "functions", "content": _listed(tools)}, *messages[at:]], {}
+        position = 1 if messages[0]["role"] == "system" else 0
+        functions = {"role": "functions", "content": _listed(tools)}
+        return [*messages[:position], functions, *messages[position:]], {}
 
     def write_answer(self, text: str, calls: list[Called]) -> str:
-        return text + "".join(f"<functioncall>{call_object(call)}" for call in calls) if calls else f"<plain>{text}"
+        if not calls:
+            return f"<plain>{text}"
+        return text + "".join(f"<functioncall>{call_object(call)}" for call in calls)
 
     def call_start(self, name: str | None) -> str:
         return f"<functioncall>{call_object_start(name)}"
@@ -68,7 +63,9 @@ class FireFunctionV1(_FireFunction):
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         if scanner.skip(len(opener)) == "<plain>":
             return []
-        return (yield from read_call_objects(scanner, opener)) if (yield from at_bracket(scanner)) else None
+        if not (yield from at_bracket(scanner)):
+            return None
+        return (yield from read_call_objects(scanner, opener))
 
 
 class FireFunctionV2(_FireFunction):
@@ -98,7 +95,7 @@ class FireFunctionV2(_FireFunction):
         return f" functools[{call_object_start(name)}"
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
-        scanner.skip(len(opener) - 1)
+        scanner.skip(len(opener) - 1)  # the bracket is the list's
         if not (yield from scanner.peek("[{", "[ {", "[\n")):  # functools is an ordinary word too
             return None
         return (yield from read_call_objects(scanner, "functools["))

@@ -1,11 +1,11 @@
 """MeetKai's Functionary, versions 2 and 3: every part of an answer has a recipient, and `all` is the user."""
 
+from ..prompts.messages import Called, Result
 from ..prompts.templates import LLAMA3, SPECIAL_TOKEN, Frame, Turn
 from ..request import Tool
-from .base import Called, CallScan, Dialect, Parsed, Result, Tools, as_arguments, at_bracket, with_system
-from .hermes import NAME
-from .literals import properties_of, read_value
-from .scanner import Malformed, Scanner
+from .base import CallScan, Dialect, Parsed, Tools, parameters_of, with_system
+from .json_calls import at_bracket, read_arguments
+from .scanner import NAME, Malformed, Scanner
 from .typescript import namespace
 
 _FROM_ASSISTANT = "<|from|>assistant\n<|recipient|>"
@@ -15,41 +15,45 @@ class _Functionary(Dialect):
     needs_prompt = True
     json_arguments = True
     arguments_as_text = True
-    between = ""  # the parts of an answer
+    separator = ""  # between the parts of an answer
     after_recipient: tuple[str, ...] = ()  # the first is the proper one
+    opener_may_be_prose = False
 
     def write_answer(self, text: str, calls: list[Called]) -> str:
-        parts = [("all", text)] * (bool(text) or not calls) + [(call.name, call.json) for call in calls]
-        return self.between.join(f"{self.lead}{to}{self.after_recipient[0]}{content}" for to, content in parts)
+        parts = [(call.name, call.json) for call in calls]
+        if text or not calls:
+            parts.insert(0, ("all", text))
+        return self.separator.join(self.call_start(recipient) + content for recipient, content in parts)
 
     def write_results(self, results: list[Result]) -> list[Turn]:
         return [Turn("tool", result.text, result.name) for result in results]
 
     def call_start(self, name: str | None) -> str:
-        return self.lead + (name + self.after_recipient[0] if name else "")
-
-    def restarts(self, tools: Tools) -> tuple[str, ...]:
-        return self.openers
+        return self.lead + name + self.after_recipient[0] if name else self.lead
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
-        spaced = yield from scanner.accept(" ")
+        has_space = yield from scanner.accept(" ")
         # Wait only for a name that can count, so that prose without a header still streams at once.
-        if self.between == "" and (spaced or not (yield from scanner.peek("all", "functions.", *tools))):
+        if self.opener_may_be_prose and (has_space or not (yield from scanner.peek("all", "functions.", *tools))):
             return None
         name = yield from scanner.run(NAME)
         if not (yield from scanner.accept(*self.after_recipient)):
             return None
         if name == "all" and not ("all" in tools and (yield from scanner.peek("{"))):
             return []
-        if (yield from at_bracket(scanner, "{")):
-            return [Parsed(name, as_arguments(read_value((yield from scanner.bracketed(*self.openers)))))]
-        if name == "python" and name in tools:  # it carries raw code
-            code: list[str] = []
-            if (yield from scanner.until(self.openers if self.between else (), code.append)) is None and scanner.cut:
-                raise Malformed
-            return [Parsed(name, {next(iter(properties_of(tools[name].parameters)), "code"): "".join(code)})]
-        raise Malformed
+        if name == "python" and name in tools and not (yield from at_bracket(scanner, "{")):
+            return (yield from self._read_code(scanner, tools))
+        return [Parsed(name, (yield from read_arguments(scanner, *self.openers)))]
+
+    def _read_code(self, scanner: Scanner, tools: Tools) -> CallScan:
+        """The recipient `python` gets raw code, not JSON."""
+        code: list[str] = []
+        next_opener = yield from scanner.until(() if self.opener_may_be_prose else self.openers, code.append)
+        if next_opener is None and scanner.cut:
+            raise Malformed
+        key = next(iter(parameters_of("python", tools).properties), "code")
+        return [Parsed("python", {key: "".join(code)})]
 
 
 class FunctionaryV2(_Functionary):
@@ -63,7 +67,8 @@ class FunctionaryV2(_Functionary):
         stops=("<|stop|>",),
         markers=(SPECIAL_TOKEN, r"</?s>"),
     )
-    lead, between = _FROM_ASSISTANT, "\n"
+    lead = _FROM_ASSISTANT
+    separator = "\n"
     # Decoding may put a space after a special token.
     after_recipient = ("\n<|content|>", "\n <|content|>", "<|content|>")
     openers = tuple(
@@ -82,6 +87,7 @@ class FunctionaryV3(_Functionary):
     lead = ">>>"
     after_recipient = ("\n",)
     openers = (">>>",)
+    opener_may_be_prose = True
     markers = (">>>",)
 
     def offer(self, turns: list[Turn], tools: list[Tool], demands: str) -> list[Turn]:

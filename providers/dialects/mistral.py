@@ -1,25 +1,12 @@
-"""Mistral: written as Nemo has it, and read in the forms of Nemo, Small 3.2 and Ministral."""
+"""Mistral: both dialects read the forms of Nemo, Small 3.2 and Ministral, and differ in the one that they write."""
 
 from ..jsonio import spaced
+from ..prompts.messages import Called, Result
 from ..prompts.templates import MISTRAL, Turn
 from ..request import Tool
-from .base import (
-    Called,
-    CallScan,
-    Dialect,
-    Parsed,
-    Result,
-    Tools,
-    as_arguments,
-    at_bracket,
-    call_object,
-    call_object_start,
-    read_call_objects,
-    with_system,
-)
-from .hermes import NAME
-from .literals import read_value
-from .scanner import Malformed, Scanner
+from .base import CallScan, Dialect, Parsed, Tools, with_system
+from .json_calls import at_bracket, call_object, call_object_start, read_arguments, read_call_objects
+from .scanner import NAME, Scanner
 
 _MARKER = "[TOOL_CALLS]"
 
@@ -36,10 +23,15 @@ class Mistral(Dialect):
         if not tools:
             return turns
         turns = with_system(turns, demands)
-        last = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=0)
-        while last and turns[last - 1].role in ("user", "system"):  # these share one [INST]
-            last -= 1
-        return [*turns[:last], Turn("tools", spaced([tool.wrapped() for tool in tools])), *turns[last:]]
+        position = self._tools_position(turns)
+        return [*turns[:position], Turn("tools", spaced([tool.wrapped() for tool in tools])), *turns[position:]]
+
+    def _tools_position(self, turns: list[Turn]) -> int:
+        """Before the last [INST], which adjacent user and system turns share."""
+        position = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
+        while position and turns[position - 1].role in ("user", "system"):
+            position -= 1
+        return position
 
     def write_answer(self, text: str, calls: list[Called]) -> str:
         written = ", ".join(call_object(call, more=f', "id": "{call.id}"') for call in calls)
@@ -55,11 +47,24 @@ class Mistral(Dialect):
         scanner.skip(len(opener))
         if (yield from at_bracket(scanner)):
             return (yield from read_call_objects(scanner, _MARKER))
-        if not (name := (yield from scanner.run(NAME))):
+        name = yield from scanner.run(NAME)
+        if not name:
             return None
         if (yield from scanner.accept("[CALL_ID]")):
             yield from scanner.run(NAME)
-        yield from scanner.accept("[ARGS]")
-        if not (yield from at_bracket(scanner, "{")):
-            raise Malformed
-        return [Parsed(name, as_arguments(read_value((yield from scanner.bracketed(_MARKER)))))]
+        yield from scanner.after_space("[ARGS]")
+        return [Parsed(name, (yield from read_arguments(scanner, _MARKER)))]
+
+
+class Ministral(Mistral):
+    def _tools_position(self, turns: list[Turn]) -> int:
+        return 0
+
+    def write_answer(self, text: str, calls: list[Called]) -> str:
+        return text + "".join(self.call_start(call.name) + call.json for call in calls)
+
+    def write_results(self, results: list[Result]) -> list[Turn]:
+        return [Turn("tool", result.text) for result in results]
+
+    def call_start(self, name: str | None) -> str:
+        return f"{_MARKER}{name}[ARGS]" if name else _MARKER

@@ -2,58 +2,81 @@
 
 from typing import Any
 
-from ..jsonio import Json, is_list, spaced
+from ..jsonio import Json, spaced
 from ..request import Tool
-from .literals import properties_of, resolved
+from .parameters import ExpansionBudget, Parameters, allowed_values, alternatives_of, declared_types, required_names
 
 _NOTES = {"default": "Default", "format": "Format", "maximum": "Maximum", "minimum": "Minimum"}
-_MOST_TYPES = 2000  # inlining references can grow without bound
-_DEEPEST = 8
+_MAX_DEPTH = 8
+_INDENT = "    "
 
 
-def _comment(text: Any, indent: str = "") -> str:
-    return "".join(f"{indent}// {line}\n" for line in str(text).splitlines())
+def _comment(text: str, indent: str = "") -> str:
+    return "".join(f"{indent}// {line}\n" for line in text.splitlines())
 
 
-class _Types:
-    def __init__(self, root: Json) -> None:
-        self._root, self._written = root, 0
+def _documentation(schema: Json) -> str:
+    description = str(schema.get("description") or "").strip()
+    if description and not description.endswith("."):
+        description += "."
+    notes = [f"{label}={schema[key]}" for key, label in _NOTES.items() if key in schema]
+    return " ".join(filter(None, [description, *notes]))
 
-    def of(self, given: Any, depth: int) -> str:
-        self._written += 1
-        if self._written > _MOST_TYPES or depth > _DEEPEST:
+
+class _TypeWriter:
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+        self.left_references = False
+
+    def _type(self, given: Any, depth: int) -> str:
+        if depth > _MAX_DEPTH:
             return "any"
-        schema = resolved(given, self._root)
-        kind, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-        if is_list(values := schema.get("enum", [schema["const"]] if "const" in schema else None)):
+        schema = self._parameters.resolve(given)
+        if "$ref" in schema:
+            self.left_references = True
+            return str(schema["$ref"]).rpartition("/")[2]
+        values = allowed_values(schema)
+        if values is not None:
             return " | ".join(map(spaced, values))
-        if is_list(options) or is_list(kind):
-            each = options if is_list(options) else [schema | {"type": one} for one in schema["type"]]
-            return " | ".join(self.of(option, depth + 1) for option in each)
-        if kind == "array":
-            item = self.of(schema.get("items"), depth + 1)
+        if options := alternatives_of(schema):
+            return " | ".join(self._type(option, depth + 1) for option in options)
+        names = declared_types(schema) or self._parameters.types_of(schema)
+        return " | ".join(self._named_type(name, schema, depth) for name in names) or "any"
+
+    def _named_type(self, name: str, schema: Json, depth: int) -> str:
+        if name == "array":
+            item = self._type(schema.get("items"), depth + 1)
             return f"({item})[]" if " | " in item else f"{item}[]"
-        if properties_of(schema):
+        if name == "object" and self._parameters.properties_of(schema):
             return self.fields(schema, depth + 1)
-        return "number" if kind == "integer" else str(kind or "any")
+        return "number" if name == "integer" else name
 
     def fields(self, schema: Json, depth: int) -> str:
-        indent, lines = "    " * depth, ""
-        required: list[Any] = schema["required"] if is_list(schema.get("required")) else []
-        for name, given in properties_of(schema).items():
-            field = resolved(given, self._root)
-            doc = str(field.get("description") or "").strip()
-            notes = [doc + "." * (not doc.endswith("."))] * bool(doc)
-            notes += [f"{label}={field[key]}" for key, label in _NOTES.items() if key in field]
-            lines += _comment(" ".join(notes), indent)
-            lines += f"{indent}{name}{'' if name in required else '?'}: {self.of(given, depth)},\n"
-        return f"{{\n{lines}{indent[4:]}}}"
+        indent = _INDENT * depth
+        required = required_names(schema)
+        lines = ["{\n"]
+        for name, given in self._parameters.properties_of(schema).items():
+            field = self._parameters.resolve(given)
+            lines.append(_comment(_documentation(field), indent))
+            lines.append(f"{indent}{name}{'' if name in required else '?'}: {self._type(field, depth)},\n")
+        return "".join(lines) + indent.removeprefix(_INDENT) + "}"
+
+
+def _declaration(tool: Tool, budget: ExpansionBudget) -> str:
+    parameters = Parameters(tool.parameters, budget)
+    writer = _TypeWriter(parameters)
+    argument = f"_: {writer.fields(tool.parameters, 0)}" if parameters.properties else ""
+    comment = _comment(tool.description)
+    definitions = tool.parameters.get("$defs") or tool.parameters.get("definitions")
+    if writer.left_references and definitions:
+        comment += _comment(f"Types, as JSON Schema: {spaced(definitions)}")
+    return f"{comment}type {tool.name} = ({argument}) => any;\n\n"
 
 
 def namespace(tools: list[Tool]) -> str:
-    text = "// The functions that can be called when needed.\nnamespace functions {\n\n"
-    for tool in tools:
-        schema = tool.parameters
-        parameter = f"_: {_Types(schema).fields(schema, 0)}" if properties_of(schema) else ""
-        text += f"{_comment(tool.description)}type {tool.name} = ({parameter}) => any;\n\n"
-    return text + "} // namespace functions"
+    budget = ExpansionBudget()
+    declarations = "".join(_declaration(tool, budget) for tool in tools)
+    return (
+        "// The functions that can be called when needed.\n"
+        f"namespace functions {{\n\n{declarations}}} // namespace functions"
+    )

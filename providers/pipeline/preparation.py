@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..request import Request, text_message
 from ..steps import Steps
 from .attempt import Attempt
-from .prompting import PromptFormat, prompt_format_for
+from .prompt_format import PromptFormat, prompt_format_for
 
 
 def _fit_to_route(attempt: Attempt, request: Request) -> None:
@@ -23,7 +23,7 @@ def _fit_to_route(attempt: Attempt, request: Request) -> None:
 def prepare(attempt: Attempt, request: Request) -> Steps[tuple[Attempt, PromptFormat | None]]:
     """Returns the attempt with what was looked up about its model, and how the conversation becomes a prompt."""
     _fit_to_route(attempt, request)
-    prompt_format = prompt_format_for(attempt) if request.prompt is None else None
+    prompt_format = (yield from prompt_format_for(attempt)) if request.prompt is None else None
     uses_native_tools = bool(request.tools) and request.tool_choice != "none" and prompt_format is None
     model_info = yield from attempt.provider.prepare(attempt.job, uses_native_tools)
     if model_info is not None:

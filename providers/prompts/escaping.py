@@ -9,46 +9,81 @@ from ..jsonio import is_list, is_object
 
 BREAK = "\u200b"  # a zero-width space: a reader sees the same text, a tokenizer no special token
 _PUNCTUATION = re.compile(r"[^\w\s]")
+_INSERTED_BREAK = re.compile(rf"(?<=[^\w\s]){BREAK}|{BREAK}(?=:)")
+
+# What looks like a token of a template: <|end|>, <tool_call>, </mm:think>, [INST].
+TOKEN = re.compile(r"<</?\w+>>|<[^<>\s=]{1,60}>|\[/?[A-Z][A-Z_]+\]")
+_EVERYDAY_TAG = re.compile(r"</?[a-z]+>")
 
 
-@lru_cache(maxsize=64)
-def _compiled(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def is_everyday_tag(token: str) -> bool:
+    """Tags like <name> or <result> are common in the files that agents read, and must reach the model unchanged."""
+    return bool(_EVERYDAY_TAG.fullmatch(token))
+
+
+def has_bar(token: str) -> bool:
+    """By custom, a token with a bar in it is one of the tokenizer's special tokens."""
+    return "|" in token or "\uff5c" in token
+
+
+def unescape(text: str) -> str:
+    """Join the markers again that a model has copied from its prompt."""
+    return _INSERTED_BREAK.sub("", text) if BREAK in text else text
+
+
+@lru_cache(maxsize=256)
+def _compile(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
     either = "|".join(markers) or "(?!)"
     return re.compile(either, re.MULTILINE), re.compile(f"(?=({either}))", re.MULTILINE)
 
 
+def _with_break(character: str, is_last: bool) -> str:
+    return BREAK + character if is_last else character + BREAK
+
+
+def _as_json_escape(character: str, is_last: bool) -> str:
+    return f"\\u{ord(character):04x}"
+
+
 class Escaper:
-    """`markers` are patterns. `changed` says whether any text had to be altered."""
+    """`markers` are regular expressions. `changed` says whether any text had to be altered."""
 
     def __init__(self, markers: tuple[str, ...]) -> None:
-        self._any, self._each = _compiled(markers)
+        self._any_marker, self._overlapping_markers = _compile(markers)
         self.changed = False
 
     def _rewrite(self, text: str, replace: Callable[[str, bool], str]) -> str:
-        if not self._any.search(text):
+        """Replace the first punctuation mark of each marker."""
+        if not self._any_marker.search(text):
             return text
         pieces: list[str] = []
         done = 0
-        for match in self._each.finditer(text):  # markers may overlap, as in >>>>
+        for match in self._overlapping_markers.finditer(text):  # as in >>>>
             start, end = match.span(1)
-            found = _PUNCTUATION.search(text, start, end)
-            if (at := found.start() if found else start) >= done:
-                pieces += (text[done:at], replace(text[at], at == end - 1))
-                done = at + 1
+            punctuation = _PUNCTUATION.search(text, start, end)
+            position = punctuation.start() if punctuation else start
+            if position >= done:
+                pieces.append(text[done:position])
+                pieces.append(replace(text[position], position == end - 1))
+                done = position + 1
         return "".join(pieces) + text[done:]
 
     def text(self, text: str) -> str:
-        escaped = self._rewrite(text, lambda char, last: BREAK + char if last else char + BREAK)
-        self.changed |= escaped is not text
+        escaped = self._rewrite(text, _with_break)
+        if escaped is not text:
+            self.changed = True
         return escaped
 
     def json(self, text: str) -> str:
         """JSON has an escape of its own, which loses nothing."""
-        return self._rewrite(text, lambda char, last: f"\\u{ord(char):04x}")
+        return self._rewrite(text, _as_json_escape)
 
     def deep(self, value: Any) -> Any:
+        """A copy of a JSON value, with every key and string escaped."""
+        if isinstance(value, str):
+            return self.text(value)
         if is_object(value):
             return {self.text(key): self.deep(each) for key, each in value.items()}
         if is_list(value):
             return [self.deep(each) for each in value]
-        return self.text(value) if isinstance(value, str) else value
+        return value

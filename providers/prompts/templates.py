@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 SPECIAL_TOKEN = r"<\|[\w:./▁-]{1,60}\|>"
+WIDE_SPECIAL_TOKEN = "<\uff5c[^\uff5c]{1,60}\uff5c>"  # DeepSeek's, with full-width bars
 
 
 class Turn(NamedTuple):
@@ -37,20 +38,32 @@ class Frame(Template):
     trims: bool = False
     alternates: bool = False  # has no system role, and no two turns of one role in a row
 
+    def _kind(self, role: str, is_leading_system: bool) -> str:
+        """The key of `around` that applies."""
+        if is_leading_system and "first system" in self.around:
+            return "first system"
+        if role in self.around:
+            return role
+        return "*" if "*" in self.around else "user"
+
+    def _merges(self, kind: str) -> bool:
+        return kind == "first system" or (self.alternates and kind in ("user", "assistant"))
+
     def render(self, turns: list[Turn]) -> str:
         pieces = [self.bos]
-        previous, leading = None, True
+        previous_kind = None
+        is_leading_system = True
         for role, text, name in turns:
-            text = text.strip() if self.trims else text
-            leading = leading and role == "system"
-            kind = "first system" if leading and "first system" in self.around else role
-            kind = kind if kind in self.around else "*" if "*" in self.around else "user"
-            if kind == previous and (kind == "first system" or (self.alternates and kind in ("user", "assistant"))):
+            if self.trims:
+                text = text.strip()
+            is_leading_system = is_leading_system and role == "system"
+            kind = self._kind(role, is_leading_system)
+            if kind == previous_kind and self._merges(kind):
                 pieces.insert(-1, f"\n\n{text}")
                 continue
             before, after = self.around[kind]
             pieces += (before.replace("{role}", role).replace("{name}", name), text, after)
-            previous = kind
+            previous_kind = kind
         return "".join(pieces) + self.opening
 
 
