@@ -148,7 +148,7 @@ def typed_value(text: str, types: list[str]) -> Any:
         return text
     if not types or kind in types or (kind == "integer" and "number" in types):
         return value
-    if kind == "number" and "integer" in types and value.is_integer():
+    if isinstance(value, float) and "integer" in types and value.is_integer():
         return int(value)
     if may_be_text:
         return text

@@ -213,8 +213,9 @@ class OutputParser:
         thinking = self._format.thinking
         while True:
             marker = yield from self._comes_next(*thinking, *thinking.values())
-            if marker in thinking:
-                closer = thinking[scanner.skip(len(marker))]
+            if marker and marker in thinking:
+                scanner.skip(len(marker))
+                closer = thinking[marker]
             elif marker and not closer:  # some models close reasoning that they never opened
                 closer = marker
             if not closer:

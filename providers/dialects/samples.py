@@ -49,7 +49,7 @@ def take_samples(prober: Prober) -> Samples:
     opening = _after_question(prober.render(probing.ASKING, tools=with_tools))
 
     def rendered(*messages: PromptMessage, goes_on: bool = True) -> str:
-        prompt = prober.render(probing.ASKING, *messages, tools=with_tools, add_generation_prompt=goes_on)
+        prompt = prober.render(probing.ASKING, *messages, tools=with_tools, goes_on=goes_on)
         return _after_question(prompt)
 
     call = rendered(probing.calling(probing.ARGUMENTS)) if with_tools else ""

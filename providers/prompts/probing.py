@@ -74,10 +74,13 @@ class Prober:
         except Refused:
             return ""
 
-    def render(self, *messages: PromptMessage, tools: bool = False, **variables: object) -> str:
-        """Empty if the template refuses the conversation."""
+    def render(self, *messages: PromptMessage, tools: bool = False, goes_on: bool = True) -> str:
+        """Empty if the template refuses the conversation. `goes_on` asks for the start of the next answer."""
         with_tools = tools or any(message.calls for message in messages)
-        return self._run(encode_messages(list(messages), self.traits), with_tools, variables)
+        return self._run(encode_messages(list(messages), self.traits), with_tools, {"add_generation_prompt": goes_on})
+
+    def render_question(self, variables: Json) -> str:
+        return self._run(encode_messages([ASKING], self.traits), False, variables)
 
     def _adopt_first(self, candidates: list[Json], works: Callable[[], bool]) -> bool:
         """Take on the first set of traits with which a probe works."""
@@ -100,7 +103,7 @@ class Prober:
 
     def _shows_reasoning(self) -> bool:
         answering = replace(ANSWERING, reasoning=THOUGHT)
-        prompts = [self.render(ASKING, answering, add_generation_prompt=False)]
+        prompts = [self.render(ASKING, answering, goes_on=False)]
         if self.traits.writes_calls:
             prompts.append(self.render(ASKING, calling(ARGUMENTS, reasoning=THOUGHT)))
         return any(THOUGHT in prompt and not _PRINTED_PART.search(prompt) for prompt in prompts)
@@ -133,7 +136,7 @@ class Prober:
         self._adopt_first([{"reasoning_key": key} for key in _REASONING_KEYS], self._shows_reasoning)
         if self.traits.writes_calls:
             unanswered = replace(calling(ARGUMENTS), results=())
-            written = self.render(ASKING, unanswered, add_generation_prompt=False).rpartition(QUESTION)[2]
+            written = self.render(ASKING, unanswered, goes_on=False).rpartition(QUESTION)[2]
             self.traits = replace(self.traits, name_in_id="call00000" in written and TOOL_NAME not in written)
 
     def learn_details(self) -> None:

@@ -31,11 +31,15 @@ def _token_text(value: Any) -> str:
 
 def _special_tokens(config: Json) -> frozenset[str]:
     added = config.get("added_tokens_decoder")
-    tokens = [each for each in added.values() if is_object(each) and each.get("special")] if is_object(added) else []
+    tokens: list[Any] = []
+    if is_object(added):
+        tokens += (each for each in added.values() if is_object(each) and each.get("special"))
     for key in ("additional_special_tokens", "extra_special_tokens"):
         listed = config.get(key)
-        if is_object(listed) or is_list(listed):
-            tokens += listed.values() if is_object(listed) else listed
+        if is_object(listed):
+            tokens += listed.values()
+        elif is_list(listed):
+            tokens += listed
     return frozenset(map(_token_text, tokens))
 
 

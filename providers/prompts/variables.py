@@ -7,7 +7,7 @@ from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, is_object
 from .escaping import Escaper
-from .probing import ASKING, Prober
+from .probing import Prober
 from .sandbox import RESERVED_NAMES
 
 _EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
@@ -18,6 +18,10 @@ class _Switch(NamedTuple):
     variable: str
     on: Any  # None leaves the variable out
     off: Any
+
+    def variables(self, on: bool) -> Json:
+        value = self.on if on else self.off
+        return {} if value is None else {self.variable: value}
 
 
 _SWITCHES = (
@@ -41,10 +45,7 @@ class Controls:
     efforts: tuple[str, ...]  # the values that it takes, from low to high
 
     def _switched(self, on: bool) -> Json:
-        if self.switch is None:
-            return {}
-        value = self.switch.on if on else self.switch.off
-        return {} if value is None else {self.switch.variable: value}
+        return self.switch.variables(on) if self.switch else {}
 
     def _for_effort(self, effort: str, changes: Changes) -> Json:
         if effort == "none" and self.switch:
@@ -70,16 +71,17 @@ class Controls:
     def take_variables(self, options: Json, escaper: Escaper, changes: Changes) -> Json:
         """Remove from a request's options what the template can honour. The rest is the provider's to report."""
         variables: Json = {}
-        thinking = options.get("thinking")
-        if self.switch and is_object(thinking):  # Anthropic's form
-            del options["thinking"]
-            variables |= self._switched(thinking.get("type") != "disabled")
+        is_disabled = False
+        if self.switch and is_object(options.get("thinking")):  # Anthropic's form
+            thinking = options.pop("thinking")
+            is_disabled = thinking.get("type") == "disabled"
+            variables |= self._switched(not is_disabled)
             if "budget_tokens" in thinking:
                 changes.inform("thinking", "dropped budget_tokens: the template can only switch thinking on or off")
         effort = options.get("reasoning_effort")
         if (self.switch or self.efforts) and effort in ("none", *_EFFORTS):
             del options["reasoning_effort"]
-            if not (is_object(thinking) and thinking.get("type") == "disabled" and self.switch):
+            if not is_disabled:
                 variables |= self._for_effort(effort, changes)
         if "chat_template_kwargs" in options:
             variables |= self._own_arguments(options.pop("chat_template_kwargs"), escaper, changes)
@@ -90,8 +92,8 @@ def _find_switch(prober: Prober) -> _Switch | None:
     for switch in _SWITCHES:
         if switch.variable not in prober.template.names:
             continue
-        on = prober.render(ASKING, **({} if switch.on is None else {switch.variable: switch.on}))
-        off = prober.render(ASKING, **{switch.variable: switch.off})
+        on = prober.render_question(switch.variables(on=True))
+        off = prober.render_question(switch.variables(on=False))
         # A template that merely prints the effort takes any word, which proves nothing.
         is_known = not isinstance(switch.off, str) or any(
             f"{quote}{switch.off}{quote}" in prober.template.source.default for quote in "'\""
@@ -104,11 +106,11 @@ def _find_switch(prober: Prober) -> _Switch | None:
 def find_controls(prober: Prober, known_efforts: tuple[str, ...]) -> Controls:
     """`known_efforts` narrows the choice for a template that takes any word."""
     switch = _find_switch(prober)
-    on = {switch.variable: switch.on} if switch and switch.on is not None else {}
+    on = switch.variables(on=True) if switch else {}
     for variable in _EFFORT_VARIABLES:
         if variable not in prober.template.names:
             continue
-        prompts = {effort: prober.render(ASKING, **on | {variable: effort}) for effort in known_efforts or _EFFORTS}
+        prompts = {effort: prober.render_question(on | {variable: effort}) for effort in known_efforts or _EFFORTS}
         accepted = {effort: prompt for effort, prompt in prompts.items() if prompt}
         if len(set(accepted.values())) > 1:
             return Controls(prober.template.names, switch, variable, tuple(accepted))
