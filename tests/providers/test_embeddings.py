@@ -107,6 +107,21 @@ def test_onnx_truncation_is_reported_or_refused(tmp_path):
     assert embed(onnx(tmp_path, strict=True, max_length=3), "a a b").status == 400
 
 
+def test_onnx_input_is_cut_at_the_published_length(tmp_path):
+    (write_model(tmp_path) / "tokenizer_config.json").write_text('{"model_max_length": 5}')
+    (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 3}', encoding="utf-8-sig")
+    proxy = onnx(tmp_path, strict=True)
+    cut = embed(proxy, "a a b")
+    assert (vectors(cut), cut.changed) == (vectors(embed(proxy, "a a")), {"input"})
+    assert embed(proxy, "a a b b b").status == 400  # more than the model can take
+    assert embed(onnx(tmp_path, max_length=4), "a a b").changed == set()
+
+
+def test_a_huge_text_is_cut_before_it_is_tokenized(tmp_path):
+    answer = embed(onnx(write_model(tmp_path), max_length=3), "a" + " " * 10_000 + "b")
+    assert (vectors(answer), answer.changed) == ([unit(4, 0, 2)], {"input"})
+
+
 def test_a_caller_cannot_name_a_folder(tmp_path):
     assert onnx(write_model(tmp_path)).post("embeddings", model=f"up/{tmp_path}", input="a").status == 404
 
