@@ -1,6 +1,7 @@
 """NVIDIA Triton: the generate extension for text, and /infer or the vLLM backend for embeddings."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -35,6 +36,7 @@ from .triton_errors import refused_sampling, with_true_status
 
 # Triton does not percent-decode names, so they are checked instead of escaped.
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@:=,~-]{0,254}")
+_MAX_VLLM_MODELS = 256
 _MAX_STEPS = 8  # of an ensemble, whose configurations are read
 
 
@@ -97,7 +99,7 @@ class Triton(Provider[TritonSettings]):
 
     def __init__(self, settings: TritonSettings, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
-        self._vllm_models: set[str] = set()  # those whose release was told from their metadata
+        self._vllm_models: deque[str] = deque(maxlen=_MAX_VLLM_MODELS)  # whose release their metadata told
 
     def address(self) -> str:
         if self.settings.version is None and "{version}" in self.settings.paths.model_dump_json():
@@ -172,7 +174,7 @@ class Triton(Provider[TritonSettings]):
             raise bad_request("model", f"{cause}{', '.join(sorted(inputs))}.")
         model = as_shipped("generic" if is_generic else backend_of(inputs), inputs)
         if model.backend == "vllm":
-            self._vllm_models.add(job.model)
+            self._vllm_models.append(job.model)
         return model
 
     def _with_config(self, job: Job, model: TextModel) -> Steps[TextModel]:

@@ -11,7 +11,7 @@ import orjson
 from ..changes import Changes
 from ..errors import bad_gateway, cut_short, error_from_payload
 from ..events import FinishReason
-from ..jsonio import Json, is_list
+from ..jsonio import Json, is_list, load_object
 from ..payloads import SHAPE_ERRORS, usage_from_counts
 from .decoder import Decoder
 from .triton_models import TextModel
@@ -24,6 +24,14 @@ _LOWEST_LOGPROB = -9999.0  # OpenAI's value for a token that has no chance
 _TEXT_TAIL = 256  # characters; more than any token has
 _HALF_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the surrogates in between stand for raw bytes
 _BROKEN_CHARACTERS = "the model decodes each token alone, which broke characters; use BLS with accumulate_tokens"
+
+
+def load_python_json(text: str) -> Any:
+    """JSON as Python models write it, which may hold NaN or -Infinity."""
+    try:
+        return json.loads(text, strict=False, parse_int=float)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 def _scalar(value: Any) -> Any:
@@ -47,7 +55,7 @@ def _original_bytes(text: str) -> bytes:
 def _token_logprob(candidate: Json) -> Json:
     token = _original_bytes(candidate["decoded_token"] or "").decode(errors="replace")
     logprob = candidate["logprob"]
-    if not math.isfinite(logprob):
+    if logprob is None or not math.isfinite(logprob):
         logprob = _LOWEST_LOGPROB
     # vLLM gives a part of a character as a replacement character, so its bytes are not known.
     token_bytes = None if _REPLACEMENT in token else list(token.encode())
@@ -109,9 +117,9 @@ class TritonDecoder(Decoder):
             payload = orjson.loads(data)
         except orjson.JSONDecodeError:
             # Triton sends a character that spans two responses as broken UTF-8. Keep its bytes, to join them.
-            payload = json.loads(data.decode(errors="surrogateescape"), strict=False)
+            payload = load_python_json(data.decode(errors="surrogateescape"))
         if payload.get("error"):
-            raise error_from_payload(json.loads(data.decode(errors="replace"), strict=False))
+            raise error_from_payload(load_object(data) or load_python_json(data.decode(errors="replace")))
         return payload
 
     def whole(self, reply: Json) -> None:
@@ -161,7 +169,7 @@ class TritonDecoder(Decoder):
 
     def _read_logprobs(self, output: Any, top_count: int) -> None:
         try:
-            places: list[Json] = json.loads(output)
+            places: list[Json] = load_python_json(output)
             entries = [_logprob_entry(candidates, top_count) for candidates in places]
         except (*SHAPE_ERRORS, StopIteration):
             self._changes.inform("logprobs", "left out where the model's were missing or unreadable")

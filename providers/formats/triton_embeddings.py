@@ -1,16 +1,17 @@
 """Embeddings on Triton: through /infer from any model with a text input, and through the vLLM backend."""
 
-import json
 import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, compact
 from ..payloads import load_payload
 from ..steps import Head
+from .triton_decoder import load_python_json
 
 _DEFAULT_BATCH_SIZE = 32  # for a model that takes any number of texts
 _FLOAT_TYPES = ("FP16", "BF16", "FP32", "FP64")
@@ -28,12 +29,12 @@ def _unpack(data: bytes, datatype: str) -> list[float]:
     return list(struct.unpack(f"<{count}f", widened))
 
 
-def finite(vector: list[float], changes: Changes) -> list[float]:
+def finite(vector: list[Any], changes: Changes) -> list[float]:
     """JSON has no way to write the infinities that half precision easily gives."""
-    if math.isfinite(sum(vector)):
+    if None not in vector and math.isfinite(sum(vector)):
         return vector
     changes.inform("input", "the model's vector had numbers that are not finite, which became 0")
-    return [value if math.isfinite(value) else 0.0 for value in vector]
+    return [value if value is not None and math.isfinite(value) else 0.0 for value in vector]
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,4 +113,4 @@ def vllm_request(text_or_tokens: str | list[int]) -> Json:
 
 
 def vllm_vector(reply: Json) -> list[float]:
-    return json.loads(reply["text_output"])  # Python wrote it, so it may hold NaN
+    return load_python_json(reply["text_output"])

@@ -1,10 +1,16 @@
 import json
 import struct
+from dataclasses import replace
 
 import pytest
 from dragoman.providers.backends.triton import Triton, TritonSettings
+from dragoman.providers.changes import Changes
+from dragoman.providers.errors import ApiError
+from dragoman.providers.formats.triton import encode_request
+from dragoman.providers.formats.triton_models import CURRENT_MODELS
+from dragoman.providers.request import MediaPart, Request
 from support.fakes import vllm_on_triton
-from support.offline import WEATHER, routed, user
+from support.offline import routed, user
 from support.upstream import Reply, as_events, as_json
 
 VLLM = ["text_input", "stream", "sampling_parameters", "return_finish_reason", "return_logprobs"]
@@ -92,6 +98,7 @@ def test_json_schema():
         (as_events([{"error": "broke"}], 400), 400),
         (as_json({"error": "broke"}), 502),
         (Reply([b"{}"]), 502),
+        (Reply([b"[" * 100_000]), 502),
     ],
 )
 def test_errors(reply, status):
@@ -269,10 +276,20 @@ def test_characters_that_an_ensemble_broke_are_reported():
     assert triton(ENSEMBLE, outputs("é")).chat(stream=True).changed == set()
 
 
-@pytest.mark.parametrize(("accumulates", "streams"), [("false", False), ("true", True)])
-def test_calls_are_not_streamed_from_a_model_that_would_break_them(accumulates, streams):
-    proxy = triton(ENSEMBLE, outputs("ok"), config=parameters(accumulate_tokens=accumulates), route={"tools": "hermes"})
-    assert proxy.chat(stream=True, tools=[WEATHER]).text == "ok" and proxy.sent["stream"] == streams
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_calls_are_not_streamed_from_a_model_that_would_break_them(accumulates):
+    model = replace(CURRENT_MODELS["tensorrt-llm"], cumulative=accumulates)
+    body, _ = encode_request(model, Request(prompt="Hi", stream=True, expects_calls=True), Changes(), {})
+    assert body["stream"] == accumulates
+
+
+def test_images_go_to_vllm_as_base64():
+    def encode(*images):
+        return encode_request(CURRENT_MODELS["vllm"], Request(prompt="Hi", images=list(images)), Changes(), {})[0]
+
+    assert encode(MediaPart("image", data="AAAA"), MediaPart("image", data="BBBB"))["image"] == ["AAAA", "BBBB"]
+    with pytest.raises(ApiError, match="data: URL"):
+        encode(MediaPart("image", url="https://a.invalid/b.png"))
 
 
 def test_bls_accumulates_text_but_not_counts():
