@@ -1,16 +1,14 @@
 """NVIDIA's tritonserver, the real proxy and the real SDK. The models are scripts."""
 
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import openai
 import pytest
 from support.offline import WEATHER, result, user
-from support.process import ask, chat, eventually, free_port, serving, started, status_of
-from support.servers import installed
+from support.process import ask, chat, eventually, free_port, serving
+from support.tritonserver import tritonserver
 
 pytestmark = pytest.mark.real
 
@@ -64,23 +62,10 @@ def write_model(folder, inputs, outputs):
 
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("triton"), free_port()
+    folder = tmp_path_factory.mktemp("triton")
+    port = free_port()
     for name, tensors in MODELS.items():
         write_model(folder / "models" / name, *tensors)
-    home, python = installed("triton/lib/*/site-packages/pytriton/tritonserver"), installed("triton/bin/python")
-    libraries = subprocess.check_output(
-        [python, "-c", "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"], text=True
-    )
-    argv = [
-        home / "bin/tritonserver",
-        "--model-repository",
-        folder / "models",
-        "--backend-directory",
-        home / "backends",
-    ]
-    argv += ["--http-address", "127.0.0.1", "--http-port", port, "--allow-grpc", "false", "--allow-metrics", "false"]
-    argv += ["--exit-timeout-secs", 1]
-    env = {"PATH": f"{python.parent}:{os.environ['PATH']}", "LD_LIBRARY_PATH": libraries.strip()}
     gpu = {"type": "triton", "base_url": f"http://127.0.0.1:{port}"}
     config = {
         "providers": {
@@ -91,11 +76,8 @@ def proxy(tmp_path_factory):
         },
         "routes": [{"model": f"agent-{name}", "to": f"gpu/{name}", "tools": "hermes"} for name in MODELS],
     }
-    with started(argv, folder / "triton.log", env) as server:
-        eventually(lambda: status_of(f"{gpu['base_url']}/v2/health/ready") == 200 or server.poll() is not None, 300)
-        assert server.poll() is None, (folder / "triton.log").read_text()
-        with serving(folder, config) as running:
-            yield running
+    with tritonserver(folder / "models", port, folder / "triton.log"), serving(folder, config) as running:
+        yield running
 
 
 def answer_of(proxy, model, question="Hi", stream=False, **fields):
