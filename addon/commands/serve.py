@@ -29,7 +29,9 @@ def on_signal(number: int, handle: Callable[[], object]) -> None:
 def announce(proxy: Proxy, setup: Setup, url: str) -> None:
     source = setup.source.path or "the environment"
     logger.info("Listening on %s, configured from %s. Base URL: %s/v1", url, source, url)
-    logger.info("As HTTPS_PROXY, it opens %s with the CA in %s", ", ".join(setup.config.intercept), proxy.certificate)
+    hosts = ", ".join(setup.config.intercept)
+    if hosts:
+        logger.info("As HTTPS_PROXY, it opens %s with the CA in %s", hosts, proxy.certificate)
     if proxy.web_url:
         logger.info("The flows are at %s", proxy.web_url)
 
