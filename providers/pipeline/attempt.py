@@ -6,6 +6,7 @@ from typing import Any
 
 from ..backends.base import Provider
 from ..dialects.base import Dialect
+from ..dialects.model_template import ModelTemplate
 from ..errors import ApiError, request_id
 from ..events import Usage
 from ..job import Job
@@ -21,7 +22,7 @@ class Plan:
     """How a route wants its model treated."""
 
     max_event_size: int
-    template: Template | None = None
+    template: Template | ModelTemplate | None = None  # a built-in one, or the model's own
     dialect: Dialect | None = None
     openers: tuple[str, ...] = ()  # the route's `prefill`
     counter: TokenCounter | None = None

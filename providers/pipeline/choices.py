@@ -7,7 +7,7 @@ from ..request import Request
 from ..steps import Steps
 from .attempt import Attempt
 from .generation import Generation
-from .prompting import PromptFormat
+from .prompt_format import PromptFormat
 
 MAX_PARALLEL_CALLS = 16
 _MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024  # each call holds a copy of the request until it is answered

@@ -12,7 +12,8 @@ from ..steps import HangUp, Offload, Steps
 from .attempt import Attempt
 from .echo import EchoRemover
 from .filters import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
-from .prompting import PromptedRequest, PromptFormat, build_prompt
+from .prompt_format import PromptFormat
+from .prompting import PromptedRequest, build_prompt
 from .reading import EventReader
 from .thinking import ThinkingRecorder
 

@@ -13,7 +13,7 @@ from ..steps import HangUp, Offload, Steps
 from .attempt import Attempt
 from .choices import Choices
 from .preparation import prepare
-from .prompting import PromptFormat
+from .prompt_format import PromptFormat
 from .thinking import is_signature_refusal, with_stored_thinking, without_thinking
 from .truncation import drop_oldest_turns
 

@@ -7,7 +7,8 @@ from ..changes import Changes
 from ..errors import ApiError
 from ..request import Message, Request, in_call_order
 from .attempt import Attempt
-from .prompting import PromptFormat, build_prompt
+from .prompt_format import PromptFormat
+from .prompting import build_prompt
 
 
 def drop_oldest_turns(
