@@ -128,10 +128,17 @@ def each_argument(pattern):
     ("call", "output", "dialect"),
     [
         (JSON_CALL, '<tool_call>{"name": "weather", "arguments": {"city": "Oslo", "days": 2}}', "hermes"),
-        ("[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}", '[TOOL_CALLS]weather{"city":"Oslo","days":2}', "ministral"),
         (
-            "<tool_call>{{ f.name }}" + each_argument("<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>") + "</tool_call>",
-            "<tool_call>weather<arg_key>city</arg_key><arg_value>Oslo</arg_value><arg_key>days</arg_key><arg_value>2</arg_value>",
+            "[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}",
+            '[TOOL_CALLS]weather{"city":"Oslo","days":2}',
+            "ministral",
+        ),
+        (
+            "<tool_call>{{ f.name }}"
+            + each_argument("<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>")
+            + "</tool_call>",
+            "<tool_call>weather<arg_key>city</arg_key><arg_value>Oslo</arg_value>"
+            "<arg_key>days</arg_key><arg_value>2</arg_value>",
             "glm",
         ),
         (
@@ -150,12 +157,14 @@ def each_argument(pattern):
             "derived",
         ),
         (
-            '<x:all>\n<x:do name="{{ f.name }}">\n' + each_argument('<x:a key="{{ k }}">{{ v }}</x:a>\n') + "</x:do></x:all>",
+            '<x:all>\n<x:do name="{{ f.name }}">\n'
+            + each_argument('<x:a key="{{ k }}">{{ v }}</x:a>\n')
+            + "</x:do></x:all>",
             '<x:all><x:do name="weather"><x:a key="city">Oslo</x:a><x:a key="days">2</x:a></x:do></x:all>',
             "derived",
         ),
     ],
-)  # fmt: skip
+)
 def test_auto_finds_the_dialect_that_reads_the_templates_own_call(own, call, output, dialect, stream):
     proxy = own(chatml(call), f"Well.{output}")
     answer = proxy.chat(LOOP, tools=[WEATHER], stream=stream)
@@ -281,7 +290,8 @@ def test_turns_are_made_to_alternate_for_a_template_that_insists(own, messages, 
 
 def test_a_template_that_assumes_optional_fields_gets_them(own):
     listing = (
-        "{% for t in tools %}{{ t.function.name + t.function.description }}{{ t.function.parameters.required | tojson }}"
+        "{% for t in tools %}{{ t.function.name + t.function.description }}"
+        "{{ t.function.parameters.required | tojson }}"
         "{% for k, p in t.function.parameters.properties.items() %}{{ k + ':' + p.type + p.description }}{% endfor %}"
         "{% endfor %}"
     )
@@ -381,7 +391,7 @@ def test_images_get_the_templates_placeholder(own):
     assert "reads only text" in own(chatml()).chat(messages).error["message"]
 
 
-ENDLESS = "{% if 'spin' in m.content %}{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}{% endif %}"
+ENDLESS = "{% for a in range(99999 if 'spin' in m.content else 0) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
 
 
 def test_a_template_has_a_time_budget(own, monkeypatch):
