@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -16,6 +16,8 @@ from ..formats.compatible_hosts import NO_QUIRKS, compatible_quirks
 from ..formats.decoder import Decoder
 from ..formats.openai_chat import STATE_FORMAT, OpenAIDecoder, encode_openai
 from ..formats.quirks import Quirks
+from ..formats.responses import encode_responses
+from ..formats.responses_models import needs_responses, responses_quirks
 from ..job import Job
 from ..jsonio import Json, is_list, is_object, without_none
 from ..request import EmbeddingRequest, Request
@@ -27,6 +29,7 @@ from .presets import PRESETS, Preset
 
 _MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI
 _MAX_TOKENS_PER_INPUT = 8192
+_OPENAI_TYPES = ("openai", "azure")
 _RESPONSES_EXTRAS = ("responses/compact", "responses/input_tokens")  # not every host of Responses has these
 
 
@@ -35,6 +38,8 @@ class OpenAISettings(Settings):
 
     responses: bool | None = None
     """Whether the host speaks /responses itself. By default a preset knows, and any other host is tried once."""
+    api: Literal["chat", "responses"] | None = None
+    """Which of the host's APIs generates. By default chat, except for OpenAI's models that need Responses."""
 
 
 class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
@@ -54,7 +59,7 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         return url
 
     def takes_prompt(self, model: str) -> bool:
-        return True
+        return self.settings.api != "responses"
 
     def path(self, model: str, endpoint: str) -> str:
         return f"/{endpoint}"
@@ -63,6 +68,8 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         return self.path(model, endpoint)
 
     def speaks_responses(self) -> bool | None:
+        if self.settings.api == "responses":
+            return True
         for known in (self.settings.responses, self._has_endpoint.get("responses")):
             if known is not None:
                 return known
@@ -92,7 +99,7 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
             return f"{like}/{job.model}"
         if like:
             return like if like.partition("/")[0] in PRESETS else f"{kind}/{like}"
-        if kind in ("openai", "azure") and not (is_translated and self.at_vendor):
+        if kind in _OPENAI_TYPES and not (is_translated and self.at_vendor):
             return None
         return f"{kind}/{job.model}"
 
@@ -102,13 +109,26 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
     def thinking_field(self, job: Job) -> str | None:
         return self._quirks(job).thinking_field
 
+    def _uses_responses(self, job: Job, has_tools: bool, effort: object) -> bool:
+        api = self._quirks(job).api or self.settings.api
+        if api:
+            return api == "responses"
+        may_choose = self.settings.type in _OPENAI_TYPES and self.speaks_responses() is not False
+        return may_choose and needs_responses(job.quirks.get("like") or job.model, has_tools, effort)
+
+    def is_guess(self, call: Call) -> bool:
+        return call.path.endswith("/responses") and self.speaks_responses() is None
+
     def wants_thinking_back(self, job: Job) -> bool:
-        return self.thinking_field(job) is not None
+        return self.thinking_field(job) is not None or self._uses_responses(job, has_tools=True, effort="medium")
 
     def passes_through(self, job: Job, endpoint: str, body: Json) -> bool:
-        quirks = self._quirks(job)
-        if endpoint.startswith("responses") or quirks is NO_QUIRKS:
+        if endpoint.startswith("responses"):
             return True
+        has_tools = bool(body.get("tools") or body.get("functions"))
+        if self._uses_responses(job, has_tools, body.get("reasoning_effort")):
+            return False
+        quirks = self._quirks(job)
         if body.get("stop") and not quirks.stop_sequences:
             return False
         wants_several = body.get("n") not in (None, 1) or is_list(body.get("prompt"))
@@ -132,6 +152,10 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         return body if quirks is NO_QUIRKS else fit_common_fields(body, quirks, job.changes)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
+        effort = request.options.get("reasoning_effort")
+        if request.prompt is None and self._uses_responses(job, bool(request.tools), effort):
+            fields, decoder = encode_responses(request, responses_quirks(job.model, job.quirks), job.changes)
+            return self.call(self.path(job.model, "responses"), {"model": job.model} | fields), decoder
         quirks = self._quirks(job, is_translated=True)
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"
         body = {"model": job.model} | encode_openai(request, quirks, job.changes, limit_field)

@@ -148,8 +148,10 @@ REFUSED_FIELD = [
         r"loc\W{1,4}[\[(](?P<field>[^\])]{1,200})[\])]\W+msg\W+extra (inputs|fields)",  # other users of pydantic
     )
 ]
+# Words by which a refusal is about one value, or about fields that don't go together.
 DEPENDS_ON_REQUEST = _regex(
-    r"\b(when|while|unless|together|both|value|without|streaming|combin\w+)\b|\bwith (?!(this|the|that|\S+) model)"
+    r"\b(when|while|unless|together|both|without|streaming|combin\w+|above|below|than|range|unsupported value)\b"
+    r"|\bvalues?\b(?!:)|\bwith (?!\S+ model)"
 )
 
 # Fields for which there is something better to do than dropping them, by their names in any format.
@@ -196,6 +198,13 @@ REFUSED_SCHEMA = _regex(
     r"(?s)^(?=.*(schema|parameters|regex|pattern|grammar|for '\w+' type))"
     r"(?=.*(not (supported|permitted|allowed|a 'regex'|a valid format)"
     r"|unsupported|unknown name|invalid regex|must start))"
+)
+PLACE_IN_SCHEMA = _regex(r"context=\([^)]*\)|\bat '[^']*'|function '[^']*'|[\w$\[\]]+(\.[\w$\[\]]+)+|response.format")
+REFUSED_REGEX = _regex(r"regex|regular expression|look-?(ahead|around|behind)|^pattern")
+# The part of a message that lists keywords as unsupported, whatever their values.
+UNSUPPORTED_KEYWORDS = _regex(
+    r"""(unknown name|unsupported[\w ]{0,30}:)[\w '"`{\[,$]{1,120}"""
+    r"""|[\w '"`,$]{1,120} (is|are) not (permitted|supported|allowed)"""
 )
 DROPPABLE_KEYWORDS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"}

@@ -17,12 +17,16 @@ from .refusal_wordings import (
     LIMIT_FIELD,
     MESSAGE_MENDS,
     NO_ROOM,
+    PLACE_IN_SCHEMA,
     REFUSED_FIELD,
+    REFUSED_REGEX,
     REFUSED_SCHEMA,
+    UNSUPPORTED_KEYWORDS,
     Mend,
 )
 
 _MIN_LIMIT = 256  # a lower number is no model's highest, and too little room for an answer
+_MAX_NAME_LENGTH = 64
 _NOT_LETTERS_OR_DIGITS = bytes(set(range(256)) - set((string.ascii_lowercase + string.digits).encode()))
 _WORD = re.compile(r"[A-Za-z_$][\w$-]*")
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -53,65 +57,67 @@ def _objects_at(value: Any, path: list[str]) -> Iterator[Json]:
         yield value
 
 
-def _paths_of(name: str, is_nested: bool, sent: Json) -> list[str]:
-    """Where the body has a field of this name that it can do without."""
-    if name in sent and not is_nested:
-        return [] if name in ESSENTIAL_FIELDS or name.startswith("guided_") else [name]
-    containers = _CONTAINERS
-    if name in _ESSENTIAL_INNER_FIELDS:
-        containers = ("messages",) if name == "name" else ()
-    return [
-        f"{container}.{name}"
-        for container in containers
-        if any(name in each for each in _objects_at(sent, container.split(".")))
-    ]
+def _inner_fields(sent: Json) -> dict[str, set[str]]:
+    """The names of the fields in each container."""
+    return {
+        container: {name for each in _objects_at(sent, container.split(".")) for name in each}
+        for container in _CONTAINERS
+    }
 
 
-def _field_mend(path: str, sent: Json) -> Mend | None:
-    """`path` is in the provider's own notation, such as `messages.2.user.name` or `body, seed`."""
+def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Mend | None:
+    """`path` is in the provider's own notation, such as `messages.2.user.name` or `"body","seed"`."""
     words = [word for word in _WORD.findall(path) if word != "body"]
-    if not words or len(words[-1]) > 64:
+    if not words or len(words[-1]) > _MAX_NAME_LENGTH:
         return None
     name = words[-1]
-    is_nested = len(words) > 1
-    for known in (".".join(words[-2:]), name):
-        if known in FIELD_MENDS:
-            return FIELD_MENDS[known]
-    paths = _paths_of(name, is_nested, sent)
-    if not paths:
+    known = FIELD_MENDS.get(".".join(words[-2:])) or FIELD_MENDS.get(name)
+    if known:
+        return known
+    if len(words) == 1 and name in sent:
+        is_essential = name in ESSENTIAL_FIELDS or name.startswith("guided_")
+        return None if is_essential else Mend(name, "dropped", {"drop_fields": [name]})
+    containers = [container for container, names in inner_fields.items() if name in names]
+    if name in _ESSENTIAL_INNER_FIELDS:  # of these, only a speaker's name can go
+        containers = ["messages"] if name == "name" and "messages" in containers else []
+    if not containers:
         return None
-    return Mend(paths[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
+    paths = [f"{container}.{name}" for container in containers]
+    return Mend(containers[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
 
 
 def _refused_fields(message: str, error: ApiError, sent: Json) -> Iterator[Finding]:
-    named = [(found["field"], found[0]) for pattern in REFUSED_FIELD for found in pattern.finditer(message)]
+    named = {found["field"]: found[0] for pattern in REFUSED_FIELD for found in pattern.finditer(message)}
     if error.param and error.code in ("unsupported_parameter", "unknown_parameter"):
-        named.append((error.param, message))
-    for names, words in dict(named).items():
-        for path in re.split(r", | and ", names) if "'" not in names else [names]:
-            mend = _field_mend(path, sent)
+        named.setdefault(error.param, message)
+    inner_fields = _inner_fields(sent) if named else {}
+    for names, words in named.items():
+        is_one_path = "'" in names or '"' in names
+        for path in [names] if is_one_path else names.split(","):
+            mend = _field_mend(path, sent, inner_fields)
             if mend:
                 yield Finding(mend, words)
 
 
-def _refused_keywords(message: str, sent_text: bytes) -> Iterator[Finding]:
+def _refused_keywords(message: str, sent: Json, sent_text: bytes) -> Iterator[Finding]:
     if not REFUSED_SCHEMA.search(message):
         return
-    message = re.sub(r"output_config\.format|response[ _]format|\.pattern\b", "", message)
+    is_about_tools = "tool" in message or "function" in message or "response_format" not in sent
+    field = "tools" if is_about_tools else "response_format"
+    message = PLACE_IN_SCHEMA.sub("", message)  # a property may be called `format` or `title`
+    unsupported = UNSUPPORTED_KEYWORDS.search(message)
+    words = unsupported[0] if unsupported else ""
     named = set(_WORD.findall(message))
-    if re.search(r"regex|regular expression|look-?(ahead|around|behind)|^Pattern", message, re.IGNORECASE):
+    if REFUSED_REGEX.search(message):
         named.add("pattern")
     for keyword in sorted(named & DROPPABLE_KEYWORDS):
-        if f'{keyword}"'.encode() not in sent_text and f'{keyword}\\"'.encode() not in sent_text:
+        if keyword.encode() not in sent_text:
             continue
         # One pattern or format that the host can't compile says nothing about other callers' ones.
-        wholly = re.search(rf"['\"`]{keyword}['\"`] (at '|is not (permitted|supported))", message)
-        lasts = keyword not in ("pattern", "format") or wholly is not None
-        field = (
-            "tools" if re.search(r"tool|function", message) or b'"json_schema"' not in sent_text else "response_format"
-        )
-        mend = Mend(field, f"took {keyword} out of a schema", {"drop_keywords": [keyword]}, lasts)
-        yield Finding(mend, message)
+        takes_many_values = keyword in ("pattern", "format")
+        quote = "['\"`]" if takes_many_values else "(?!\\w)"
+        lasts = re.search(re.escape(keyword) + quote, words) is not None
+        yield Finding(Mend(field, f"took {keyword} out of a schema", {"drop_keywords": [keyword]}, lasts), words)
 
 
 def _limit_field(callers_body: Json) -> str | None:
@@ -158,12 +164,13 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
         return [finding for finding in findings if "caching" in finding.mend.quirks]
     if error.status == 500:  # llama.cpp's answer when a chat template raises an error
         return [finding for finding in findings if finding.mend.field == "messages"]
-    if not any("structured_output" in finding.mend.quirks for finding in findings):
-        findings += _refused_keywords(message, sent_text)
     findings += _refused_limit(message, callers_body)
-    depends_on_request = DEPENDS_ON_REQUEST.search(message) is not None
-    for mend, words in _refused_fields(message, error, sent):
-        findings.append(Finding(mend._replace(lasts=mend.lasts and not depends_on_request), words))
+    named = list(_refused_fields(message, error, sent))
+    if not any("structured_output" in finding.mend.quirks for finding in findings):
+        named += _refused_keywords(message, sent, sent_text)
+    if DEPENDS_ON_REQUEST.search(message):
+        named = [Finding(mend._replace(lasts=False), words) for mend, words in named]
+    findings += named
     return findings
 
 

@@ -39,7 +39,8 @@ def _check_model(model, sampling, thinking, forced, prefilled, limit):
     newest = not re.search(r"-(3|4|5)-?(\d)?(?!\d)", model) or "-5-5" in model
     older = re.search(r"-4-[56]|claude-3", model)
     budgeted = (thinking or {}).get("type") == "enabled"
-    require(not sampling or (older and not budgeted), "sampling is not supported")
+    thinks = (thinking or {}).get("type") in ("enabled", "adaptive")
+    require(not sampling or (older and not thinks), "sampling is not supported")
     require("claude-3" in model or not {"temperature", "top_p"} <= set(sampling), "temperature and top_p together")
     require(0 <= sampling.get("temperature", 0) <= 1, "temperature: range is 0 to 1")
     require(not prefilled or (re.search(r"-4-5|claude-3", model) and not budgeted), "prefill is not supported")
@@ -52,9 +53,23 @@ def _check_model(model, sampling, thinking, forced, prefilled, limit):
 def _check_schema(schema):
     if isinstance(schema, dict):
         require(schema.get("type") != "object" or schema.get("additionalProperties") is False, "additionalProperties")
-        require(not {"minimum", "maxLength", "oneOf"} & set(schema), "unsupported schema keyword")
-        for child in [*schema.get("properties", {}).values(), schema.get("items")]:
+        require(not {"minimum", "maxLength", "oneOf", "not", "if"} & set(schema), "a keyword does not compile")
+        require(not {"anyOf", "type"} <= set(schema), "anyOf stands beside a type")
+        require("(?" not in schema.get("pattern", ""), "look-around does not compile")
+        require(schema.get("format", "uri") in ("uri", "date", "email", "uuid"), "a string's kind does not compile")
+        for child in [*schema.get("properties", {}).values(), schema.get("items"), *schema.get("anyOf", ())]:
             _check_schema(child)
+
+
+def _check_tools(tools):
+    """`tools` are (schema, strict)."""
+    strict = [schema for schema, is_strict in tools if is_strict]
+    require(len(strict) <= 20, "more than 20 are strict")
+    require(sum(len(set(s.get("properties", ())) - set(s.get("required", ()))) for s in strict) <= 24, "optional ones")
+    for schema, is_strict in tools:
+        require(not {"anyOf", "oneOf", "allOf"} & set(schema), "a union at the top")
+        require(all(re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII) for key in schema.get("properties", ())), "bad key")
+        _check_schema(is_strict and schema)
 
 
 def _check_turns(turns, tools, longest_name):
@@ -93,6 +108,9 @@ def check_messages(asked):
     require(all(stop.strip() for stop in body.get("stop_sequences", ())), "blank stop sequence")
     require(all(tool["input_schema"].get("type") == "object" for tool in body.get("tools", ())), "input_schema")
     require("tool_choice" not in body or body.get("tools"), "tool_choice without tools")
+    require("@" not in body.get("metadata", {}).get("user_id", ""), "user_id is an address")
+    require(len(re.findall(r'"cache_control"', json.dumps(body))) <= 4, "more than four marks")
+    _check_tools([(tool["input_schema"], tool.get("strict")) for tool in body.get("tools", ())])
     turns = [(message["role"], message["content"]) for message in body["messages"]]
     _check_turns(turns, [tool["name"] for tool in body.get("tools", ())], 128)
     sampling = {name: body[name] for name in ("temperature", "top_p", "top_k") if name in body}
@@ -194,7 +212,13 @@ def check_converse(asked):
     require(len(inference.get("stopSequences", ())) <= 4, "too many stop sequences")
     turns = [(m["role"], [_from_converse(b) for b in m["content"] if "cachePoint" not in b]) for m in body["messages"]]
     _check_turns(turns, [spec["name"] for spec in specs], 64)
+    for message in body["messages"]:
+        kinds = " ".join(kind for block in message["content"] for kind in block)
+        require(not re.search("(^|document |cachePoint )cachePoint", kinds), "a cache point cannot stand here")
+        require("claude" not in model or not re.search("toolResult.*document", kinds), "a document beside a result")
+        require("nova" not in model or not re.search("tool.*cachePoint", kinds), "a cache point beside a tool")
     if "claude" in model:
+        _check_tools([(spec["inputSchema"]["json"], spec.get("strict")) for spec in specs])
         sampling = {
             ours: inference[name] for name, ours in (("temperature",) * 2, ("topP", "top_p")) if name in inference
         }
