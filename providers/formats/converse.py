@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, compact, without_none
-from ..payloads import usage_with_cache
+from ..payloads import read_count, usage_with_cache
 from ..request import MediaPart, ProviderState, Request, TextPart
 from .body_fields import drop_fields
 from .claude import CLAUDE_STATE_FORMAT, check_image, set_stop_reason, takes_cache_mark
@@ -250,6 +250,9 @@ class ConverseDecoder(FittedRequestDecoder):
         read = usage.get("cacheReadInputTokens")
         written = usage.get("cacheWriteInputTokens")
         self.usage = usage_with_cache(usage.get("inputTokens"), usage.get("outputTokens"), read, written)
+        for detail in usage.get("cacheDetails") or ():
+            if self.usage and detail.get("ttl") == "1h":
+                self.usage.cache_write_1h = read_count(detail.get("inputTokens"))
 
     def whole(self, reply: Json) -> None:
         set_stop_reason(self, reply["stopReason"])

@@ -9,7 +9,7 @@ from ..changes import Changes
 from ..errors import bad_request
 from ..events import Usage
 from ..jsonio import Json, compact, without_none
-from ..payloads import usage_with_cache
+from ..payloads import read_count, usage_with_cache
 from ..request import MediaPart, ProviderState, Request, TextPart, Tool
 from .body_fields import drop_fields
 from .claude import CLAUDE_STATE_FORMAT, IMAGE_TYPES, check_image, set_stop_reason, takes_cache_mark
@@ -184,7 +184,9 @@ class MessagesDecoder(FittedRequestDecoder):
         written = counts.get("cache_creation_input_tokens")
         total = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), read, written)
         if total and "output_tokens_details" in counts:
-            total.reasoning = counts["output_tokens_details"].get("thinking_tokens")
+            total.reasoning = read_count(counts["output_tokens_details"].get("thinking_tokens"))
+        if total and "cache_creation" in counts:
+            total.cache_write_1h = read_count(counts["cache_creation"].get("ephemeral_1h_input_tokens"))
         return total
 
     def whole(self, reply: Json) -> None:

@@ -72,6 +72,10 @@ def _check_tools(tools):
         _check_schema(is_strict and schema)
 
 
+def _content_blocks(content):
+    return [text(content)] if isinstance(content, str) else content
+
+
 def _check_turns(turns, tools, longest_name):
     """`turns` are (role, blocks) in Anthropic's form."""
     require(turns and turns[0][0] == "user", "the first message must be the user's")
@@ -85,7 +89,7 @@ def _check_turns(turns, tools, longest_name):
         require(sorted(results) == sorted(awaited) and set(leading) == set(awaited), "results must come first")
         awaited, previous = [], role
         for block in blocks:
-            for each in [block, *block.get("content", ())]:
+            for each in [block, *_content_blocks(block.get("content", ()))]:
                 require(each["type"] != "text" or each["text"].strip(), "text content must not be blank")
             if block["type"] == "tool_use":
                 require(tools and isinstance(block["input"], dict), "tool_use needs tools, and an object as input")
@@ -104,14 +108,14 @@ def check_messages(asked):
     known = "model messages max_tokens system stream temperature top_p top_k tools tool_choice stop_sequences thinking"
     require(set(body) <= {*known.split(), "output_config", "metadata", "cache_control"}, "extra inputs")
     require(asked.headers.get("anthropic-version") == "2023-06-01", "anthropic-version")
-    require(all(block["text"].strip() for block in body.get("system", ())), "blank system text")
+    require(all(block["text"].strip() for block in _content_blocks(body.get("system", ()))), "blank system text")
     require(all(stop.strip() for stop in body.get("stop_sequences", ())), "blank stop sequence")
     require(all(tool["input_schema"].get("type") == "object" for tool in body.get("tools", ())), "input_schema")
     require("tool_choice" not in body or body.get("tools"), "tool_choice without tools")
     require("@" not in body.get("metadata", {}).get("user_id", ""), "user_id is an address")
     require(len(re.findall(r'"cache_control"', json.dumps(body))) <= 4, "more than four marks")
     _check_tools([(tool["input_schema"], tool.get("strict")) for tool in body.get("tools", ())])
-    turns = [(message["role"], message["content"]) for message in body["messages"]]
+    turns = [(message["role"], _content_blocks(message["content"])) for message in body["messages"]]
     _check_turns(turns, [tool["name"] for tool in body.get("tools", ())], 128)
     sampling = {name: body[name] for name in ("temperature", "top_p", "top_k") if name in body}
     forced, prefilled = body.get("tool_choice", {}).get("type") in ("any", "tool"), turns[-1][0] == "assistant"
