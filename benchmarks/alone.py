@@ -1,47 +1,52 @@
 """Measures Dragoman alone: its other paths, how its cost scales, and what a large request does to a stream.
 
-Exits with 1 if something could not be measured or an answer was wrong. A missed target is only reported.
+Exits with 1 if something could not be measured or an answer was wrong.
 """
 
 import asyncio
-import ssl
 import statistics
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from . import load, report
 from .answers import check
 from .client import Client, Target
 from .formats import TRITON_METADATA
 from .processes import prepare
-from .report import FAILED, Failures, table, verdict
+from .report import FAILED, Failures, table
 from .servers import CLAUDE, MODEL, Gateway, anthropic_config, anthropic_provider, dragoman, stand_in, url
 from .workloads import WORKLOADS, Json, Order, Workload, chat_request, png_data_url
 
 PATHS = {
-    "anthropic": "Anthropic",
-    "triton": "Triton, Hermes dialect, one tool",
-    "bedrock": "Bedrock",
-    "https": "Anthropic, HTTPS intercepted",
-    "stock": "Anthropic, mitmproxy's stock HTTP layers",
+    "anthropic": "Chat to Anthropic",
+    "responses": "Responses to Anthropic",
+    "triton": "Chat to Triton, Hermes dialect",
+    "messages": "Messages to Triton, Hermes dialect",
+    "bedrock": "Chat to Bedrock",
+    "stock": "Chat to Anthropic, as mitmproxy flows",
 }
-INTERCEPTED = "llm.invalid"
+_ENDPOINTS = {"responses": "/v1/responses", "messages": "/v1/messages"}
+
+
+class Load(NamedTuple):
+    workload: Workload
+    connections: int = load.CONNECTIONS
+    requests: int = 1  # whose cost is added up
+
 
 # Slow enough that 200 of them leave the core some rest. A saturated proxy reads tokens in batches, which flatters it.
 _SLOW = Workload("slow", tokens=40, stream=True, pace_ms=50)
-_HISTORY, _BURST = WORKLOADS["history"], WORKLOADS["burst"]
-# Each side is a workload, a number of connections, and the number of requests whose cost is added up.
+_HISTORIES = (Load(WORKLOADS["history"]), Load(replace(WORKLOADS["history"], history_bytes=1_000_000)))
+_BURSTS = (Load(WORKLOADS["burst"]), Load(replace(WORKLOADS["burst"], tokens=2000)))
 SCALES = {
-    "history: 100 kB, 1 MB": (
-        (_HISTORY, load.CONNECTIONS, 1),
-        (replace(_HISTORY, history_bytes=1_000_000), load.CONNECTIONS, 1),
-    ),
-    "tokens at once: 200, 2,000": ((_BURST, load.CONNECTIONS, 1), (replace(_BURST, tokens=2000), load.CONNECTIONS, 1)),
-    "streams of 40 tokens 50 ms apart: 20, 200": ((_SLOW, 20, 20), (_SLOW, 200, 200)),
+    "history: 100 kB, 1 MB": _HISTORIES,
+    "tokens at once: 200, 2,000": _BURSTS,
+    "streams of 40 tokens 50 ms apart: 20, 200": (Load(_SLOW, 20, 20), Load(_SLOW, 200, 200)),
 }
-MOST_SCALING = 12  # "about ten", with room for noise
+_SCALED_PATHS = {"anthropic": list(SCALES), "responses": list(SCALES)[:2], "messages": list(SCALES)[:2]}
 
 IMAGE_BYTES = 20_000_000
 _IMAGE_ROUNDS = 5
@@ -50,26 +55,22 @@ _WATCHED = replace(WORKLOADS["paced"], tokens=400)
 
 def config_for(path: str, upstream: Target) -> Json:
     match path:
-        case "triton":
+        case "triton" | "messages":
             provider = {"type": "triton", "backend": "vllm", "base_url": url(upstream)}
             route = {"to": f"upstream/{TRITON_METADATA['name']}", "tools": "hermes"}
         case "bedrock":
             provider = {"type": "bedrock", "region": "us-east-1", "base_url": url(upstream)}
             route = {"to": f"upstream/us.anthropic.{CLAUDE}-20250929-v1:0"}
         case _:
-            more: Json = {"https": {"intercept": [INTERCEPTED]}, "stock": {"fast_path": False}}
-            return anthropic_config(upstream) | more.get(path, {})
+            return anthropic_config(upstream) | {"fast_path": path != "stock"}
     return {"providers": {"upstream": provider}, "routes": [{"model": MODEL, **route}]}
 
 
 @contextmanager
 def dragoman_on(path: str, upstream: Target) -> Iterator[Gateway]:
-    with dragoman(config_for(path, upstream)) as gateway:
-        if path == "triton":
-            gateway.target = replace(gateway.target, tool=True)
-        elif path == "https":
-            trust = ssl.create_default_context(cafile=gateway.folder / "mitmproxy-ca-cert.pem")
-            gateway.target = replace(gateway.target, tunnel=(INTERCEPTED, trust))
+    with dragoman(config_for(path, upstream), upstream) as gateway:
+        endpoint = _ENDPOINTS.get(path, gateway.target.path)
+        gateway.target = replace(gateway.target, path=endpoint, tool=path in ("triton", "messages"))
         yield gateway
 
 
@@ -90,19 +91,22 @@ def measure_paths(paths: list[str], keys: list[str], upstream: Target, seconds: 
 
 
 def measure_scaling(upstream: Target, seconds: float, failures: Failures) -> None:
-    rows = dict.fromkeys(SCALES, (FAILED,) * 3)
-    with failures.attempt("scaling"), dragoman(anthropic_config(upstream)) as gateway:
-        for title, sides in SCALES.items():
-            with failures.attempt(f"scaling, {title}"), gateway.server.explaining():
-                once, tenfold = (
-                    requests * asyncio.run(load.cpu_ms(gateway.server, gateway.target, workload, seconds, connections))
-                    for workload, connections, requests in sides
-                )
-                ratio = tenfold / once
-                rows[title] = (f"{once:.2f}", f"{tenfold:.2f}", f"{ratio:.1f} ({verdict(ratio <= MOST_SCALING)})")
+    def cost(gateway: Gateway, side: Load) -> float:
+        measurement = load.cpu_ms(gateway.server, gateway.target, side.workload, seconds, side.connections)
+        return side.requests * asyncio.run(measurement)
+
+    rows: dict[str, tuple[str, ...]] = {}
+    for path, scales in _SCALED_PATHS.items():
+        with failures.attempt(f"scaling, {path}"), dragoman_on(path, upstream) as gateway:
+            for scale in scales:
+                title = f"{PATHS[path]}; {scale}"
+                rows[title] = (FAILED,) * 3
+                with failures.attempt(title), gateway.server.explaining():
+                    once, tenfold = (cost(gateway, side) for side in SCALES[scale])
+                    rows[title] = (f"{once:.2f}", f"{tenfold:.2f}", f"{tenfold / once:.1f}")
     table(
         "Ten times the work",
-        f"CPU milliseconds per request; for streams, of all those open at once. The most allowed is {MOST_SCALING}.",
+        "CPU milliseconds per request; for streams, of all those open at once.",
         ["", "once", "ten times", "ratio"],
         [[title, *cells] for title, cells in rows.items()],
     )
@@ -133,10 +137,11 @@ def measure_image(upstream: Target, failures: Failures) -> None:
     rows = dict.fromkeys(titles, (FAILED,) * 2)
     # The image has a stand-in of its own, at low priority, or parsing it there would hold up the stream's source.
     with failures.attempt("image"), stand_in(niceness=19) as sink:
-        image, config = png_data_url(IMAGE_BYTES), anthropic_config(upstream)
-        config["providers"]["sink"] = anthropic_provider(sink)
+        image = png_data_url(IMAGE_BYTES)
+        config = anthropic_config(upstream)
+        config["providers"]["sink"] = anthropic_provider(sink) | {"ca_file": str(sink.ca_file)}
         config["routes"].append({"model": "image", "to": f"sink/{CLAUDE}"})
-        with dragoman(config) as gateway:
+        with dragoman(config, upstream) as gateway:
             for title, target in zip(titles, (None, sink, replace(gateway.target, model="image")), strict=True):
                 with failures.attempt(title), gateway.server.explaining():
                     gaps = [asyncio.run(longest_gap_ms(gateway.target, target, image)) for _ in range(_IMAGE_ROUNDS)]
@@ -150,11 +155,13 @@ def measure_image(upstream: Target, failures: Failures) -> None:
 
 
 def main() -> int:
-    options, failures = report.options(__doc__, [*PATHS, "scaling", "image"]), Failures()
+    options = report.options(__doc__, [*PATHS, "scaling", "image"])
+    failures = Failures()
     prepare()
     print(f"{report.machine()}. One core for Dragoman; {options.seconds:g} s a measurement.")
     with stand_in() as upstream:
-        if paths := [path for path in PATHS if path in options.only]:
+        paths = [path for path in PATHS if path in options.only]
+        if paths:
             measure_paths(paths, options.workloads, upstream, options.seconds, failures)
         if "scaling" in options.only:
             measure_scaling(upstream, options.seconds, failures)

@@ -8,6 +8,8 @@ import orjson
 from .client import Reply
 from .workloads import TOOL_NAME, Json, Order
 
+_FINISH_REASONS = {"end_turn": "stop", "tool_use": "tool_calls"}
+
 
 class WrongAnswerError(Exception):
     def __init__(self, problem: str, reply: Reply) -> None:
@@ -68,10 +70,14 @@ def _read_responses(answer: Answer, event: Json) -> None:
 
 
 def _read_anthropic(answer: Answer, event: Json) -> None:
-    fields = event.get("delta", event)
-    answer.text += "".join(block.get("text", "") for block in fields.get("content", [fields]))
-    if fields.get("stop_reason") == "end_turn":
-        answer.finish = "stop"
+    fields = event.get("delta") or event.get("content_block") or event
+    for block in fields.get("content", [fields]):
+        answer.text += block.get("text", "")
+        answer.tool += block.get("name", "")
+        answer.arguments += block.get("partial_json", "")
+        if block.get("input"):
+            answer.arguments += orjson.dumps(block["input"]).decode()
+    answer.finish = _FINISH_REASONS.get(fields.get("stop_reason"), answer.finish)
 
 
 _READERS = {"responses": _read_responses, "messages": _read_anthropic}
@@ -79,7 +85,8 @@ _READERS = {"responses": _read_responses, "messages": _read_anthropic}
 
 def read(reply: Reply, path: str) -> Answer:
     """The path that was asked says which format the reply must be in."""
-    answer, reader = Answer(), _READERS.get(path.rpartition("/")[2], _read_chat)
+    answer = Answer()
+    reader = _READERS.get(path.rpartition("/")[2], _read_chat)
     try:
         for arrived, event in _events(reply):
             before = len(answer.text)

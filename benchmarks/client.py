@@ -5,6 +5,8 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import cast
 
 import httptools
@@ -22,12 +24,14 @@ class Target:
     path: str = "/v1/chat/completions"
     headers: dict[str, str] = field(default_factory=dict)
     tool: bool = False  # offer one with every request
-    tunnel: tuple[str, ssl.SSLContext] | None = None  # use the port as a proxy to this HTTPS host
+    ca_file: Path | None = None  # speak TLS, and trust this
+    tunnel: str | None = None  # use the port as a proxy to this HTTPS host
+    signature: tuple[bytes, bytes] | None = None  # a header that every reply must have
 
-    def encode(self, payload: Json) -> bytes:
-        body = orjson.dumps(payload)
+    def encode(self, payload: Json | bytes) -> bytes:
+        body = payload if isinstance(payload, bytes) else orjson.dumps(payload)
         headers = {
-            "host": self.tunnel[0] if self.tunnel else f"127.0.0.1:{self.port}",
+            "host": self.tunnel or f"127.0.0.1:{self.port}",
             "authorization": "Bearer unused",
             "content-type": "application/json",
             "content-length": len(body),
@@ -42,10 +46,16 @@ class Reply:
     ended: float = 0
     status: int = 0
     streamed: bool = False
+    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
     pieces: list[tuple[float, bytes]] = field(default_factory=list)
 
     def body(self) -> bytes:
         return b"".join(piece for _, piece in self.pieces)
+
+
+@cache
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file)
 
 
 class _Connection(asyncio.Protocol):
@@ -82,6 +92,7 @@ class _Connection(asyncio.Protocol):
             self._done.set_exception(ConnectionError(f"the reply broke off: {exc or 'connection closed'}"))
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        self._reply.headers.append((name.lower(), value))
         if name.lower() == b"content-type":
             self._reply.streamed = value.startswith(b"text/event-stream")
 
@@ -105,17 +116,21 @@ class _Connection(asyncio.Protocol):
 class Client:
     """One kept-alive connection, opened again when it has been closed. A request is never sent twice."""
 
-    def __init__(self, target: Target, patience: float = 60) -> None:
+    def __init__(self, target: Target, timeout: float = 60) -> None:
         self.target = target
-        self._patience = patience
+        self._timeout = timeout
         self._connection: _Connection | None = None
 
-    async def send(self, request: bytes, hang_up_at: bytes = b"") -> Reply:
-        """Raises OSError: a TimeoutError if the whole reply takes longer than the client's patience."""
+    async def send(self, request: bytes, hang_up_at: bytes = b"", reads_after: float = 0) -> Reply:
+        """Raises OSError: a TimeoutError if the whole reply takes longer than the client's timeout."""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 if not self._connection or self._connection.transport.is_closing():
                     self._connection = await self._connect()
+                if reads_after:
+                    transport = self._connection.transport
+                    transport.pause_reading()
+                    asyncio.get_running_loop().call_later(reads_after, transport.resume_reading)
                 return await self._connection.send(request, hang_up_at)
         except BaseException:
             self.close()
@@ -127,10 +142,12 @@ class Client:
             self._connection = None
 
     async def _connect(self) -> _Connection:
-        loop, address = asyncio.get_running_loop(), ("127.0.0.1", self.target.port)
-        if not self.target.tunnel:
-            return (await loop.create_connection(_Connection, *address))[1]
-        host, trust = self.target.tunnel
+        loop = asyncio.get_running_loop()
+        address = ("127.0.0.1", self.target.port)
+        trust = self.target.ca_file and _trusting(self.target.ca_file)
+        host = self.target.tunnel
+        if not host:
+            return (await loop.create_connection(_Connection, *address, ssl=trust))[1]
         # asyncio turns Nagle's algorithm off only if the protocol is named.
         with socket.socket(proto=socket.IPPROTO_TCP) as sock:
             sock.setblocking(False)

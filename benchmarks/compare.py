@@ -1,6 +1,6 @@
 """Measures Dragoman and other gateways, by turns, in front of the same Anthropic stand-in.
 
-Exits with 1 if a gateway could not be measured or gave a wrong answer. A missed target is only reported.
+Exits with 1 if a gateway could not be measured or gave a wrong answer.
 """
 
 import asyncio
@@ -8,36 +8,39 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
+from typing import NamedTuple
 
-from . import load, report
+from . import load, peers, report
 from .client import Target
 from .install import VERSIONS, install
 from .load import Timings, percentile
-from .peers import PEERS
 from .processes import prepare
-from .report import FAILED, Failures, table, verdict
-from .servers import Gateway, anthropic_config, dragoman, stand_in
+from .report import FAILED, Failures, table
+from .servers import Gateway, dragoman_for_chat, dragoman_for_messages, dragoman_intercepting, stand_in
 from .workloads import WORKLOADS
 
-NAMES = {
-    "dragoman": "Dragoman",
-    "litellm": "LiteLLM",
-    "mlflow": "MLflow",
-    "portkey": "Portkey",
-    "tensorzero": "TensorZero",
-}
-
-# The least that a peer's CPU time, divided by Dragoman's, should come to.
-TARGETS = {
-    "litellm": {"small": 25, "history": 20, "burst": 50, "paced": 8},
-    "mlflow": {"small": 1.5, "history": 1.5, "burst": 1.5, "paced": 1},
-    "portkey": {"small": 1.5, "history": 1.5, "burst": 1.5, "paced": 1},
-    "tensorzero": {"small": 0.5, "history": 1, "burst": 1, "paced": 0.5},
-}
 ROUNDS = 5
-MOST_IDLE_MB = 110
-MOST_STARTUP_SECONDS = 2.5
+
+
+class Row(NamedTuple):
+    title: str
+    launch: Callable[..., AbstractContextManager[Gateway]]
+    package: str | None = None  # to install first
+    baseline: str | None = None  # the row that its CPU time is divided by
+
+
+ROWS = {
+    "dragoman": Row("Dragoman", dragoman_for_chat),
+    "litellm": Row("LiteLLM", peers.litellm, "litellm", "dragoman"),
+    "mlflow": Row("MLflow", peers.mlflow, "mlflow", "dragoman"),
+    "portkey": Row("Portkey", peers.portkey, "portkey", "dragoman"),
+    "tensorzero": Row("TensorZero", peers.tensorzero, "tensorzero", "dragoman"),
+    "intercepted": Row("Dragoman, intercepting HTTPS", dragoman_intercepting, baseline="dragoman"),
+    "messages": Row("/v1/messages: Dragoman", dragoman_for_messages),
+    "rust": Row("/v1/messages: the Rust gateway of LiteLLM", partial(peers.litellm, rust=True), "litellm", "messages"),
+}
 
 
 @dataclass
@@ -52,11 +55,13 @@ class Result:
 
 
 def label(name: str) -> str:
-    return f"{NAMES[name]} {VERSIONS.get(name, '')}".strip()
+    row = ROWS[name]
+    return f"{row.title} {VERSIONS[row.package]}" if row.package else row.title
 
 
 def launch(name: str, upstream: Target) -> AbstractContextManager[Gateway]:
-    return dragoman(anthropic_config(upstream)) if name == "dragoman" else PEERS[name](install(name), upstream)
+    row = ROWS[name]
+    return row.launch(install(row.package), upstream) if row.package else row.launch(upstream)
 
 
 def start(name: str, upstream: Target, seconds: float, result: Result, stack: ExitStack) -> Gateway:
@@ -99,11 +104,11 @@ def print_tables(results: dict[str, Result], direct: dict[str, Timings]) -> None
         return f"{median(samples):.2f} ({min(samples):.2f}-{max(samples):.2f})"
 
     def ratio(name: str, key: str) -> str:
-        if key not in results["dragoman"].timings:
+        baseline = results[ROWS[name].baseline or name]
+        if key not in baseline.timings:
             return f"Dragoman {FAILED}"
-        rounds = zip(results[name].cpu_ms[key], results["dragoman"].cpu_ms[key], strict=True)
-        value, target = median(theirs / ours for theirs, ours in rounds), TARGETS[name][key]
-        return f"{value:.2f} ({target}: {verdict(value >= target)})"
+        rounds = zip(results[name].cpu_ms[key], baseline.cpu_ms[key], strict=True)
+        return f"{median(theirs / ours for theirs, ours in rounds):.2f}"
 
     def added(name: str, key: str) -> str:
         own = results[name].timings[key].whole
@@ -113,15 +118,16 @@ def print_tables(results: dict[str, Result], direct: dict[str, Timings]) -> None
     def first_token(name: str, key: str) -> str:
         return f"{percentile(results[name].timings[key].first_token, 50) * 1000:.2f}"
 
-    names, keys = list(results), list(direct)
+    names = list(results)
+    keys = list(direct)
     note = (
         f"Milliseconds of user and system time in the whole process tree, on {load.CONNECTIONS} connections: "
         f"the median of {ROUNDS} rounds, and their range."
     )
     grid("CPU per request", note, names, keys, cpu)
-    if "dragoman" in results:
-        peers = [name for name in names if name in PEERS]
-        grid("The peer's CPU divided by Dragoman's", "The rounds' median, and the target.", peers, keys, ratio)
+    compared = [name for name in names if ROWS[name].baseline in results]
+    note = "The median of the rounds' ratios to Dragoman as a base URL, on the same endpoint."
+    grid("CPU divided by Dragoman's", note, compared, keys, ratio)
     note = (
         "Milliseconds to the end of the reply on one connection, less those of asking the stand-in directly: "
         "p50 / p99 (requests). With fewer than 100 requests, p99 is the slowest."
@@ -140,23 +146,22 @@ def print_tables(results: dict[str, Result], direct: dict[str, Timings]) -> None
 
 
 def footprint(name: str, result: Result) -> list[str]:
-    def cell(value: float | None, digits: int, most: float | None = None) -> str:
-        if value is None:
-            return FAILED
-        target = f" (under {most}: {verdict(value < most)})" if most and name == "dragoman" else ""
-        return f"{value:.{digits}f}{target}"
+    def cell(value: float | None, digits: int) -> str:
+        return FAILED if value is None else f"{value:.{digits}f}"
 
-    idle, startup = cell(result.idle_mb, 0, MOST_IDLE_MB), cell(result.startup_seconds, 2, MOST_STARTUP_SECONDS)
-    return [label(name), idle, cell(result.loaded_mb, 0), startup]
+    return [label(name), cell(result.idle_mb, 0), cell(result.loaded_mb, 0), cell(result.startup_seconds, 2)]
 
 
 def main() -> int:
-    options, failures = report.options(__doc__, list(NAMES)), Failures()
-    results = {name: Result() for name in NAMES if name in options.only}
-    usable = [name for name in results if name not in PEERS]
-    for name in (name for name in results if name in PEERS):
+    options = report.options(__doc__, list(ROWS))
+    failures = Failures()
+    results = {name: Result() for name in ROWS if name in options.only}
+    usable: list[str] = []
+    for name in results:
         with failures.attempt(f"{label(name)}, installation"):
-            install(name)
+            package = ROWS[name].package
+            if package:
+                install(package)
             usable.append(name)
     prepare()
     with stand_in() as upstream, ExitStack() as stack:

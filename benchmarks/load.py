@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
-from .answers import Answer, check
+from .answers import Answer, WrongAnswerError, check
 from .client import Client, Reply, Target
 from .processes import Server
-from .workloads import WORKLOADS, Order, Workload, chat_request
+from .workloads import WORKLOADS, Order, Workload, request_for
 
 CONNECTIONS = 16
 _WARM_UP_REQUESTS = 10_000  # Node.js is still compiling, and getting faster, until about here
-_AFTERMATH = 0.2  # seconds allowed for what a gateway does after it has answered, such as logging
+_SETTLING_SECONDS = 0.2  # allowed for what a gateway does after it has answered, such as logging
 
 
 @dataclass
@@ -31,14 +31,18 @@ def percentile(values: list[float], rank: float) -> float:
 
 
 async def ask(client: Client, workload: Workload) -> tuple[Reply, Answer]:
-    target, order = client.target, Order.new(workload)
-    reply = await client.send(target.encode(chat_request(target.model, workload, order, tool=target.tool)))
+    target = client.target
+    order = Order.new(workload)
+    reply = await client.send(target.encode(request_for(target.path, target.model, workload, order, tool=target.tool)))
+    if target.signature and target.signature not in reply.headers:
+        raise WrongAnswerError(f"no header {target.signature}", reply)
     return reply, check(reply, target.path, order, workload.stream)
 
 
 async def _drive(clients: list[Client], workload: Workload, seconds: float, enough: float = math.inf) -> Timings:
     """Starts requests for `seconds`, at least one a connection, and waits for them all: none is half counted."""
-    timings, deadline = Timings(), time.perf_counter() + seconds
+    timings = Timings()
+    deadline = time.perf_counter() + seconds
 
     async def repeat(client: Client, delay: float) -> None:
         await asyncio.sleep(delay)
@@ -65,9 +69,9 @@ def _clients(target: Target, count: int) -> Iterator[list[Client]]:
         yield [stack.enter_context(closing(Client(target))) for _ in range(count)]
 
 
-async def warm_up(target: Target, most_seconds: float) -> None:
+async def warm_up(target: Target, max_seconds: float) -> None:
     with _clients(target, CONNECTIONS) as clients:
-        await _drive(clients, WORKLOADS["small"], most_seconds, _WARM_UP_REQUESTS)
+        await _drive(clients, WORKLOADS["small"], max_seconds, _WARM_UP_REQUESTS)
 
 
 async def cpu_ms(
@@ -76,10 +80,10 @@ async def cpu_ms(
     """The server's CPU time per request, after an unmeasured run as long on the same connections."""
     with _clients(target, connections) as clients:
         await _drive(clients, workload, seconds)
-        await asyncio.sleep(_AFTERMATH)
+        await asyncio.sleep(_SETTLING_SECONDS)
         before = server.cpu_seconds()
         timings = await _drive(clients, workload, seconds)
-        await asyncio.sleep(_AFTERMATH)
+        await asyncio.sleep(_SETTLING_SECONDS)
         return (server.cpu_seconds() - before) * 1000 / len(timings.whole)
 
 

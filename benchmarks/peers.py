@@ -3,13 +3,14 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
 
 from .client import Target
 from .processes import answers_200, free_port, start
-from .servers import CLAUDE, FAKE_KEY, MODEL, Gateway, scratch, url
+from .servers import CLAUDE, FAKE_KEY, MODEL, Gateway, scratch, trusting, url
 
 # Portkey has no option for the address, and would bind every interface.
 _PORTKEY_PRELOAD = """
@@ -49,24 +50,32 @@ api_base = "{url}/v1/"
 
 
 @contextmanager
-def litellm(home: Path, upstream: Target) -> Iterator[Gateway]:
+def litellm(home: Path, upstream: Target, rust: bool = False) -> Iterator[Gateway]:
     port = free_port()
     model = {"model": f"anthropic/{CLAUDE}", "api_base": url(upstream), "api_key": FAKE_KEY}
     master_key = f"sk-{secrets.token_hex(32)}"  # it does not start without one
     environment = {
-        "LITELLM_MASTER_KEY": master_key,
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
         "LITELLM_DISABLE_LATEST_RELEASE_CHECK": "true",
         "HF_HUB_OFFLINE": "1",
     }
+    target = Target(port, MODEL, headers={"authorization": f"Bearer {master_key}"})
+    if rust:  # it takes only this path, and hands what it cannot do to Python
+        environment["LITELLM_RUST_FIRST"] = "true"
+        target = replace(target, path="/v1/messages", signature=(b"x-litellm-gateway", b"rust"))
     options = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
     with scratch("litellm") as folder:
-        config = {"model_list": [{"model_name": MODEL, "litellm_params": model}]}
+        config = {
+            "model_list": [{"model_name": MODEL, "litellm_params": model}],
+            "general_settings": {"master_key": master_key},
+        }
         (folder / "config.yaml").write_bytes(orjson.dumps(config))
         command = [home / "bin" / "litellm", *options]
-        with start(command, folder, lambda: answers_200(port, "/health/liveliness"), environment) as server:
-            yield Gateway(server, Target(port, MODEL, headers={"authorization": f"Bearer {master_key}"}), folder)
+        with start(
+            command, folder, lambda: answers_200(port, "/health/liveliness"), environment | trusting(upstream)
+        ) as server:
+            yield Gateway(server, target, folder)
 
 
 @contextmanager
@@ -86,7 +95,7 @@ def mlflow(home: Path, upstream: Target) -> Iterator[Gateway]:
         config = {"endpoints": [{"name": MODEL, "endpoint_type": "llm/v1/chat", "model": model}]}
         (folder / "config.yaml").write_bytes(orjson.dumps(config))
         command = [home / "bin" / "uvicorn", "--factory", "mlflow.gateway.app:create_app_from_env", *options]
-        with start(command, folder, lambda: answers_200(port, "/health"), environment) as server:
+        with start(command, folder, lambda: answers_200(port, "/health"), environment | trusting(upstream)) as server:
             yield Gateway(server, Target(port, MODEL), folder)
 
 
@@ -98,7 +107,7 @@ def portkey(home: Path, upstream: Target) -> Iterator[Gateway]:
     with scratch("portkey") as folder:
         (folder / "loopback.cjs").write_text(_PORTKEY_PRELOAD)
         command = ["node", "--require", "./loopback.cjs", script, f"--port={port}", "--headless"]
-        with start(command, folder, lambda: answers_200(port, "/")) as server:
+        with start(command, folder, lambda: answers_200(port, "/"), trusting(upstream)) as server:
             headers = {"x-portkey-config": orjson.dumps(config).decode()}
             yield Gateway(server, Target(port, CLAUDE, headers=headers), folder)
 
@@ -110,10 +119,7 @@ def tensorzero(home: Path, upstream: Target) -> Iterator[Gateway]:
         config = _TENSORZERO_CONFIG.format(model=MODEL, claude=CLAUDE, url=url(upstream))
         (folder / "tensorzero.toml").write_text(config)
         command = [home / "bin" / "python", "-c", _TENSORZERO_LAUNCHER]
-        with start(command, folder, (folder / "port").exists, environment) as server:
+        with start(command, folder, (folder / "port").exists, environment | trusting(upstream)) as server:
             port = int((folder / "port").read_text())
             target = Target(port, f"tensorzero::model_name::{MODEL}", "/openai/v1/chat/completions")
             yield Gateway(server, target, folder)
-
-
-PEERS = {"litellm": litellm, "mlflow": mlflow, "portkey": portkey, "tensorzero": tensorzero}

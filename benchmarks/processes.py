@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _CORES = sorted(os.sched_getaffinity(0))
-LOAD_CORE, GATEWAY_CORE = _CORES[0], _CORES[-1]
+LOAD_CORE = _CORES[0]
+GATEWAY_CORE = _CORES[-1]
 
 _INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH")  # no real keys and no proxy settings
 _PR_SET_PDEATHSIG = 1
 _LISTENING = "0A"
 _LOOPBACK = ("0100007F", "00000000000000000000000001000000")  # 127.0.0.1 and ::1, as /proc/net writes them
-_LONGEST_START = 120
+_MAX_START_SECONDS = 120
 
 
 class ServerError(Exception):
@@ -32,13 +33,18 @@ def prepare() -> None:
     if LOAD_CORE == GATEWAY_CORE:
         raise SystemExit("Two cores are needed: one for the gateway and one for the load.")
     os.sched_setaffinity(0, {LOAD_CORE})
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
 
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return sock.getsockname()[1]
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as sock:
+        return sock.connect_ex(("127.0.0.1", port)) == 0
 
 
 def answers_200(port: int, path: str) -> bool:
@@ -93,6 +99,11 @@ class Server:
     def memory_mb(self) -> float:
         return sum(int(fields[21]) for _, fields in self._members()) * resource.getpagesize() / 1e6
 
+    def peak_memory_mb(self) -> float:
+        """The most that has ever been resident, as the kernel counted it."""
+        statuses = [Path(f"/proc/{pid}/status").read_text() for pid, _ in self._members()]
+        return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6
+
     def descriptors(self) -> list[str]:
         found = []
         for pid, _ in self._members():
@@ -119,7 +130,8 @@ def start(
     core: int = GATEWAY_CORE,
 ) -> Iterator[Server]:
     """Runs the command in `folder`, with its output in a log there."""
-    prctl, log = ctypes.CDLL(None).prctl, folder / "output.log"
+    prctl = ctypes.CDLL(None).prctl
+    log = folder / "output.log"
 
     def confine() -> None:
         os.sched_setaffinity(0, {core})
@@ -143,8 +155,8 @@ def start(
             while not ready():
                 if process.poll() is not None:
                     raise ServerError(f"it ended with status {process.returncode} before it was ready")
-                if time.perf_counter() - began > _LONGEST_START:
-                    raise ServerError(f"it was not ready after {_LONGEST_START} s")
+                if time.perf_counter() - began > _MAX_START_SECONDS:
+                    raise ServerError(f"it was not ready after {_MAX_START_SECONDS} s")
                 time.sleep(0.01)
             server.startup_seconds = time.perf_counter() - began
             if server.listens_beyond_loopback():

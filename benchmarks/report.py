@@ -32,10 +32,6 @@ def machine() -> str:
     )
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
 def table(title: str, note: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n## {title}\n\n{note}\n")
     for row in (head, ["---"] + ["---:"] * (len(head) - 1), *rows):

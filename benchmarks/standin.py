@@ -1,6 +1,7 @@
-"""A loopback server that does what each request's order says: `python -m benchmarks.standin PORT`."""
+"""A TLS server on loopback that does what each request's order says: `python -m benchmarks.standin PORT PEM`."""
 
 import asyncio
+import ssl
 import sys
 from typing import cast
 
@@ -39,13 +40,13 @@ class StandIn(asyncio.Protocol):
         self._body.append(body)
 
     def on_message_complete(self) -> None:
-        path, body = self._url.decode().partition("?")[0], b"".join(self._body)
+        path = self._url.decode().partition("?")[0]
+        body = b"".join(self._body)
         self._body = []
-        if path == "/healthz":
-            self._send(200, {})
-        elif path == f"/v2/models/{formats.TRITON_METADATA['name']}":
+        order = Order.find(body)
+        if path == f"/v2/models/{formats.TRITON_METADATA['name']}":
             self._send(200, formats.TRITON_METADATA)
-        elif not (order := Order.find(body)):
+        elif not order:
             self._fail(404, f"The request for {path} holds no order.")
         elif len(body) < order.least_bytes:
             self._fail(400, f"Only {len(body)} of {order.least_bytes} bytes arrived.")
@@ -58,6 +59,8 @@ class StandIn(asyncio.Protocol):
         match path.rpartition("/")[2]:
             case "messages":
                 reply = formats.anthropic(order, request)
+            case "count_tokens":
+                reply = {"input_tokens": order.tokens}
             case "converse" | "converse-stream":
                 reply = formats.bedrock(order, path.endswith("stream"))
             case "generate" | "generate_stream":
@@ -96,10 +99,12 @@ class StandIn(asyncio.Protocol):
             self._transport.close()
 
 
-async def serve(port: int) -> None:
-    server = await asyncio.get_running_loop().create_server(StandIn, "127.0.0.1", port, backlog=4096)
+async def serve(port: int, certificate: str) -> None:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    server = await asyncio.get_running_loop().create_server(StandIn, "127.0.0.1", port, backlog=4096, ssl=tls)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1])))
+    asyncio.run(serve(int(sys.argv[1]), sys.argv[2]))

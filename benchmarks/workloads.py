@@ -11,7 +11,9 @@ import struct
 import zlib
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import orjson
 
 type Json = dict[str, Any]
 
@@ -21,6 +23,9 @@ TOOL: Json = {
     "description": "Looks a phrase up in the catalogue.",
     "parameters": {"type": "object", "properties": {"phrase": {"type": "string"}}, "required": ["phrase"]},
 }
+
+_AGENT_TOOLS = 20
+_BYTES_PER_CALL = 2000  # of history, so that 100 kB has 50 calls
 
 _ORDER = re.compile(rb"@order (\w+) (\w+) (\d+) (\d+) (\d+)@")
 _SENTENCE = 'The interpreter said "good morning" in the café, and the envoy wrote it down.\n'
@@ -32,12 +37,12 @@ class Workload:
     tokens: int = 20
     stream: bool = False
     pace_ms: int = 0
-    history_bytes: int = 0
+    history_bytes: int = 0  # about so much of an agent's instructions, tools, calls and results
 
 
 WORKLOADS = {
     "small": Workload("small"),
-    "history": Workload("100 kB history", history_bytes=100_000),
+    "history": Workload("an agent's history", history_bytes=100_000),
     "burst": Workload("200 tokens at once", tokens=200, stream=True),
     "paced": Workload("200 tokens 5 ms apart", tokens=200, stream=True, pace_ms=5),
 }
@@ -55,7 +60,8 @@ class Order:
 
     @classmethod
     def new(cls, workload: Workload, act: str = "text") -> "Order":
-        return cls("n" + os.urandom(8).hex(), act, workload.tokens, workload.pace_ms, workload.history_bytes)
+        least_bytes = workload.history_bytes * 9 // 10
+        return cls("n" + os.urandom(8).hex(), act, workload.tokens, workload.pace_ms, least_bytes)
 
     @classmethod
     def find(cls, body: bytes) -> "Order | None":
@@ -79,35 +85,122 @@ def _words(count: int) -> list[str]:
     return [f" word{number}" for number in range(count)]
 
 
+class _Turn(NamedTuple):
+    """One call of an agent, and its result."""
+
+    id: str
+    remark: str
+    tool: str
+    arguments: Json
+    result: str
+
+
+_INSTRUCTIONS = _SENTENCE * 40
+_TASK = {"role": "user", "content": "Find out why the envoy's notes differ."}
+_PAUSE = {"role": "assistant", "content": "I have read them all."}
+
+
+def _agent_tool(number: int) -> Json:
+    properties = {
+        "path": {"type": "string", "description": "The file, from the project's root."},
+        "lines": {"type": "array", "items": {"type": "integer"}, "description": "The first and the last line."},
+        "mode": {"type": "string", "enum": ["brief", "full"]},
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["path"]}
+    return {"name": f"tool_{number}", "description": _SENTENCE * 5, "parameters": parameters}
+
+
+def _turns(size: int) -> list[_Turn]:
+    return [
+        _Turn(
+            id=f"call_{number:024}",
+            remark=f"Next I will read note {number}.",
+            tool=f"tool_{number % _AGENT_TOOLS}",
+            arguments={"path": f"notes/{number}.txt", "lines": [1, 40], "mode": "full"},
+            result=f"{_SENTENCE * 17}That was note {number}.",
+        )
+        for number in range(size // _BYTES_PER_CALL)
+    ]
+
+
 @cache
-def history(size: int) -> list[Json]:
-    """At least `size` bytes of text, in turns of about 500 bytes that end with the assistant's."""
-    turns: list[Json] = []
-    while size > 0 or len(turns) % 2:
-        text = f"{_SENTENCE * 6}That was turn {len(turns)}."
-        turns.append({"role": "assistant" if len(turns) % 2 else "user", "content": text})
-        size -= len(text)
-    return turns
+def _tools(is_agent: bool, with_tool: bool) -> list[Json]:
+    tools = [_agent_tool(number) for number in range(_AGENT_TOOLS)] if is_agent else []
+    return [*tools, TOOL] if with_tool else tools
+
+
+@cache
+def _chat_history(size: int) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": _INSTRUCTIONS}, _TASK]
+    for turn in _turns(size):
+        function = {"name": turn.tool, "arguments": orjson.dumps(turn.arguments).decode()}
+        call = {"id": turn.id, "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": turn.remark, "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": turn.id, "content": turn.result})
+    return [*messages, _PAUSE] if size else []
+
+
+@cache
+def _responses_history(size: int) -> list[Json]:
+    items: list[Json] = [{"role": "developer", "content": _INSTRUCTIONS}, _TASK]
+    for turn in _turns(size):
+        arguments = orjson.dumps(turn.arguments).decode()
+        items.append({"role": "assistant", "content": turn.remark})
+        items.append({"type": "function_call", "call_id": turn.id, "name": turn.tool, "arguments": arguments})
+        items.append({"type": "function_call_output", "call_id": turn.id, "output": turn.result})
+    return [*items, _PAUSE] if size else []
+
+
+@cache
+def _messages_history(size: int) -> list[Json]:
+    messages: list[Json] = [_TASK]
+    for turn in _turns(size):
+        call = {"type": "tool_use", "id": turn.id, "name": turn.tool, "input": turn.arguments}
+        result = {"type": "tool_result", "tool_use_id": turn.id, "content": turn.result}
+        messages.append({"role": "assistant", "content": [{"type": "text", "text": turn.remark}, call]})
+        messages.append({"role": "user", "content": [result]})
+    return [*messages, _PAUSE] if size else []
 
 
 def chat_request(model: str, workload: Workload, order: Order, *, tool: bool = False, image: str = "") -> Json:
-    """Without a tool or an image this is a valid Anthropic request too, so the stand-in can be asked directly."""
     content: str | list[Json] = order.prompt()
     if image:
         content = [{"type": "image_url", "image_url": {"url": image}}, {"type": "text", "text": content}]
-    messages = [*history(workload.history_bytes), {"role": "user", "content": content}]
+    messages = [*_chat_history(workload.history_bytes), {"role": "user", "content": content}]
     body: Json = {"model": model, "messages": messages, "max_tokens": 4096, "stream": workload.stream}
-    if tool:
-        body["tools"] = [{"type": "function", "function": TOOL}]
+    tools = _tools(workload.history_bytes > 0, tool)
+    if tools:
+        body["tools"] = [{"type": "function", "function": each} for each in tools]
     return body
 
 
 def responses_request(model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
-    items = [*history(workload.history_bytes), {"role": "user", "content": order.prompt()}]
+    items = [*_responses_history(workload.history_bytes), {"role": "user", "content": order.prompt()}]
     body: Json = {"model": model, "input": items, "store": False, "stream": workload.stream}
-    if tool:
-        body["tools"] = [{"type": "function", **TOOL}]
+    tools = _tools(workload.history_bytes > 0, tool)
+    if tools:
+        body["tools"] = [{"type": "function", **each} for each in tools]
     return body
+
+
+def messages_request(model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
+    messages = [*_messages_history(workload.history_bytes), {"role": "user", "content": order.prompt()}]
+    body: Json = {"model": model, "messages": messages, "max_tokens": 4096, "stream": workload.stream}
+    if workload.history_bytes:
+        body["system"] = _INSTRUCTIONS
+    tools = _tools(workload.history_bytes > 0, tool)
+    if tools:
+        body["tools"] = [
+            {"name": each["name"], "description": each["description"], "input_schema": each["parameters"]}
+            for each in tools
+        ]
+    return body
+
+
+def request_for(path: str, model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
+    """In the API that the path names."""
+    build = {"responses": responses_request, "messages": messages_request}.get(path.rpartition("/")[2], chat_request)
+    return build(model, workload, order, tool=tool)
 
 
 def png_data_url(size: int) -> str:
