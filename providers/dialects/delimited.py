@@ -11,7 +11,7 @@ from ..request import Tool
 from .base import DEFAULT_PERSONA, CallScan, Dialect, Parsed, Tools, with_system
 from .hermes import write_tool_responses
 from .json_calls import at_bracket, read_arguments, read_call_objects
-from .python_calls import python_arguments, read_python_list
+from .python_calls import python_arguments, read_whole_python_list, with_inner_quotes_escaped
 from .scanner import NAME, SPACE, Malformed, Scan, Scanner
 
 _FIELD = re.compile(r"\{(calls|name|number|arguments|key|type|is_string|value|text)\}")
@@ -157,7 +157,17 @@ class PythonList(Delimited):
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
         yield from scanner.run(SPACE)
-        return (yield from read_python_list(scanner, tools, *self.closers))
+        pieces: list[str] = []
+        if (yield from scanner.until(self.closers, pieces.append)) is None and scanner.cut:
+            raise Malformed
+        text = "".join(pieces)
+        try:
+            calls = read_whole_python_list(text, tools)
+        except Malformed:
+            calls = read_whole_python_list(with_inner_quotes_escaped(text), tools)
+        if calls is None:
+            raise Malformed
+        return calls
 
 
 class NameThenJson(Delimited):

@@ -24,6 +24,7 @@ from .firefunction import FireFunctionV1, FireFunctionV2
 from .hermes import Hermes
 from .parser import USUAL_THINKING, OutputFormat
 from .samples import Samples, read_answer, read_call, take_samples
+from .tool_fields import with_optional_fields
 
 _THINKING_TAG = re.compile(r"<(?:\w+[:|])?think(?:ing|_fast\w*|:\w+)?>|\[THINK\]")
 _PROBE_WORD = re.compile(r"Z[a-z]+")
@@ -201,6 +202,7 @@ def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] 
         traits=prober.traits,
         controls=find_controls(prober, publisher.efforts),
         for_publisher=publisher.for_publisher,
+        with_optional_fields=with_optional_fields,
         bos=str(template.variables["bos_token"]),
         stops=stops,
         markers=_markers(prober, stops, thinking),

@@ -11,6 +11,26 @@ from .scanner import NAME, SPACE, Malformed, Scan, Scanner
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|true|false|null')
 _PYTHON_CONSTANTS = {"true": "True", "false": "False", "null": "None"}
 _PLAIN_KEY = re.compile(r"[\w.-]+")
+_STRING_START = re.compile(r"""(?<==)["']""")
+# A quote ends a string only before the next argument, the next call, or the end.
+_STRING_ENDS = {
+    quote: re.compile(rf"{quote}(?=\s*+(?:,\s*+[\w-]++\s*+=|\)\s*+(?:,\s*+[\w.:/-]++\(|\]?\s*+\Z)))") for quote in "\"'"
+}
+
+
+def with_inner_quotes_escaped(text: str) -> str:
+    """LFM's templates put strings between quotes as they are, so its models write `note='it's late'`."""
+    pieces: list[str] = []
+    position = 0
+    while start := _STRING_START.search(text, position):
+        quote = start[0]
+        end = _STRING_ENDS[quote].search(text, start.end())
+        if end is None:
+            break
+        body = re.sub(rf"\\.|{quote}", lambda match: match[0].rjust(2, "\\"), text[start.end() : end.start()])
+        pieces += (text[position : start.end()], body, quote)
+        position = end.end()
+    return "".join(pieces) + text[position:]
 
 
 def python_arguments(call: Called) -> str:
@@ -51,3 +71,16 @@ def read_python_list(scanner: Scanner, tools: Tools, *enders: str) -> Scan[list[
         if call is None:
             raise Malformed
         calls.append(call)
+
+
+def read_whole_python_list(text: str, tools: Tools) -> list[Parsed] | None:
+    """The same, for a list that has arrived in full."""
+    scanner = Scanner()
+    scanner.feed(text)
+    scanner.ended = True
+    reading = read_python_list(scanner, tools)
+    try:
+        while True:
+            next(reading)
+    except StopIteration as stop:
+        return stop.value

@@ -162,6 +162,6 @@ class Prober:
         self.traits = replace(
             self.traits,
             parallel_calls=shows_in_order(two_calls, "Zvalue one", "Zvalue again") and two_calls.count(RESULT) > 1,
-            text_with_calls=shows_in_order(with_text, ANSWER, RESULT),
+            text_with_calls=shows_in_order(with_text, ANSWER, RESULT) and "Zvalue one" in with_text,
             text_with_reasoning=ANSWER in with_both,
         )

@@ -1,7 +1,9 @@
 """A model's own chat template, with what was learnt about it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..changes import Changes
 from ..errors import bad_request
@@ -11,8 +13,25 @@ from .messages import PromptMessage
 from .probing import ForPublisher
 from .sandbox import ChatTemplate, OverBudget, Refused, TimeBudget
 from .templates import Template
-from .traits import Traits, encode_messages, fit_messages, in_alternation, with_optional_fields
+from .traits import Traits, encode_messages, fit_messages, in_alternation
 from .variables import Controls
+
+_COMPLETED = ("tools", "filled in optional fields of their schemas, which the template assumes")
+_ALTERNATED = ("messages", "merged or added turns, since the template wants them to alternate")
+_FIRST_WORDS = re.compile(r"[\w ]{8,40}")
+
+
+class _Variant(NamedTuple):
+    messages: list[PromptMessage]
+    tools: list[Tool]
+    changes: tuple[tuple[str, str], ...] = ()  # each field, and the reason
+
+
+def _report_lost_instructions(messages: list[PromptMessage], prompt: str, changes: Changes) -> None:
+    """Mistral Nemo's template, for one, shows the system message only if a question comes last."""
+    words = _FIRST_WORDS.search(messages[0].text) if messages and messages[0].role == "system" else None
+    if words and words[0].strip() not in prompt:
+        changes.inform("messages", "the template left out the system message")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,35 +41,38 @@ class Published(Template):
     traits: Traits
     controls: Controls
     for_publisher: ForPublisher
+    with_optional_fields: Callable[[Tool], Tool]
 
-    def _variants(
-        self, messages: list[PromptMessage], tools: list[Tool], changes: Changes
-    ) -> Iterator[tuple[list[PromptMessage], list[Tool]]]:
+    def _variants(self, messages: list[PromptMessage], tools: list[Tool], changes: Changes) -> Iterator[_Variant]:
         """The conversation as it is, and then in stricter forms, for as long as the template refuses it."""
         fitted = fit_messages(messages, self.traits, changes)
-        yield fitted, tools
-        complete_tools = [with_optional_fields(tool) for tool in tools]
-        if tools:
-            yield fitted, complete_tools
+        yield _Variant(fitted, tools)
         alternating = fit_messages(in_alternation(fitted), self.traits, changes)
         if alternating != fitted:
-            changes.inform("messages", "merged or added turns, since the template wants them to alternate")
-            yield alternating, tools
-            if tools:
-                yield alternating, complete_tools
+            yield _Variant(alternating, tools, (_ALTERNATED,))
+        if tools:
+            complete_tools = [self.with_optional_fields(tool) for tool in tools]
+            yield _Variant(fitted, complete_tools, (_COMPLETED,))
+            if alternating != fitted:
+                yield _Variant(alternating, complete_tools, (_ALTERNATED, _COMPLETED))
 
     def fill(self, messages: list[PromptMessage], tools: list[Tool], variables: Json, changes: Changes) -> str:
         """The prompt. It blocks."""
         budget = TimeBudget()
         uses_tools = bool(tools) or any(message.calls for message in messages)
         no_tools = {"tools": None} if self.traits.null_tools else {}
-        refusals: list[Refused] = []
-        for variant, variant_tools in self._variants(messages, tools, changes):
-            encoded, tool_variables = self.for_publisher(encode_messages(variant, self.traits), variant_tools)
+        refusal = None
+        for variant in self._variants(messages, tools, changes):
+            encoded, tool_variables = self.for_publisher(encode_messages(variant.messages, self.traits), variant.tools)
             try:
-                return self.chat_template.run(encoded, no_tools | variables | tool_variables, uses_tools, budget)
-            except Refused as refusal:
-                refusals.append(refusal)
-                if isinstance(refusal, OverBudget):
+                prompt = self.chat_template.run(encoded, no_tools | variables | tool_variables, uses_tools, budget)
+            except Refused as error:
+                refusal = error
+                if isinstance(error, OverBudget):
                     break
-        raise bad_request("messages", f"the model's chat template refuses this conversation: {refusals[-1]}")
+                continue
+            for name, reason in variant.changes:
+                changes.inform(name, reason)
+            _report_lost_instructions(variant.messages, prompt, changes)
+            return prompt
+        raise bad_request("messages", f"the model's chat template refuses this conversation: {refusal}")

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..changes import Changes
-from ..jsonio import Json, is_list, is_object
-from ..request import Tool
+from ..jsonio import Json
 from .messages import Called, PromptMessage, paragraphs
 
 THINKING_PART = "a part of the content"  # in place of a key for reasoning
@@ -76,11 +75,14 @@ def encode_messages(messages: list[PromptMessage], traits: Traits) -> list[Json]
     return encoded
 
 
+def _split_leading_system(messages: list[PromptMessage]) -> tuple[list[PromptMessage], list[PromptMessage]]:
+    count = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
+    return messages[:count], messages[count:]
+
+
 def _with_roles_it_shows(messages: list[PromptMessage], traits: Traits, changes: Changes) -> list[PromptMessage]:
     """A later system message stays where it is, so that the prompt's prefix is the same from turn to turn."""
-    leading_count = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
-    leading = messages[:leading_count]
-    rest = messages[leading_count:]
+    leading, rest = _split_leading_system(messages)
     instructions = paragraphs(*(message.text for message in leading))
     if leading and not traits.first_system:
         changes.inform("messages", "sent the system message as user text, since the template has no place for one")
@@ -135,64 +137,20 @@ def _merged(run: list[PromptMessage]) -> PromptMessage:
 
 def in_alternation(messages: list[PromptMessage]) -> list[PromptMessage]:
     """The user speaks first, each speaker once in a row, and only the assistant follows a tool's result."""
-    runs: list[list[PromptMessage]] = []
-    has_begun = False
-    for message in messages:
-        if message.role not in ("system", "assistant") or (has_begun and message.role == "system"):
+    leading, rest = _split_leading_system(messages)
+    rest = [message for message in rest if message.role != "assistant" or message.text or message.calls]
+    if not rest or rest[0].role == "assistant":
+        rest.insert(0, PromptMessage("user", FIRST_QUESTION))
+    runs = [leading] if leading else []
+    previous = None
+    for message in rest:
+        if message.role != "assistant":
             message = replace(message, role="user")
-        if message.role == "assistant" and not (has_begun or message.text or message.calls):
-            continue
-        if message.role == "assistant" and not has_begun:
-            runs.append([PromptMessage("user", FIRST_QUESTION)])
-        has_begun = has_begun or message.role != "system"
-        previous = runs[-1][-1] if runs else None
-        if previous and previous.calls and message.role == "user":
-            runs.append([PromptMessage("assistant", _ACKNOWLEDGEMENT)])
-        if message.role == "assistant" and not (message.text or message.calls):
-            continue
         if previous and previous.role == message.role and not previous.calls:
             runs[-1].append(message)
+        elif previous and previous.calls and message.role == "user":
+            runs += ([PromptMessage("assistant", _ACKNOWLEDGEMENT)], [message])
         else:
             runs.append([message])
-    if not has_begun:
-        runs.append([PromptMessage("user", FIRST_QUESTION)])
+        previous = message
     return [_merged(run) for run in runs]
-
-
-def _complete_schema(schema: object) -> Json:
-    given: Json = schema if is_object(schema) else {}
-    complete = dict(given)
-    if not isinstance(given.get("description"), str):
-        complete["description"] = ""
-    declared = given.get("type")
-    if is_list(declared):
-        declared = next((name for name in declared if name != "null"), None)
-    if not isinstance(declared, str):
-        declared = "object" if "properties" in given else "array" if "items" in given else "any"
-    complete["type"] = declared
-    if declared == "array":
-        complete["items"] = _complete_schema(given.get("items"))
-    if declared == "object":
-        properties: Json = given["properties"] if is_object(given.get("properties")) else {}
-        complete["properties"] = {name: _complete_schema(each) for name, each in properties.items()}
-        required: list[object] = given["required"] if is_list(given.get("required")) else []
-        complete["required"] = [name for name in required if isinstance(name, str) and name in properties]
-    if is_object(given.get("additionalProperties")):
-        complete["additionalProperties"] = _complete_schema(given["additionalProperties"])
-    for key in ("anyOf", "oneOf"):
-        if is_list(given.get(key)):
-            complete[key] = [_complete_schema(option) for option in given[key]]
-    return complete
-
-
-class _CompleteTool(Tool):
-    def bare(self) -> Json:
-        return {"name": self.name, "description": self.description, "parameters": self.parameters}
-
-
-def with_optional_fields(tool: Tool) -> Tool:
-    """Many templates assume that every tool and parameter has a description, a single type, and so on."""
-    parameters = _complete_schema(tool.parameters | {"type": "object"})
-    if not parameters["description"]:
-        del parameters["description"]
-    return _CompleteTool(tool.name, tool.description, parameters)

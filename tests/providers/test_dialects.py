@@ -359,6 +359,7 @@ def test_beyond_the_limits_a_call_is_text():
         ("qwen3-coder", f"<tool_call>\n<function=functions.weather>\n{ARGS}\n</function>", OSLO[1]),
         ("glm", f"<tool_call>{CALL}</tool_call>", OSLO[1]),
         ("glm", "<tool_call>weather</tool_call>", {}),
+        ("lfm2", "<|tool_call_start|>[weather(city='l'Aquila (x)', days=2)]", {"city": "l'Aquila (x)", "days": 2}),
         ("glm", "<tool_call>weather<arg_key>days</arg_key><arg_value>2</tool_call>", {"days": 2}),
         ("minimax-m2", "<invoke name=weather><parameter name='days'>2</parameter></invoke>", {"days": 2}),
         ("gemma-4", "<|tool_call>call:weather{city:Oslo Nord, the days:2}", {"city": "Oslo Nord", "the days": 2}),

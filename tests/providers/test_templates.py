@@ -299,7 +299,7 @@ def test_a_template_that_assumes_optional_fields_gets_them(own):
     tools = [
         {"type": "function", "function": each} for each in ({"name": "a"}, {"name": "b", "parameters": parameters})
     ]
-    assert "a[]b[]x:integery:any" in prompt_for(own(chatml(tools=listing)), "Hi", tools=tools)
+    assert "a[]b[]x:integery:string" in prompt_for(own(chatml(tools=listing)), "Hi", tools=tools)
 
 
 @pytest.mark.parametrize("call", ["{% if loop.first %}%s{% endif %}", refusing("loop.length > 1") + "%s"])
@@ -323,6 +323,8 @@ def test_what_a_template_would_drop_in_silence_is_reported(own):
     talking = [LOOP[0], LOOP[1] | {"content": "Looking."}, LOOP[2]]
     silent = chatml(content="{{ '' if m.tool_calls else m.content }}")
     assert own(silent).chat(talking, tools=[WEATHER]).changed == {"messages"}
+    forgetful = chatml(content="{{ '' if m.role == 'system' and messages[-1].role == 'tool' else m.content }}")
+    assert own(forgetful).chat([system("Advise sailors."), *LOOP], tools=[WEATHER]).changed == {"messages"}
     assert own(chatml(tools="")).chat(tools=[WEATHER]).changed == {"tools"}
     assert "The weather in a city." in prompt_for(own(chatml(tools=""), tools="hermes"), "Hi")
 

@@ -28,17 +28,20 @@ def client(tmp_path_factory):
         {"model": "openai", "to": "openai/auto"},
         {"model": "anthropic", "to": "anthropic/smollm2", "quirks": {"like": "claude-haiku-4-5"}},
         {"model": "own-template", "to": "llamacpp/smollm2", "template": str(own), "tokenizer": str(own.parent)},
+        {"model": "by-name", "to": "llamacpp/smollm2", "template": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        {"model": "auto", "to": "llamacpp/auto", "tools": "auto"},
         {"model": "chatml", "to": "openai/smollm2", "template": "chatml"},
         {"model": "hermes", "to": "llamacpp/smollm2", "tools": "hermes"},
         {"model": "llama3", "to": "llamacpp/smollm2", "tools": "llama3", "template": "chatml"},
     ]
     with started(argv, folder / "llama.log"):
         eventually(lambda: status_of(f"{url}/health") == 200, 120)
-        with serving(folder, {"providers": providers, "routes": routes}) as proxy:
+        config = {"providers": providers, "routes": routes}
+        with serving(folder, config, env={"HF_HOME": str(installed("huggingface"))}) as proxy:
             yield proxy.sdk()
 
 
-@pytest.fixture(params=["llamacpp", "openai", "anthropic", "own-template", "chatml"])
+@pytest.fixture(params=["llamacpp", "openai", "anthropic", "own-template", "by-name", "auto", "chatml"])
 def model(request):
     return request.param
 
@@ -74,6 +77,20 @@ def test_a_forced_call_through_a_dialect(client, route, stream):
     )
     call = answer.choices[0].message.tool_calls[0].function
     assert call.name == "weather" and isinstance(json.loads(call.arguments)["city"], str)
+
+
+def test_a_required_call_is_held_to_one_of_the_tools(client, stream):
+    unit = {"type": "object", "properties": {"unit": {"$ref": "#/$defs/unit"}}, "required": ["unit"]}
+    clock = {"name": "clock", "parameters": unit | {"$defs": {"unit": {"enum": ["hours", "minutes"]}}}}
+    tools = [{"type": "function", "function": each} for each in (clock, clock | {"name": "timer"})]
+    answer = ask(client, "hermes", stream, "Time?", tools=tools, tool_choice="required", temperature=0, max_tokens=120)
+    [call] = answer.choices[0].message.tool_calls
+    assert json.loads(call.function.arguments)["unit"] in ("hours", "minutes")
+
+
+def test_auto_says_so_when_the_servers_template_writes_no_calls(client):
+    with pytest.raises(openai.BadRequestError, match=r"found no dialect.*hermes"):
+        ask(client, "auto", False, tools=[WEATHER])
 
 
 def test_tools_that_its_template_would_drop_are_refused(client):
