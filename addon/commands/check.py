@@ -3,6 +3,7 @@
 from ...providers.jsonio import spaced
 from ..config.client_keys import ClientKey
 from ..config.patterns import is_exact, parse_listen
+from ..config.plans import describe_template
 from ..config.routes import Route, Target
 from ..config.setup import Setup
 from ..config.upstreams import Upstream
@@ -52,6 +53,15 @@ def _tables(setup: Setup) -> list[str]:
     if any(key.name or key.limits for key in setup.client_keys):
         tables.append([("CALLER", "MODELS", "LIMITS"), *map(_key_row, setup.client_keys)])
     return [_table(rows) for rows in tables]
+
+
+def _template_notes(routes: list[Route]) -> list[str]:
+    notes: list[str] = []
+    for route in routes:
+        lines = describe_template(route.settings, route.plan)
+        if lines:
+            notes.append("\n  ".join([f"{route.settings.model}:", *lines]))
+    return notes
 
 
 def _reachable(setup: Setup, key: ClientKey) -> list[Target]:
@@ -124,6 +134,7 @@ def check(setup: Setup) -> int:
     ]
     parts = [f"{path} is valid." if path else "There is no mitm.conf, so the environment counts."]
     parts += _tables(setup)
+    parts += _template_notes(setup.router.routes)
     parts.append("\n".join(summary))
     parts += [f"warning: {warning}" for warning in (*setup.problems(), *_limit_warnings(setup))]
     print(printable(setup.masker.text("\n\n".join(parts))))

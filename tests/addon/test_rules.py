@@ -154,12 +154,12 @@ def test_a_path_cannot_climb_out_of_what_a_rule_sends_elsewhere():
 
 
 def test_captured_text_stays_text():
-    edits = {"path": "/x/{q}?a={q}", "set_headers": {"x-q": "{q}"}, "set_body": {"q": "{q}"}, "set_query": {"b": "{q}"}}
+    edits = {"path": "/chat/{q}?a={q}", "set_headers": {"x-q": "{q}"}, "set_body": {"q": "{q}"}, "set_query": {"b": "{q}"}}
     proxy = with_rules({"match": {"query": {"q": "~(?s)(?P<q>.*)"}}, "upstream": edits})
     text = 'é/?&#"{model}%41'
     assert proxy.request("POST", f"/v1/chat/completions?q={quote(text)}", BODY).text == "ok"
     encoded = quote(text, safe="")
-    assert (proxy.last.path, proxy.sent["q"]) == (f"/x/{encoded}?a={encoded}&b={encoded}", text)
+    assert (proxy.last.path, proxy.sent["q"]) == (f"/chat/{encoded}?a={encoded}&b={encoded}", text)
     assert proxy.last.headers["x-q"] == '%C3%A9/?&#"{model}%41'
     for refused in ("..", "a%0d%0ab", "%2e%2e/a"):
         assert proxy.request("POST", f"/v1/chat/completions?q={refused}", BODY).status == 400
