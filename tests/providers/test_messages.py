@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 
 import pytest
 from dragoman.providers.changes import Changes
@@ -412,3 +413,43 @@ def test_paths():
     assert proxy.request("POST", "/v1/messages", body, host="api.anthropic.com").passed
     assert guess_endpoint(body | {"tools": [TOOL]}).name == "messages"
     assert guess_endpoint(body).name == "chat/completions"
+
+
+def places_in(value):
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places_in(value[key])
+
+
+def test_no_damaged_body_crashes_the_proxy():
+    reference = {"type": "tool_reference", "name": "f"}
+    document = {"type": "document", "title": "T", "source": {"type": "content", "content": [text("a"), IMAGE]}}
+    found = {"type": "search_result", "source": "s", "title": "t", "content": [text("a")]}
+    definition = {"type": "tool_definition", "definition": TOOL | {"name": "g"}}
+    changes = [{"type": "tool_removal", "tool": reference}, {"type": "tool_addition", "tool": definition}]
+    sample = {
+        "model": "m",
+        "max_tokens": 4000,
+        "system": [text("Rules.") | MARK],
+        "tools": [TOOL | {"input_examples": [{}]}, SEARCH],
+        "tool_choice": {"type": "auto"},
+        "thinking": {"type": "enabled", "budget_tokens": 2000, "display": "omitted"},
+        "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": {"type": "object"}}},
+        "context_management": {"edits": [{"keep": "all"}]},
+        "provider_options": {"seed": 1, "reasoning_effort": "low"},
+        "messages": [
+            user([document, found]),
+            said({"type": "compaction", "content": "C", "tool_changes": changes}, thought("Hm."), use("f", {})),
+            user([result([IMAGE, {"type": "tool_reference", "tool_name": "f"}], **MARK)]),
+            {"role": "system", "content": changes},
+        ],
+    }
+    proxies = [compatible(), native(), routed("bedrock", BEDROCK_CLAUDE, as_json({"message": "No."}, 400))]
+    chance = random.Random(1)
+    for _ in range(600):
+        body = json.loads(json.dumps(sample))
+        holder, key = chance.choice(list(places_in(body)))
+        holder[key] = chance.choice([None, 0, -1.5, True, "", "x", [], [[]], {}, {"type": []}])
+        answer = chance.choice(proxies).post(chance.choice(["messages", "messages", "messages/count_tokens"]), **body)
+        assert answer.status != 500, (key, body)

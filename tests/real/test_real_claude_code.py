@@ -1,13 +1,13 @@
-"""The real Claude Code, on providers that are not Anthropic's API."""
+"""The real Claude Code, on Bedrock, Anthropic and llama-server."""
 
 import json
 
 import pytest
-from support.apps import BEDROCK
-from support.fakes import openai_host, thought, use
+from support.apps import ANTHROPIC, BEDROCK
+from support.fakes import claude_events, openai_host, thought, use
 from support.process import eventually, free_port, serving, started, status_of
 from support.servers import installed
-from support.upstream import as_json
+from support.upstream import as_events, as_json
 
 pytestmark = pytest.mark.real
 
@@ -50,6 +50,19 @@ def test_it_edits_a_file_under_run_without_a_login(sandbox, stand_in, file):
     done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *EDIT, env=BEDROCK.variables(stand_in))
     check_the_edit(done, file, stand_in)
     assert "3 calls translated" in done.stderr
+
+
+def test_a_session_moves_from_bedrock_to_anthropic(sandbox, stand_in, file):
+    sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *EDIT, env=BEDROCK.variables(stand_in))
+    events = claude_events("Still new.")
+    events[0]["message"] |= {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": []}
+    stand_in.play(as_events(events))
+    argv = ["dragoman", "run", "--to", ANTHROPIC.to, "--", "claude", "--continue", "-p", "And now?"]
+    done = sandbox.run(*argv, env=ANTHROPIC.variables(stand_in))
+    assert done.stdout == "Still new.\n" and "1 call translated" in done.stderr, done.stderr
+    asked = stand_in.last
+    assert b"Reading it." in asked.body and b"dgm1_" not in asked.body and asked.headers["anthropic-beta"]
+    assert asked.json["max_tokens"] <= 64000 and asked.json["thinking"]["type"] == "enabled"  # as this model needs
 
 
 def test_it_compacts_after_another_providers_overflow(sandbox, stand_in, file):
