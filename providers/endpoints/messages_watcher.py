@@ -1,8 +1,8 @@
 """Watches an untranslated reply of /v1/messages."""
 
 from ..errors import ApiError, cut_short
-from ..jsonio import Json, is_list, without_none
-from ..payloads import load_payload, raise_if_error_event, usage_with_cache
+from ..jsonio import Json, is_list, is_object, without_none
+from ..payloads import load_payload, raise_if_error_event, read_count, usage_with_cache
 from .messages_errors import PING, error_event
 from .watcher import ReplyWatcher
 
@@ -14,6 +14,11 @@ _FINISH_REASONS = {
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
 }
+
+
+def _inner_count(counts: Json, group: str, name: str) -> int | None:
+    inner = counts.get(group)
+    return read_count(inner.get(name)) if is_object(inner) else None
 
 
 class MessagesWatcher(ReplyWatcher):
@@ -34,8 +39,9 @@ class MessagesWatcher(ReplyWatcher):
             counts.get("cache_read_input_tokens"),
             counts.get("cache_creation_input_tokens"),
         )
-        if self.usage and counts.get("output_tokens_details"):
-            self.usage.reasoning = counts["output_tokens_details"].get("thinking_tokens")
+        if self.usage:
+            self.usage.reasoning = _inner_count(counts, "output_tokens_details", "thinking_tokens")
+            self.usage.cache_write_1h = _inner_count(counts, "cache_creation", "ephemeral_1h_input_tokens")
 
     def _stopped(self, reason: str | None) -> None:
         if reason:

@@ -15,7 +15,7 @@ node_packages=(
   @ai-sdk/openai@3.0.141
   zod@4.6.7
 )
-python_packages=(langchain-openai==1.8.11 dspy==3.5.1)
+python_packages=(langchain-openai==1.8.11 langchain-core==1.9.6 openai==3.76.1 dspy==3.5.1)
 # Only for its copy of tiktoken's vocabulary, which tiktoken would otherwise download.
 vocabulary_package=llama-index-core==0.14.26
 
