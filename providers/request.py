@@ -169,6 +169,7 @@ class Request:
     expects_calls: bool = False  # `prompt` offers tools, so the answer may hold calls
     claude_thinking: Json | None = None  # the caller's `thinking` in Claude's form; `reasoning_effort` is for others
     claude_attribution: str | None = None  # Claude Code's first system block, which only Claude's hosts read
+    is_prefilled: bool = False  # the caller's API promises that its last message, the assistant's, is continued
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

@@ -51,16 +51,17 @@ def test_every_key_and_name_is_in_the_manual():
     assert {name for name in names if f"`{name}`" not in MANUAL and f" {name}: " not in MANUAL} == set()
 
 
+def anchors_of(text):
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             target = (page.parent / file).resolve() if file else page
-            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
-            assert target.exists() and anchor in ["", *(each.lower().replace(" ", "-") for each in headings)], (
-                page,
-                file,
-                anchor,
-            )
+            assert target.exists(), (page, file)
+            assert not anchor or anchor in anchors_of(PAGES.get(target, "")), (page, file, anchor)
 
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgoAAAANSUhEUg=="}}
