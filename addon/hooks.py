@@ -109,6 +109,10 @@ class Wiring:
         if login:
             flow.request.headers["Proxy-Authorization"] = login
 
+    def tcp_start(self, flow: tcp.TCPFlow) -> None:
+        if self.engine:
+            self.engine.client(flow.client_conn).became_busy()  # it is not HTTP, so no request will come
+
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         if self.engine and not self.engine.gateway.watched:
             flow.messages.clear()  # nobody will look at a WebSocket's past

@@ -1,5 +1,6 @@
 """The caller's side of an exchange. One `Reply` serves all of its attempts."""
 
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -37,6 +38,7 @@ class Reply:
         self._sent_headers: dict[str, str] | None = None  # once the stream is open
         self._sends_keep_alives = False
         self.started = False  # output has gone to the caller, so nothing can be tried again
+        self.first_piece_at: float | None = None  # of a stream's output, by the monotonic clock
 
     def answer(self, body: bytes, headers: dict[str, str]) -> Steps[None]:
         """Send a whole JSON reply."""
@@ -60,6 +62,7 @@ class Reply:
             return
         if not self.started:
             self.started = True
+            self.first_piece_at = time.monotonic()
             self.expect_stream(stream, headers)
             if self._sent_headers is None:
                 yield self._open_stream()

@@ -12,7 +12,7 @@ from ...providers.steps import Signal
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
 from .internals import socket_of
-from .memory_budget import MemoryBudget
+from .memory_budget import MemoryBudget, Reservation
 from .unread import UnreadReply
 
 _OTHER_FILES = 24  # logs, records, imports and the store
@@ -34,7 +34,7 @@ def _connections_that_files_allow() -> int:
 class Client:
     """One connection. Without a slot, it is beyond `max_connections`, and its requests wait for one."""
 
-    def __init__(self, handler: server.ConnectionHandler, idle: "dict[Client, float]") -> None:
+    def __init__(self, handler: server.ConnectionHandler, idle: "dict[Client, float]", memory: MemoryBudget) -> None:
         self.handler = handler
         self.socket = socket_of(handler)
         self.address = handler.client.peername[0].partition("%")[0]
@@ -43,6 +43,7 @@ class Client:
         self.has_slot = True
         self.slot_signals = set[Signal]()  # of the requests that wait for it
         self._idle = idle
+        self._buffers = Reservation(memory)
         self._deadline: asyncio.TimerHandle | None = None
 
     def became_idle(self) -> None:
@@ -59,6 +60,11 @@ class Client:
         if self._deadline:
             self._deadline.cancel()
         self._deadline = asyncio.get_running_loop().call_later(seconds, on_expiry)
+
+    def count_buffered(self, size: int) -> None:
+        """For what it holds beside a request's body: a large head, or later requests."""
+        self._buffers.release()
+        self._buffers.add(size)
 
     def close(self) -> None:
         io: Any = self.handler.transports.get(self.handler.client)
@@ -96,10 +102,10 @@ class Clients:
 
     def uncounted(self, handler: server.ConnectionHandler) -> Client:
         """For a flow that mitmproxy replays, which has no socket."""
-        return Client(handler, {})
+        return Client(handler, {}, self._memory)
 
     def add(self, handler: server.ConnectionHandler) -> Client:
-        client = Client(handler, self._idle)
+        client = Client(handler, self._idle, self._memory)
         if len(self.by_id) - len(self._waiting) >= self._limit():
             client.has_slot = False
             self._waiting[client] = None
@@ -112,6 +118,7 @@ class Clients:
         if client is None:
             return
         client.became_busy()  # which ends its timer and its idleness
+        client.count_buffered(0)
         self._waiting.pop(client, None)
         if self._waiting and len(self.by_id) - len(self._waiting) < self._limit():
             self._give_slot(next(iter(self._waiting)))

@@ -188,6 +188,7 @@ class Driver:
             return  # it has something to read
         for step in keep_alive.beat():
             if type(step) is Respond:
+                self._response = step
                 self._caller.respond(step)
             elif type(step) is Write:
                 self._caller.write(step.data)

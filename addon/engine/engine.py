@@ -51,8 +51,11 @@ class Engine:
     def client_connected(self, peer: connection.Client) -> None:
         client = self.client(peer)
         if is_explicit_proxy(peer):  # in other modes, it may be the server that speaks first
-            client.became_idle()
-            client.set_deadline(self.config.header_timeout, client.close)
+            self.await_first_request(client)
+
+    def await_first_request(self, client: Client) -> None:
+        client.became_idle()
+        client.set_deadline(self.config.header_timeout, client.close)
 
     @property
     def busy(self) -> bool:
@@ -77,5 +80,6 @@ def error_body(error: ApiError) -> bytes:
 def closing_error(error: ApiError) -> bytes:
     """A whole HTTP/1.1 reply, for a request so broken that no exchange was made of it."""
     body = error_body(error)
-    head = b"HTTP/1.1 %d Error\r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n"
-    return head % (error.status, len(body)) + body
+    headers = {"content-type": "application/json", "content-length": len(body), "connection": "close"} | error.headers
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {error.status} Error\r\n{lines}\r\n".encode() + body

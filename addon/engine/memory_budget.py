@@ -26,6 +26,10 @@ def out_of_memory(closes: bool = False) -> ApiError:
     return overloaded("other requests hold all of max_request_memory", closes)
 
 
+def out_of_files() -> ApiError:
+    return overloaded("it has no file left for another connection")
+
+
 def estimate(body: bytes) -> int:
     """The memory that a JSON body takes once it is parsed and translated."""
     values = body.count(b",") + body.count(b"{") + body.count(b"[")

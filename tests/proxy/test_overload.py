@@ -4,13 +4,14 @@ import contextlib
 import gzip
 import json
 import resource
+import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.fakes import claude, claude_error, claude_events
-from support.process import chat, claude_at, eventually, raw_request, read_until, serving
+from support.process import HOST, chat, claude_at, eventually, raw_request, read_until, serving
 from support.upstream import as_events
 
 PATH = "/v1/chat/completions"
@@ -89,13 +90,23 @@ def test_idle_connections_make_room(proxy, upstream):
 
 def test_heads_and_bodies_have_deadlines(proxy):
     request = raw_request(json.dumps(chat()).encode())
-    with proxy.connect() as silent, proxy.connect() as in_head, proxy.connect() as in_body:
+    with proxy.connect() as silent, proxy.connect() as tunnel, proxy.connect() as in_head, proxy.connect() as in_body:
+        tunnel.sendall(f"CONNECT {HOST}:443 HTTP/1.1\r\n\r\n".encode())
         in_head.sendall(request[:30])
         in_body.sendall(request[:-1])
-        assert read_until(silent) == b""
+        assert read_until(silent) == b"" and read_until(tunnel).startswith(b"HTTP/1.1 200")
         for peer, limit in ((in_head, b"header_timeout"), (in_body, b"body_timeout")):
             reply = read_until(peer)
             assert reply.startswith(b"HTTP/1.1 408") and limit in reply
+
+
+def test_unfinished_heads_count_against_the_memory(tmp_path, upstream):
+    with serving(tmp_path, claude_at(upstream, max_request_memory="1m")) as proxy, contextlib.ExitStack() as stack:
+        peers = [stack.enter_context(proxy.connect()) for _ in range(8)]
+        for peer in peers:
+            peer.sendall(b"GET /v1/models HTTP/1.1\r\nx: " + b"a" * 60_000)
+        refused = select.select(peers, [], [], 15)[0][0]
+        assert b"retry-after" in read_until(refused)
 
 
 def stream_until_keep_alive(proxy, model, release):

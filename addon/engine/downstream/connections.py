@@ -12,14 +12,18 @@ from ...exchange.incoming import head_too_large
 from .. import internals
 from ..engine import Engine, closing_error, error_body
 from ..internals import Commands, EventLayer, ReceiveBuffer, wake
+from ..memory_budget import out_of_memory
 from ..upstream.protocols import MAX_REPLY_HEAD
 from .admission import head_too_slow
 from .flows import closes_connection
+from .heads import END_OF_HEAD
 
+SMALL_HEAD = 8 * 1024  # a larger one is counted against the memory budget
 MAX_PIPELINED = 64 * 1024  # bytes of later requests, beyond which a caller is not read until it has its reply
 
 _INFORMATIONAL = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d")
 _MAX_MESSAGE_LENGTH = 2000
+_COPIES_OF_A_HEAD = 4
 
 type _Phase = Literal["idle", "reading a head", "busy", "dropping a body", "closing"]
 
@@ -49,12 +53,16 @@ class Http1Server(EventLayer, internals.Http1Server):
         self._client = self._engine.client(context.client)
         self._phase: _Phase | None = None
         self._is_paused = False
+        self._head_size = 0
+        self._counted = 0
 
     def read_headers(self, event: events.ConnectionEvent) -> Commands:
         waiting = bytes(self.buf)
         line_breaks = len(waiting) - len(waiting.lstrip(b"\r\n"))  # some clients end a body with one
         if line_breaks:
             self.buf.maybe_extract_at_most(line_breaks)
+        end = END_OF_HEAD.search(waiting, line_breaks)
+        self._head_size = end.end() if end else 0
         yield from super().read_headers(event)
 
     def on_event(self, event: events.Event) -> Commands:
@@ -75,9 +83,12 @@ class Http1Server(EventLayer, internals.Http1Server):
     def _apply_limits(self) -> Commands:
         config = self._engine.config
         self._limit_pipelining()
+        self._count_buffered()
         if self.state == self.read_headers:
             if len(self.buf) > config.max_header_size:
                 yield from self._close(closing_error(head_too_large(config)))
+            elif self._counted and self._engine.memory.is_exhausted:
+                yield from self._close(closing_error(out_of_memory()))
             else:
                 self._enter("reading a head" if self.buf else "idle")
         elif self.state != self.read_body:
@@ -90,6 +101,13 @@ class Http1Server(EventLayer, internals.Http1Server):
             yield from self._close(b"")
         else:
             self._enter("dropping a body")
+
+    def _count_buffered(self) -> None:
+        size = len(self.buf) + (self._head_size if self.request else 0)
+        counted = size * _COPIES_OF_A_HEAD if size > SMALL_HEAD and self.state != self.passthrough else 0
+        if counted != self._counted:
+            self._counted = counted
+            self._client.count_buffered(counted)
 
     def _limit_pipelining(self) -> None:
         if self.state == self.wait and len(self.buf) > MAX_PIPELINED:
@@ -119,6 +137,7 @@ class Http1Server(EventLayer, internals.Http1Server):
         """Only our half at first, and what still comes is dropped: a full close could destroy the reply on its way."""
         self._enter("closing")
         self.buf = ReceiveBuffer()
+        self._client.count_buffered(0)
         if last_words:
             yield commands.SendData(self.conn, last_words)
         yield commands.CloseTcpConnection(self.conn, half_close=True)

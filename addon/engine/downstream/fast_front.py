@@ -21,7 +21,7 @@ from ..engine import Engine, closing_error
 from ..internals import Commands, HttpLayer, HTTPMode, divert_reads, is_reader_empty, restore_reads, wake
 from ..memory_budget import Reservation
 from .admission import Upload, admit, caller_identity, head_too_slow
-from .connections import MAX_PIPELINED
+from .connections import MAX_PIPELINED, SMALL_HEAD
 from .heads import END_OF_HEAD, PLAIN_STARTS, parse_plain_head, response_head
 from .wire import TlsWire, Wire
 
@@ -136,6 +136,7 @@ class FastFront(layer.Layer):
         self._is_reading = False
         if self._driver and len(self._buffer) > MAX_PIPELINED:
             self._is_paused = True
+            self._client.count_buffered(len(self._buffer))
             self._socket.pause_reading()
 
     def _read_head(self) -> _Request | None:
@@ -149,12 +150,13 @@ class FastFront(layer.Layer):
             if not any(start.startswith(buffer[: len(start)]) for start in PLAIN_STARTS):
                 self._hands_over = True
                 return None
-        end = END_OF_HEAD.search(buffer, max(self._searched - 2, 0), config.max_header_size)
+        max_size = min(config.max_header_size, SMALL_HEAD)
+        end = END_OF_HEAD.search(buffer, max(self._searched - 2, 0), max_size)
         if end is None:
             if not self._searched:
                 self._client.set_deadline(config.header_timeout, self._head_timed_out)
             self._searched = len(buffer)
-            self._hands_over = len(buffer) > config.max_header_size
+            self._hands_over = len(buffer) > max_size
             return None
         self._searched = 0
         self._client.became_busy()
@@ -280,6 +282,7 @@ class FastFront(layer.Layer):
         self._body = b""
         if self._is_paused:
             self._is_paused = False
+            self._client.count_buffered(0)
             self._socket.resume_reading()
         if not passed:
             self._end_reply()

@@ -18,7 +18,7 @@ from ...exchange.passing import PassOn
 from .. import internals
 from ..engine import Engine
 from ..internals import Commands, socket_of, wake
-from ..memory_budget import overloaded
+from ..memory_budget import out_of_files
 from ..upstream.pool import crossed_with_close
 from ..upstream.transport import SHORTAGES
 from .flows import edit_headers, plain_headers
@@ -38,7 +38,7 @@ def is_small(headers: dict[str, str]) -> bool:
 def connect_error(message: str) -> ApiError:
     """mitmproxy tells why it could not connect only in words."""
     if any(os.strerror(number) in message for number in SHORTAGES):
-        return overloaded("it has no file left for a connection to the host")
+        return out_of_files()
     return bad_gateway(message, "upstream_unreachable")
 
 

@@ -48,11 +48,14 @@ def open_tunnel(context: Context) -> layer.CommandGenerator[layer.Layer | http.R
     assert context.server.address
     engine = Engine.current
     host, port = context.server.address[:2]
+    client = engine.client(context.client)
     if engine.gateway.setup.intercepts(host, port):
+        if not (ctx.options.ignore_hosts or ctx.options.allow_hosts):  # mitmproxy might relay it unread
+            engine.await_first_request(client)
         return layer.NextLayer(context)
     if engine.gateway.tally:
         engine.gateway.tally.note_other_host(host, port)
-    if not engine.client(context.client).has_slot:
+    if not client.has_slot:
         return _refusal(too_many_connections())
     if not engine.proxies.find(True, host, port):
         error = yield commands.OpenConnection(context.server)
@@ -123,7 +126,6 @@ def _first_layer(context: Context, data: bytes) -> layer.Layer | None:
         address = (preamble[1].decode(), int(preamble[2]))
         if setup.intercepts(*address):
             context.server.address = address
-            engine.client(context.client).became_busy()
             return _Redirected(context, preamble.end())
     return FastFront(context) if _may_take_fast_front(context) and not hello else None
 

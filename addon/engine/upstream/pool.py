@@ -8,7 +8,7 @@ from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 
 from ....providers.errors import ApiError, bad_gateway
 from ....providers.steps import Head, Origin
-from ..memory_budget import overloaded
+from ..memory_budget import out_of_files
 from .protocols import Http1, Http2
 from .proxies import UpstreamProxies, UpstreamProxy
 from .reply_buffer import ReplyBuffer
@@ -259,7 +259,7 @@ class Pool:
     def wait_for_files(self, reply: ReplyBuffer) -> None:
         reply.seconds_without_files += _SHORTAGE_RETRY_INTERVAL
         if reply.seconds_without_files > reply.config.overload_timeout:
-            reply.fail(overloaded("it has no file left for a connection to the provider"))
+            reply.fail(out_of_files())
             return
         self.close()
         reply.source = _DelayedStart(asyncio.get_running_loop().call_later(_SHORTAGE_RETRY_INTERVAL, self.start, reply))

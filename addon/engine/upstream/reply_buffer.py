@@ -7,6 +7,7 @@ from ....providers.errors import ApiError, bad_gateway
 from ....providers.steps import Call, Head
 from ...compression import Decompressor, TooLarge, is_encoded
 from ...config.schema import Config
+from ..memory_budget import out_of_files
 
 _MAX_UNREAD = 256 * 1024  # beyond this, the connection is not read
 
@@ -87,6 +88,8 @@ class ReplyBuffer:
     def timeout_error(self, seconds: float) -> ApiError:
         url = self.call.origin.url
         if self.source and not self.source.is_connected:
+            if self.seconds_without_files:
+                return out_of_files()
             message = f"Cannot connect to {url}: no connection within {seconds:g} seconds, the route's timeout."
         else:
             message = f"{url} was silent for {seconds:g} seconds, the route's timeout."

@@ -225,7 +225,7 @@ class Transport(asyncio.BufferedProtocol):
             self._layers.handle(events.HookCompleted(hook))
 
     def _fail_to_connect(self, error: Exception, prefix: str = "") -> None:
-        self.hit_shortage = getattr(error, "errno", None) in SHORTAGES
+        self.hit_shortage = _is_shortage(error)
         self.close(prefix + _reason(error))
 
     async def _open(self, command: commands.OpenConnection) -> None:
@@ -264,8 +264,17 @@ class Transport(asyncio.BufferedProtocol):
         else:
             self.connect_seconds = time.time() - server.timestamp_start
             return
-        self.hit_shortage = any(getattr(error, "errno", None) in SHORTAGES for error in errors)
+        self.hit_shortage = any(map(_is_shortage, errors))
         server.error = "; ".join(dict.fromkeys(map(_reason, errors)))
+
+
+def _is_shortage(error: Exception) -> bool:
+    if isinstance(error, socket.gaierror):  # a resolver that can open no file says only that the name is unknown
+        try:
+            socket.socket().close()
+        except OSError as cause:
+            error = cause
+    return isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and error.errno in SHORTAGES
 
 
 def _reason(error: Exception) -> str:
