@@ -3,13 +3,15 @@
 import base64
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from ..changes import Changes
+from ..errors import ApiError
 from ..formats.body_fields import drop_fields
 from ..formats.chat_fitting import fit_chat_body, fit_common_fields
 from ..formats.compatible_hosts import NO_QUIRKS, compatible_quirks
@@ -137,19 +139,17 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
     def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:
         if endpoint.startswith("responses"):
             return self.call(path, self._fit_responses_body(job, body))
-        options: Any = body.get("stream_options") or {}
-        if body.get("stream") is True and is_object(options):  # so that every stream is counted
-            body = body | {"stream_options": options | {"include_usage": True}}
         quirks = self._quirks(job)
-        if quirks is not NO_QUIRKS:
-            body = fit_chat_body(body, quirks, job.changes)
-        return self.call(path, body)
+        options: Any = body.get("stream_options") or {}
+        if body.get("stream") is True and quirks.stream_options and is_object(options):  # so that it can be counted
+            body = body | {"stream_options": options | {"include_usage": True}}
+        return self.call(path, _fitted(body, fit_chat_body, quirks, job))
 
     def _fit_responses_body(self, job: Job, body: Json) -> Json:
         if body.get("store") and not self.keeps_responses:  # the proxy stores the response itself
             body = {name: value for name, value in body.items() if name != "store"}
         quirks = compatible_quirks(self._table_name(job, is_translated=False), job.quirks, is_responses=True)
-        return body if quirks is NO_QUIRKS else fit_common_fields(body, quirks, job.changes)
+        return _fitted(body, fit_common_fields, quirks, job)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         effort = request.options.get("reasoning_effort")
@@ -159,10 +159,8 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         quirks = self._quirks(job, is_translated=True)
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"
         body = {"model": job.model} | encode_openai(request, quirks, job.changes, limit_field)
-        if quirks is not NO_QUIRKS:
-            body = fit_chat_body(body, quirks, job.changes)
         path = self.path(job.model, "chat/completions" if request.prompt is None else "completions")
-        return self.call(path, body), OpenAIDecoder()
+        return self.call(path, _fitted(body, fit_chat_body, quirks, job)), OpenAIDecoder()
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         inputs: Sequence[Any] = request.inputs if self.preset.token_ids else texts_of(request)
@@ -184,6 +182,18 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         longest = min(max(map(len, inputs)), _MAX_TOKENS_PER_INPUT)
         limit = min(self.preset.batch_size, _MAX_TOKENS_PER_CALL // longest)
         return self.embed_in_batches(job, inputs, self.settings.batch_size or limit, encode, decode)
+
+
+def _fitted(body: Json, fit: Callable[[Json, Quirks, Changes], Json], quirks: Quirks, job: Job) -> Json:
+    if quirks is NO_QUIRKS:
+        return body
+    try:
+        return fit(body, quirks, job.changes)
+    except ApiError:
+        # A strict route allows no change. But a table may be stale, so it is for the host to refuse the body.
+        if job.quirks:
+            raise
+        return body
 
 
 def _vector(embedding: str | list[float]) -> list[float]:

@@ -82,10 +82,6 @@ def _is_blank(part: Part) -> bool:
     return type(part) is TextPart and (not part.text or part.text.isspace())
 
 
-def _visible(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if not _is_blank(part)]
-
-
 def media_kind(part: MediaPart) -> str:
     return "image" if part.kind == "image" or part.media_type.startswith("image/") else "file"
 
@@ -126,21 +122,26 @@ class _HistoryBuilder:
         if result:
             self._add_result(message, result)
             return
-        given = message.parts
-        parts = _visible(given)
-        if len(parts) < len(given) and any(part.cache and _is_blank(part) for part in given):
-            self._changes.note("cache_control", "dropped with the blank text that it marked")
         if message.name:
             self._changes.note("messages", "dropped the names of speakers")
+        if message.role == "assistant":
+            self._add_assistant(message)
+            return
+        parts = [part for part in message.parts if self._is_kept(part, message.role)]
         if message.role == "user":
             self._add_user_parts(parts)
-        elif any(type(part) is MediaPart for part in parts):
-            cause = f"a {message.role} message can hold only text; put images and files in a user message."
-            raise bad_request("messages", cause)
-        elif message.role == "system":
-            self._add_system([part for part in parts if type(part) is TextPart])
         else:
-            self._add_assistant(message, parts)
+            self._add_system([part for part in parts if type(part) is TextPart])
+
+    def _is_kept(self, part: Part, role: str) -> bool:
+        if type(part) is MediaPart and role != "user":
+            cause = f"a {role} message can hold only text; put images and files in a user message."
+            raise bad_request("messages", cause)
+        if not _is_blank(part):
+            return True
+        if part.cache:
+            self._changes.note("cache_control", "dropped with the blank text that it marked")
+        return False
 
     def _add_system(self, parts: list[TextPart]) -> None:
         if not self._history.turns:
@@ -163,28 +164,30 @@ class _HistoryBuilder:
             self._append("assistant", [TextPart(AFTER_RESULTS)])
         self._append("user", [*parts])
 
-    def _add_assistant(self, message: Message, parts: list[Part]) -> None:
-        calls = message.calls
-        if calls and not self._rules.has_tools:
-            self._changes.note("messages", "wrote earlier calls and results as text, as no tools are offered")
-            said = [TextPart(f"[Called the tool {call.name} with {call.arguments or '{}'}]") for call in calls]
-            self._append("assistant", [*parts, *said])
-        elif calls or parts:
-            self._append("assistant", self._assistant_blocks(message))
-
-    def _assistant_blocks(self, message: Message) -> list[TurnBlock]:
+    def _add_assistant(self, message: Message) -> None:
         """Claude wants results straight after their calls, so text that followed a call moves before the first."""
         before_calls: list[TurnBlock] = []
         from_first_call: list[TurnBlock] = []
+        has_text = False
         for block in message.blocks:
             if type(block) is ToolCall:
-                from_first_call.append(self._tool_use(block))
-            elif type(block) is TextPart and not _is_blank(block):
+                from_first_call.append(self._tool_use(block) if self._rules.has_tools else self._call_as_text(block))
+            elif type(block) is Thinking:
+                if block.state and block.state.format in self._rules.state_formats:
+                    target = from_first_call or before_calls
+                    target.append(block.state)
+            elif isinstance(block, TextPart | MediaPart) and self._is_kept(block, "assistant"):
                 before_calls.append(block)
-            elif type(block) is Thinking and block.state and block.state.format in self._rules.state_formats:
-                target = from_first_call or before_calls
-                target.append(block.state)
-        return before_calls + from_first_call
+                has_text = True
+        blocks = before_calls + from_first_call
+        if from_first_call and not self._rules.has_tools:  # the signatures were for the calls
+            blocks = [block for block in blocks if not isinstance(block, ProviderState)]
+        if has_text or from_first_call:  # a turn of thinking alone is refused
+            self._append("assistant", blocks)
+
+    def _call_as_text(self, call: ToolCall) -> TextPart:
+        self._changes.note("messages", "wrote earlier calls and results as text, as no tools are offered")
+        return TextPart(f"[Called the tool {call.name} with {call.arguments or '{}'}]")
 
     def _sent_id(self, call_id: str) -> str:
         if self._quirks.call_ids == "nine_characters":
@@ -215,7 +218,8 @@ class _HistoryBuilder:
     def _add_result(self, message: Message, result: ToolResult) -> None:
         if not self._rules.has_tools:
             outcome = "Error from" if result.failed else "Result of"
-            self._append("user", [TextPart(f"[{outcome} the tool {message.name}]"), *_visible(result.parts)])
+            visible = [part for part in result.parts if not _is_blank(part)]
+            self._append("user", [TextPart(f"[{outcome} the tool {message.name}]"), *visible])
             return
         parts: list[Part] = []
         cache = None

@@ -82,11 +82,12 @@ def properties_of(schema: Json) -> Json:
 
 
 def _branches(root: Json, union: Any) -> list[Json]:
-    """Each is given once, however many references lead to it."""
+    """Only references to whole definitions are followed, each once, so that nothing is copied many times."""
     branches: dict[int, Json] = {}
     for branch in union if is_list(union) else ():
         if is_object(branch):
-            target = resolve(root, branch.get("$ref"))
+            reference = str(branch.get("$ref"))
+            target = resolve(root, reference) if reference.count("/") == 2 else None
             resolved = target if is_object(target) else branch
             branches[id(resolved)] = resolved
     return list(branches.values())

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from ..jsonio import Json, is_list, is_object
+from ..jsonio import Json, compact, is_list, is_object
 from .schemas import map_schemas, move_to_description, properties_of, resolve
 
 # Claude's limits on all the enforced schemas of a request together.
 MAX_STRICT_TOOLS = 20
 MAX_OPTIONAL_PROPERTIES = 24
 MAX_UNION_PROPERTIES = 16
+# The proxy's own, which bounds its work. No provider compiles nearly so many.
+MAX_SCHEMA_OBJECTS = 20_000
 
 _UNENFORCED = frozenset(
     {
@@ -150,12 +152,20 @@ def enforceable(schema: Json) -> EnforcedSchema | None:
 
 
 class CompilerBudget:
-    """What is left of Claude's limits for one request."""
+    """What is left of the limits for one request."""
 
     def __init__(self) -> None:
         self._tools = MAX_STRICT_TOOLS
         self._optional = MAX_OPTIONAL_PROPERTIES
         self._unions = MAX_UNION_PROPERTIES
+        self._objects = MAX_SCHEMA_OBJECTS
+
+    def has_room_for(self, schema: Json) -> bool:
+        count = compact(schema).count("{")
+        if count > self._objects:
+            return False
+        self._objects -= count
+        return True
 
     def admit(self, enforced: EnforcedSchema, is_tool: bool) -> bool:
         is_too_large = enforced.optional_count > self._optional or enforced.union_count > self._unions

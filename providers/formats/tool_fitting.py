@@ -45,7 +45,7 @@ class ToolFitter:
 
     def enforced(self, schema: Json, field: str) -> Json | None:
         """The schema as the provider can enforce it, if it can. Those that come first have the first claim."""
-        if not self._quirks.structured_output:
+        if not (self._quirks.structured_output and self._budget.has_room_for(schema)):
             return None
         enforced = enforceable(without_refused_keywords(schema, self._quirks, self._changes, field))
         if enforced is None or (self._quirks.claude and not self._budget.admit(enforced, is_tool=field == "tools")):

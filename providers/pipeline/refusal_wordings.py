@@ -92,8 +92,8 @@ MESSAGE_MENDS = [
         # OpenAI, Moonshot
         (r"'temperature' does not support.{0,60} only the default|invalid temperature: only", _NO_SAMPLING),
         (r"(tool_calls\[\d+\]\.id|tool_call_id)': string too long", _SHORT_IDS._replace(lasts=False)),
-        # Mistral
-        (r"must be a-z, A-Z, 0-9, with a length of 9", _SHORT_IDS),
+        # Mistral, and its chat templates
+        (r"must be a-z, A-Z, 0-9, with a length of 9|alphanumeric strings with length 9", _SHORT_IDS),
         # DeepSeek, Groq, OpenAI
         (
             r"response_format type is unavailable|json_schema\W{0,2} is not supported"
@@ -199,8 +199,10 @@ REFUSED_SCHEMA = _regex(
     r"(?=.*(not (supported|permitted|allowed|a 'regex'|a valid format)"
     r"|unsupported|unknown name|invalid regex|must start))"
 )
-PLACE_IN_SCHEMA = _regex(r"context=\([^)]*\)|\bat '[^']*'|function '[^']*'|[\w$\[\]]+(\.[\w$\[\]]+)+|response.format")
-REFUSED_REGEX = _regex(r"regex|regular expression|look-?(ahead|around|behind)|^pattern")
+PLACE_IN_SCHEMA = _regex(
+    r"context=\([^)]*\)|\bat '[^']*'|function '[^']*'|(?<![\w$\[\]])[\w$\[\]]++(\.[\w$\[\]]++)+|response.format"
+)
+REFUSED_REGEX = _regex(r"regex|regular expression|look-?(ahead|around|behind)|pattern must")
 # The part of a message that lists keywords as unsupported, whatever their values.
 UNSUPPORTED_KEYWORDS = _regex(
     r"""(unknown name|unsupported[\w ]{0,30}:)[\w '"`{\[,$]{1,120}"""

@@ -63,6 +63,7 @@ UNSUPPORTED = [
     ("openai", DEVELOPER, "developer", "messages[0].role: unknown variant `developer`, expected one of `system`, `user`"),
     ("openai", {"messages": [user("A"), system("B")]}, '"system"', "System message must be at the beginning."),
     ("openai", {"messages": LOOP}, "call_1", "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9."),
+    ("openai", {"messages": LOOP}, "call_1", "Jinja Exception: Tool call IDs should be alphanumeric strings with length 9!"),
     ("openai", with_schema(minLength=1), '"minLength":', "Invalid schema for function 'f': 'minLength' is not permitted."),
     ("openai", with_schema(examples=["a"]), '"examples":', "Unknown name \"examples\" at 'tools[0].function_declarations[0].parameters': Cannot find field."),
     ("anthropic", {"top_k": 5}, "top_k", "top_k: Extra inputs are not permitted"),
@@ -94,6 +95,7 @@ def test_a_strict_route_mends_nothing(kind, fields, word, message):
     ("kind", "fields", "word", "message"),
     [
         ("openai", with_schema(pattern="(?=a)"), '"pattern":', "Invalid schema for function 'f': '(?=a)' is not a 'regex'."),
+        ("openai", with_schema(pattern="a"), '"pattern":', "JSON schema conversion failed:\nPattern must start with '^' and end with '$'"),
         ("openai", with_schema(format="odd"), '"format":', "Invalid schema for function 'f': 'odd' is not a valid format."),
         ("openai", {"service_tier": "flex"}, "flex", "Unsupported value: 'service_tier' is not supported as 'flex'."),
         ("openai", {"top_k": 1}, "top_k", "top_k is not supported when thinking is enabled"),

@@ -330,6 +330,11 @@ def test_a_route_overrides_a_hosts_row(kind, quirks, fields):
     assert set(proxy.sent) - {"model", "messages"} == fields
 
 
+def test_a_strict_route_leaves_it_to_the_host_to_refuse_a_field():
+    proxy = routed("gemini", "x", openai_host("ok"), strict=True)
+    assert (proxy.chat(seed=1).changed, proxy.sent["seed"]) == (set(), 1)
+
+
 def test_what_a_host_lacks_is_done_by_the_proxy(stream):
     grok = routed("xai", "grok-4", openai_host("one END two"))
     assert grok.chat(stop=" END", stream=stream).text == "one" and "stop" not in grok.sent
