@@ -181,8 +181,8 @@ class _HistoryBuilder:
                 has_text = True
         blocks = before_calls + from_first_call
         if from_first_call and not self._rules.has_tools:  # the signatures were for the calls
-            blocks = [block for block in blocks if not isinstance(block, ProviderState)]
-        if has_text or from_first_call:  # a turn of thinking alone is refused
+            self._append("assistant", [block for block in blocks if not isinstance(block, ProviderState)])
+        elif has_text or from_first_call:  # a turn of thinking alone is refused
             self._append("assistant", blocks)
 
     def _call_as_text(self, call: ToolCall) -> TextPart:

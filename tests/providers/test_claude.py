@@ -8,6 +8,12 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from dragoman.providers.changes import Changes
+from dragoman.providers.formats.converse import encode_converse
+from dragoman.providers.formats.fitting import Fitting
+from dragoman.providers.formats.messages import encode_messages
+from dragoman.providers.formats.quirks import Quirks
+from dragoman.providers.request import Request, text_message
 from support import fakes
 from support.fakes import claude, claude_error, claude_events, converse, frame, thought, use
 from support.offline import WEATHER, assistant, result, routed, system, user
@@ -204,6 +210,17 @@ def test_usage_counts_the_cache(stream):
     answer = routed("anthropic", "claude-haiku-4-5", claude("ok", usage=usage)).chat(stream=stream)
     assert answer.tokens == (130, 5)
     assert answer.usage["prompt_tokens_details"] == {"cached_tokens": 100, "cache_write_tokens": 20}
+
+
+def test_early_usage_and_cache_writes_for_an_hour():
+    request, fitting = Request([text_message("user", "Hi")]), Fitting(Quirks(), Changes())
+    _, messages = encode_messages(request, fitting)
+    messages.event("", claude_events("ok", usage={"cache_creation": {"ephemeral_1h_input_tokens": 7}})[0])
+    assert (messages.early_usage.prompt, messages.early_usage.cache_write_1h) == (10, 7)
+    _, bedrock = encode_converse(request, "claude", fitting)
+    details = [{"ttl": "1h", "inputTokens": 7}, {"ttl": "5m", "inputTokens": 2}]
+    bedrock.event("metadata", {"usage": {"inputTokens": 1, "outputTokens": 1, "cacheDetails": details}})
+    assert bedrock.usage.cache_write_1h == 7
 
 
 def test_errors_keep_their_status_and_headers(stream):
