@@ -2,14 +2,16 @@
 
 import gzip
 import json
+import re
 import shutil
 import stat
 
+import httpx
 import pytest
 from support import fakes
 from support.fakes import claude, claude_error
 from support.offline import WEATHER
-from support.process import ROOT, chat, claude_at, command, serving, write_config
+from support.process import DRAGOMAN, ROOT, chat, claude_at, command, eventually, serving, started, write_config
 from support.upstream import Reply, Upstream, as_json
 
 PATH = "/v1/chat/completions"
@@ -157,6 +159,7 @@ def test_every_help_has_an_example(name):
     [
         ["check", "-c", "none"],
         ["show", "none"],
+        ["view", "none"],
         ["explain", "none"],
         ["serve", "--listen", "none"],
         ["serve", "--to", "none/x"],
@@ -165,3 +168,46 @@ def test_every_help_has_an_example(name):
 def test_mistakes_exit_with_2_and_no_traceback(tmp_path, arguments):
     done = command(*arguments, cwd=tmp_path)
     assert done.returncode == 2 and done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_list_as_json_and_from_a_pipe():
+    listed = command("show", "--list", "--json", "/dev/stdin", input=VERSION_1.read_text()).stdout
+    first, second = map(json.loads, listed.splitlines())
+    assert (first["number"], first["attempts"], first["tool_calls"]) == (1, 2, ["weather"]) and second["conversation"]
+    assert "retried" in first["warnings"][0] and "request" not in first
+
+
+def test_the_served_page_follows_its_file_and_answers_only_to_its_own_address(tmp_path):
+    first, second = VERSION_1.read_text().splitlines(keepends=True)
+    record = tmp_path / "calls.jsonl"
+    record.write_text(first)
+    with started([DRAGOMAN, "view", record], tmp_path / "view.log"):
+        url = httpx.URL(eventually(lambda: re.search(r"http://\S+", (tmp_path / "view.log").read_text()))[0])
+
+        def overview(start=0, headers=None, **query):
+            query = dict(url.params) | {"start": start, "generation": 1} | query
+            return httpx.get(url.join("/overview"), params=query, headers=headers, verify=False)
+
+        def numbers(start):
+            return [call["number"] for call in overview(start).json()["calls"]]
+
+        assert httpx.get(url, verify=False).status_code == 200 and numbers(0) == [1]
+        with record.open("a") as file:
+            file.write(second)
+        assert numbers(1) == [2]
+        record.write_text(second)
+        assert numbers(2) == [1]
+        foreign = [
+            {"host": "other.invalid"},
+            {"origin": "http://other.invalid"},
+            {"sec-fetch-mode": "no-cors", "sec-fetch-site": "cross-site"},
+        ]
+        assert [overview(headers=headers).status_code for headers in foreign] == [403] * 3
+        assert overview(token="wrong").status_code == 403
+
+
+def test_a_written_page_is_private_and_never_replaces_its_record(tmp_path):
+    record = shutil.copy(VERSION_1, tmp_path)
+    assert command("view", record, "--output", record).returncode == 2
+    assert command("view", record, "--output", tmp_path / "calls.html").returncode == 0
+    assert stat.S_IMODE((tmp_path / "calls.html").stat().st_mode) == 0o600
