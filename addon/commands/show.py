@@ -61,7 +61,7 @@ def show(path: Path, number: int | None, *, only_list: bool, as_json: bool, new:
                 print(json.dumps(asdict(call)))
             return 0
         if number is None and not new:
-            for line in listing(index.calls, index.conversations):
+            for line in listing(index.listed, index.conversations):
                 print(line)
         if only_list:
             if number:

@@ -5,11 +5,13 @@ from itertools import pairwise
 
 from .trace import AttemptTrace
 
+DROPPED_FIELDS = "These fields were dropped, in whole or in part:"
 _MAX_NAMES = 8
 _MAX_NAME_LENGTH = 64
-# Dropping these changes nothing that the model reads or writes.
+# Dropping these changes at most an answer's style. Agents send some with every call.
 _HARMLESS_FIELDS = frozenset(
     {
+        "cache_control",
         "client_metadata",
         "include",
         "metadata",
@@ -20,6 +22,7 @@ _HARMLESS_FIELDS = frozenset(
         "store",
         "stream_options",
         "user",
+        "verbosity",
     }
 )
 _ENDINGS = {
@@ -52,5 +55,5 @@ def call_warnings(history: list[AttemptTrace], finish_reason: str | None, change
         warnings.append(_ENDINGS[finish_reason])
     if changed and (dropped := _dropped_fields(changed)):
         names = ", ".join(dropped[:_MAX_NAMES]) + (" and more" if len(dropped) > _MAX_NAMES else "")
-        warnings.append(f"The provider did not get all of the request; dropped in whole or in part: {names}.")
+        warnings.append(f"{DROPPED_FIELDS} {names}.")
     return warnings

@@ -25,7 +25,8 @@ from .secrets import Masker
 
 _EXCERPT_LENGTH = 120
 _MAX_REQUEST_SIZE = 256 * 1024 * 1024
-_PROXYS_ID = re.compile(rb"\b([a-z]+[_-])[0-9a-f]{24}\b")  # a replay makes new ones, which the caller then sends back
+# A replay makes new ids for responses, items and calls, which the caller then sends back.
+_PROXYS_ID = re.compile(rb"\b(resp|msg|rs|fc|ctc|tsc|cmp|call)_(?:dgm)?[0-9a-f]{24}[0-9a-z]{0,8}\b")
 
 type Result = Head | bytes | ApiError
 

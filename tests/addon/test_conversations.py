@@ -115,7 +115,7 @@ def test_every_api_gives_the_same_turn(read, endpoint, stream):
         "chat/completions": {"messages": [user("Rain?")], "tools": [WEATHER]},
         "responses": {"input": "Rain?", "tools": [{"type": "function", **function}]},
         "messages": {
-            "messages": [user("Rain?")],
+            "messages": [user([fakes.text("Rain?")])],
             "max_tokens": 2000,
             "thinking": {"type": "enabled", "budget_tokens": 1024},
             "tools": [{"name": "weather", "input_schema": function["parameters"]}],
@@ -219,6 +219,14 @@ def test_retries_and_dropped_fields_are_warned_of(read):
     retried, dropped, harmless = warnings(read(proxy))
     assert re.search("retried, after up at up.invalid failed with 5", retried)
     assert "logit_bias" in dropped and not harmless
+
+
+def test_a_list_tells_of_a_dropped_field_once_in_a_conversation():
+    proxy = recording()
+    proxy.chat("a", logit_bias={"1": 5})
+    proxy.chat([user("a"), assistant("ok"), user("b")], logit_bias={"1": 5})
+    index = index_of(proxy.gateway.records)
+    assert [len(call.warnings) for call in index.calls + index.listed] == [1, 1, 1, 0]
 
 
 def test_the_proxy_itself_quotes_nothing():

@@ -6,7 +6,7 @@ import signal
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
-from support.fakes import claude, claude_error, claude_events
+from support.fakes import claude, claude_error, claude_events, text
 from support.process import chat, claude_at, eventually, serving
 from support.upstream import Reply, Upstream, as_events
 
@@ -58,7 +58,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
         assert proxy.metric("caller_tokens_total", caller="alice", kind="prompt") == 40
 
         relayed = proxy.http("h1", proxy=f"http://alice:key-of-alice@127.0.0.1:{proxy.port}")
-        body = chat("claude-haiku-4-5", stream=True, max_tokens=9)
+        body = chat("claude-haiku-4-5", True, [text("Hi")], max_tokens=9)
         broken = [*claude_events("ok")[:3], {"type": "error", "error": {"message": "Overloaded"}}]
         upstream.play(claude("ok"), as_events(broken))
         whole, cut = (logged(proxy, relayed.post(f"{upstream.url}/v1/messages", json=body)) for _ in range(2))

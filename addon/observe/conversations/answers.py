@@ -59,7 +59,7 @@ class _Assembler:
         elif kind == "content_block_delta":
             delta = object_in(payload.get("delta"))
             self._extend(payload.get("index"), delta.get("text") or delta.get("thinking") or delta.get("partial_json"))
-        elif kind == "message":
+        elif "content" in payload:
             self._start("whole", _assistants(payload.get("content")))
         elif "choices" in payload:
             for choice in objects_in(payload["choices"]):

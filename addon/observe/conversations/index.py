@@ -6,6 +6,7 @@ from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 from ....providers.jsonio import Json
+from ..call_warnings import DROPPED_FIELDS
 from ..loose_json import object_in, parse
 from ..records import Record, parse_record
 from ..sessions import find_session
@@ -73,6 +74,8 @@ class RecordIndex:
         self._line_number = 1  # of the next line, which is also its call's number
         self.offset = 0  # how far the file has been read
         self.calls: list[CallSummary] = []
+        self.listed: list[CallSummary] = []  # the same calls, as a person's list has them
+        self._told_of_drops: set[tuple[str | None, str]] = set()  # a conversation and a warning
         self.conversations: dict[str, Conversation] = {}
 
     def read_on(self, is_growing: bool = False) -> Iterator[CallSummary]:
@@ -106,7 +109,15 @@ class RecordIndex:
         if is_generation:
             self._place(entry, record, Prompt(body), answer)
         self.calls.append(entry.summary)
+        self.listed.append(self._without_repeats(entry.summary))
         return entry.summary
+
+    def _without_repeats(self, summary: CallSummary) -> CallSummary:
+        """An agent sends the same fields with every call, and one warning about them is enough."""
+        told = self._told_of_drops
+        warnings = [warning for warning in summary.warnings if (summary.conversation, warning) not in told]
+        told.update((summary.conversation, warning) for warning in warnings if warning.startswith(DROPPED_FIELDS))
+        return summary if warnings == summary.warnings else replace(summary, warnings=warnings)
 
     def _place(self, entry: _Entry, record: Record, prompt: Prompt, answer: Answer) -> None:
         summary = entry.summary

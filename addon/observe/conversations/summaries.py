@@ -15,6 +15,8 @@ from ..records import Record, UpstreamCall
 from ..reply_facts import ReplyFacts
 from ..trace import PASSED_ON, AttemptTrace
 
+_UPGRADE_REQUIRED = 426  # no failure: the app repeats its call over HTTP
+
 
 @dataclass(slots=True, kw_only=True)
 class CallSummary:
@@ -129,7 +131,7 @@ def summarize(number: int, record: Record, request: Json, reply: ReplyFacts) -> 
     cost = record.cost
     finish_reason = record.finish_reason or reply.finish_reason
     warnings = record.warnings
-    error = record.error
+    error = "" if record.status == _UPGRADE_REQUIRED else record.error
     if not record.id:  # the first release wrote it
         if usage is None or finish_reason:  # embeddings have no ending, and their usage is a sum over several calls
             usage = _providers_facts(record).usage or usage

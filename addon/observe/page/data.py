@@ -16,7 +16,7 @@ type Packer = Callable[[str], Any]  # gives a long text in the form that goes in
 
 def overview(index: RecordIndex, start: int = 0) -> Json:
     """The calls from that position on, and their conversations."""
-    calls = index.calls[start:]
+    calls = index.listed[start:]
     conversations = {call.conversation: index.conversations[call.conversation] for call in calls if call.conversation}
     return {
         "calls": [asdict(call) for call in calls],
