@@ -9,6 +9,7 @@ from ...providers.jsonio import load_object, spaced
 from ...providers.steps import Call, Offload, Origin, Respond
 from ...providers.textfile import decode_text
 from ..config.document import ConfigError
+from ..config.plans import describe_template
 from ..config.setup import Setup
 from ..exchange.exchange import Exchange, ExchangeSteps
 from ..exchange.gateway import Gateway
@@ -71,6 +72,9 @@ def _decisions(exchange: Exchange, assumptions: list[str]) -> list[str]:
         lines.append(f"rule {number}: {spaced(match.model_dump(exclude_unset=True))}")
     if trace.route:
         lines.append(f"route: {trace.route} -> {trace.provider}/{trace.model or ''}")
+        target = exchange.setup.router.find(trace.asked or "")
+        if target and target.route.settings.model == trace.route:
+            lines += describe_template(target.route.settings, target.route.plan)
     lines += [f"assumed, as nothing is looked up: {assumption}" for assumption in assumptions]
     return lines + (render_changes(trace.changed) or ["changed: nothing"])
 

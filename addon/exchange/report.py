@@ -10,6 +10,7 @@ from ...providers.errors import ApiError
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Attempt, Outcome
 from ...providers.steps import Offload, Origin, Respond, Steps, through
+from ..observe.backlog import Backlog
 from ..observe.call_warnings import call_warnings
 from ..observe.log import dollars, log_call
 from ..observe.prices import PricedModel, Rates, current_rates, presumed_type, price_options
@@ -24,13 +25,12 @@ from .gateway import Gateway
 
 _MAX_PROMPT_LENGTH = 2000
 
-_waiting_for_prices: set[asyncio.Future[Rates | None]] = set()
+_backlog = Backlog()  # a call whose price is loading holds back the later ones, so that a record keeps its order
 
 
 async def finish_reports() -> None:
     """For a proxy that is about to stop."""
-    if _waiting_for_prices:
-        await asyncio.wait(_waiting_for_prices)
+    await _backlog.finish()
     if telemetry := configured_telemetry():
         await asyncio.to_thread(telemetry.flush)
 
@@ -156,11 +156,11 @@ class Report:
         trace = self.trace
         trace.usage = facts.usage
         trace.finish_reason = facts.finish_reason
+        trace.usage_is_estimate = bool(trace.usage and self.stream_wanted and not trace.finish_reason)
         if facts.error:
             status = trace.error_status or 502  # inside a stream, it has no status of its own
             self.failed(ApiError(status, facts.error, upstream=True))
-        is_loading = isinstance(self._rates, Future) and not self._rates.done()
-        if facts.model and not is_loading and self.cost() is None:
+        if facts.model and not self._loading_rates() and self.cost() is None:
             # The caller may have used a name of the host's own, such as a deployment's.
             self._look_up_price(presumed_type(facts.model), origin.url, facts.model)
 
@@ -169,10 +169,13 @@ class Report:
         if self._gateway.assumptions is None:
             self._rates = current_rates(PricedModel(provider_type, url, model, self._price_options))
 
+    def _loading_rates(self) -> Future[Rates | None] | None:
+        return self._rates if isinstance(self._rates, Future) and not self._rates.done() else None
+
     def wait_for_price(self) -> Steps[None]:
         """After this, `close` never has to put off its callbacks."""
-        if isinstance(self._rates, Future) and not self._rates.done():
-            yield Offload(self._rates.exception)
+        if loading := self._loading_rates():
+            yield Offload(loading.exception)  # it waits, and raises nothing
 
     def cost(self) -> float | None:
         """In dollars, so far. None if the usage or the price is unknown, or the price is still loading."""
@@ -235,32 +238,24 @@ class Report:
         self._gateway.metrics.count(trace)
         if self._gateway.tally:
             self._gateway.tally.count_call(trace)
-        if trace.usage and isinstance(self._rates, Future) and not self._rates.done():
-            self._publish_when_priced(self._rates)
+        loading = self._loading_rates() if trace.usage else None
+        if loading:
+            _backlog.run_after(loading, self._settle_cost)
         else:
-            self._publish()
+            self._settle_cost()
+        _backlog.run(self._publish)
 
-    def _publish_when_priced(self, rates: Future[Rates | None]) -> None:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:  # there is no event loop to hold up
-            rates.exception()
-            self._publish()
-            return
-        waiting = asyncio.wrap_future(rates, loop=loop)
-        _waiting_for_prices.add(waiting)
-        waiting.add_done_callback(_waiting_for_prices.discard)
-        waiting.add_done_callback(lambda _: self._publish())
+    def _settle_cost(self) -> None:
+        self.trace.cost = self.cost()
+        self._gateway.metrics.count_cost(self.trace)
+        while self._callbacks:  # each is let go, as it may refer to this report
+            self._callbacks.pop(0)(self.trace)
 
     def _publish(self) -> None:
-        gateway = self._gateway
-        trace = self.trace
-        trace.cost = self.cost()
-        gateway.metrics.count_cost(trace)
-        log_call(trace, self._setup.config.log.format == "json")
-        if gateway.records and self.recording:
-            gateway.records.add(partial(self.recording.record, self.masker), self.recording.size)
+        records = self._gateway.records
+        log_call(self.trace, self._setup.config.log.format == "json")
+        if records and self.recording:
+            records.add(partial(self.recording.record, self.masker), self.recording.size)
         if self._telemetry:
-            self._telemetry.add(FinishedCall(trace, self._headers, self._span_attributes, self.recording, self.masker))
-        while self._callbacks:  # each is let go, as it may refer to this report
-            self._callbacks.pop(0)(trace)
+            call = FinishedCall(self.trace, self._headers, self._span_attributes, self.recording, self.masker)
+            self._telemetry.add(call)

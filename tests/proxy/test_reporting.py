@@ -39,6 +39,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
         http = proxy.http(headers={"authorization": "Bearer key-of-alice"})
         upstream.play(claude("ok"))
         first = http.post(PATH, json=chat())  # it ends while the prices are loading
+        assert http.get("/v1/models").is_success  # this needs no price, yet must not come first in the record
         assert (logged(proxy, first)["cost"], logged(proxy, first)["caller"]) == (pytest.approx(HAIKU), "alice")
         assert http.post(PATH, json=chat()).headers["x-dragoman-cost"] == "0.000035"
         assert first.headers["x-request-id"] == "req_1"
@@ -58,6 +59,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
         assert proxy.metric("caller_tokens_total", caller="alice", kind="prompt") == 40
 
         relayed = proxy.http("h1", proxy=f"http://alice:key-of-alice@127.0.0.1:{proxy.port}")
+        relayed.headers["anthropic-version"] = "2023-06-01"
         body = chat("claude-haiku-4-5", True, [text("Hi")], max_tokens=9)
         broken = [*claude_events("ok")[:3], {"type": "error", "error": {"message": "Overloaded"}}]
         upstream.play(claude("ok"), as_events(broken))
@@ -67,7 +69,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
             pytest.approx(HAIKU),
             "stop",
         )
-        assert cut["error"] == "Overloaded"
+        assert (cut["error"], cut["usage_is_estimate"]) == ("Overloaded", True)
     recorded = json.loads(record.read_text().splitlines()[0])
     assert (recorded["id"], recorded["cost"]) == (first.headers["x-dragoman-request-id"], pytest.approx(HAIKU))
 

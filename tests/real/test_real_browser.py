@@ -17,7 +17,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 TOOL = {"type": "function", "function": {"name": "weather"}}
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><a href='https://other.invalid'>"
-PIXEL = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = "data:image/png;base64,"
+PIXEL += "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 RULES = "".join(f"Rule {number}: be careful.\n" for number in range(300))
 
 expect.set_options(timeout=20_000)

@@ -52,7 +52,8 @@ function addConversation(id, about, firstCall) {
     byId("main").focus({ preventScroll: true });
   };
   conversation.link = element("a", { href: `#call-${firstCall.number}`, click });
-  byId("conversations").append(element("li", {}, conversation.link));
+  const outsiders = conversations.get(null)?.link.parentNode ?? null; // they stay at the end
+  byId("conversations").insertBefore(element("li", {}, conversation.link), outsiders);
   conversations.set(id, conversation);
 }
 
@@ -75,7 +76,8 @@ function showConversation(conversation) {
   conversation.link.setAttribute("aria-current", "true");
   const first = conversation.calls[0];
   const about = facts(new Date(first.time).toLocaleString(), first.caller, conversation.id);
-  fill(byId("main"), element("header", {}, element("h2", {}, titleOf(conversation)), about), shown.summary, shown.cards);
+  const header = element("header", {}, element("h2", {}, titleOf(conversation)), about);
+  fill(byId("main"), header, shown.summary, shown.cards);
   byId("main").scrollTop = 0;
   return refreshConversation();
 }
@@ -110,7 +112,8 @@ function findIn(call, turn, query) {
 function hit(call, text, query) {
   const start = Math.max(text.search(query) - 80, 0);
   const around = (start ? "…" : "") + text.slice(start, start + 240 + query.source.length);
-  const heading = element("div", {}, element("b", {}, `Call ${call.number} `), element("span.faint", {}, titleOf(conversationOf(call))));
+  const title = element("span.faint", {}, titleOf(conversationOf(call)));
+  const heading = element("div", {}, element("b", {}, `Call ${call.number} `), title);
   return callLink("a.card.hit", call, query, heading, element("div", {}, highlighted(around, query)));
 }
 
@@ -164,10 +167,10 @@ function moveCall(step, isWanted = () => true) {
 }
 
 function moveConversation(step) {
-  const list = [...conversations.values()];
-  const next = list[list.indexOf(shown?.conversation) + step];
-  next?.link.click();
-  next?.link.scrollIntoView({ block: "nearest" });
+  const links = [...byId("conversations").querySelectorAll("a")];
+  const next = links[links.indexOf(shown?.conversation.link) + step];
+  next?.click();
+  next?.scrollIntoView({ block: "nearest" });
 }
 
 function moveDetails(step) {

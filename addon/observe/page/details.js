@@ -4,6 +4,7 @@ const SIDES = ["From the client", "To the provider", "From the provider", "To th
 const MAX_INLINE_LENGTH = 60;
 const MAX_OPEN_DEPTH = 6;
 const OPEN_LAST_ITEMS = 2; // of a list, since a history's news is at its end
+const FOLDED_FIELDS = ["tools", "toolConfig", "system", "systemInstruction"];
 const MAX_CHILDREN = 500;
 
 let detailed = null; // the call in the dialog
@@ -12,10 +13,7 @@ let selectedTab = 0;
 /** JSON as folding lines, with a text's real line breaks. */
 function tree(label, value, depth, isOpen) {
   const key = element("span.key", {}, `${label}: `);
-  if (typeof value === "string") {
-    const text = excerpt("span", value || '""', null);
-    return element("div", {}, key, text);
-  }
+  if (typeof value === "string") return element("div", {}, key, excerpt("span", value || '""', null));
   const inline = JSON.stringify(value);
   if (typeof value !== "object" || inline.length <= MAX_INLINE_LENGTH) return element("div", {}, key, inline);
   const size = Array.isArray(value) ? `${counted(value.length, "item")} ` : "";
@@ -27,7 +25,8 @@ function branches(value, depth, start = 0) {
   const entries = Object.entries(value);
   const end = start + MAX_CHILDREN;
   const nodes = entries.slice(start, end).map(([label, child], index) => {
-    const isOpen = Array.isArray(value) ? start + index >= entries.length - OPEN_LAST_ITEMS : label !== "tools";
+    const isRecent = start + index >= entries.length - OPEN_LAST_ITEMS;
+    const isOpen = Array.isArray(value) ? isRecent : !FOLDED_FIELDS.includes(label);
     return tree(label, child, depth, isOpen);
   });
   if (end < entries.length) {
@@ -78,7 +77,7 @@ const remark = (text) => element("p.faint", {}, text);
 function promptPanel(details) {
   const prompt = source.text(details.prompt);
   if (prompt) return padded(element("pre", {}, prompt));
-  return padded(remark("This provider takes messages and renders the prompt itself. “To the provider” has what it got."));
+  return padded(remark("No prompt was rendered here. The four messages show what the provider got."));
 }
 
 function changesPanel(details) {
@@ -149,8 +148,7 @@ function detailsHeader(call) {
     "header",
     {},
     element("h2", { id: "details-title" }, `Call ${call.number}`),
-    callFacts(call),
-    facts(call.caller, call.id),
+    callFacts(call, call.caller, call.id),
     element("div.actions", {}, stepButton("Previous", -1), stepButton("Next", 1), close),
   );
 }

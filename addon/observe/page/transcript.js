@@ -3,10 +3,23 @@
 const SAFE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,/;
 const ROLE_NAMES = { system: "System", user: "User", assistant: "Assistant", tool: "Tool" };
 const EAGER_TURNS = 20; // later ones are loaded as they scroll into view
-const MAX_LISTED_PROBLEMS = 200;
+const OPEN_PROBLEMS = 5;
 
 function preview(text) {
-  return `${grouped(text.length)} characters: ${text.slice(0, 200).replace(/\s+/g, " ")}`;
+  const start = text.slice(0, 200).replace(/\s+/g, " ");
+  const openingTag = start.match(/^<[^>]+>/)?.[0];
+  return `${grouped(text.length)} characters: ${openingTag ?? start}`;
+}
+
+/** Agents send a system prompt in many parts. */
+function withSystemJoined(blocks) {
+  const isSystemText = (block) => block?.role === "system" && block.kind === "text";
+  const joined = [];
+  for (const block of blocks) {
+    if (isSystemText(block) && isSystemText(joined.at(-1))) joined.at(-1).text += `\n\n${block.text}`;
+    else joined.push({ ...block });
+  }
+  return joined;
 }
 
 /** Each argument on its own line, with a text's real line breaks. */
@@ -67,7 +80,7 @@ async function showTurns(nodes, query = null) {
         row("System", folded(`${edit.place} has changed`, () => diff(edit.lines), edit.lines.length < EXCERPT_LENGTH)),
       );
       const reply = turn.reply.length ? rows(turn.reply) : row("Assistant", element("span.faint", {}, "No output"));
-      fill(nodes[index], edits, rows(turn.sent), element("div.reply", {}, reply));
+      fill(nodes[index], edits, rows(withSystemJoined(turn.sent)), element("div.reply", {}, reply));
     });
   } catch (error) {
     for (const node of nodes) fill(node, notice("p", "error", `It could not be loaded: ${error.message}`));
@@ -83,7 +96,7 @@ const turnLoader = new IntersectionObserver(
   { rootMargin: "600px", scrollMargin: "600px" },
 );
 
-function callFacts(call) {
+function callFacts(call, ...more) {
   const asked = call.asked ?? call.model;
   const about = call.usage_is_estimate ? "about " : "";
   const cached = call.cached_tokens ? ` (${grouped(call.cached_tokens)} cached)` : "";
@@ -98,6 +111,7 @@ function callFacts(call) {
     call.cost !== null && dollars(call.cost),
     duration(call.total_ms),
     call.finish_reason,
+    ...more,
   );
 }
 
@@ -135,11 +149,12 @@ async function addCards(list, calls) {
 function totals(calls) {
   const prompt = sum(calls, "prompt_tokens");
   const cached = sum(calls, "cached_tokens");
+  const ifCounted = (text) => (calls.some((call) => call.prompt_tokens !== null) ? text : "unknown");
   const figures = {
     Calls: grouped(calls.length),
-    "Tokens in": grouped(prompt),
-    Cached: prompt ? `${grouped(cached)} (${Math.round((100 * cached) / prompt)}%)` : "0",
-    "Tokens out": grouped(sum(calls, "completion_tokens")),
+    "Tokens in": ifCounted(grouped(prompt)),
+    Cached: ifCounted(`${grouped(cached)} (${Math.round((100 * cached) / (prompt || 1))}%)`),
+    "Tokens out": ifCounted(grouped(sum(calls, "completion_tokens"))),
     Cost: totalCost(calls) ?? "unknown",
     Time: duration(sum(calls, "total_ms")),
     "Ended with": calls.at(-1).error ? "an error" : (calls.at(-1).finish_reason ?? "-"),
@@ -150,13 +165,13 @@ function totals(calls) {
 
 function conversationSummary(conversation) {
   const problems = conversation.calls.flatMap((call) => problemsOf(call).map((problem) => [call, ...problem]));
-  const listed = problems.slice(0, MAX_LISTED_PROBLEMS).map(([call, kind, text]) => {
-    return notice("li", kind, text, callLink("a", call, null, `Call ${call.number}`), " ");
-  });
-  const unlisted = problems.length - listed.length;
+  const item = ([call, kind, text]) => notice("li", kind, text, callLink("a", call, null, `Call ${call.number}`), " ");
+  const list = (some) => element("ul.problems", {}, some.map(item));
+  const rest = problems.slice(OPEN_PROBLEMS);
   return [
     totals(conversation.calls),
     chart(conversation.calls),
-    element("ul.problems", {}, listed, unlisted > 0 && element("li.faint", {}, `${grouped(unlisted)} more are below.`)),
+    list(problems.slice(0, OPEN_PROBLEMS)),
+    rest.length > 0 && folded(`${grouped(rest.length)} more`, () => list(rest)),
   ];
 }
