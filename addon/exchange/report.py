@@ -9,6 +9,7 @@ from ...providers.endpoints.base import GenerationEndpoint, ModelEndpoint
 from ...providers.errors import ApiError
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Attempt, Outcome
+from ...providers.reply import Reply
 from ...providers.steps import Offload, Origin, Respond, Steps, through
 from ..observe.backlog import Backlog
 from ..observe.call_warnings import call_warnings
@@ -49,6 +50,7 @@ class Report:
         self._headers: Mapping[str, str] = {}  # the caller's
         self._span_attributes: Json = {}
         self._outcome: Outcome | None = None  # of the latest attempt
+        self._reply: Reply | None = None
         self._price_options: tuple[tuple[str, str], ...] = ()
         self._rates: Rates | Future[Rates | None] | None = None
         self._callbacks: list[Callable[[Trace], None]] = []
@@ -108,6 +110,7 @@ class Report:
             )
         )
         self._outcome = attempt.outcome
+        self._reply = attempt.reply
         self._rates = price
         if price is None:
             self._look_up_price(provider.settings.type, provider.origin.url + provider.base_path, attempt.job.model)
@@ -128,6 +131,10 @@ class Report:
         outcome = self._outcome
         if outcome is None:
             return
+        if self._is_streaming and self._reply:  # a keep-alive may have opened the stream before any output
+            first_piece_at = self._reply.first_piece_at
+            self.trace.first_token = None if first_piece_at is None else first_piece_at - self.trace.began
+        self._reply = None  # it refers to the exchange, which refers to this report
         self.trace.model = outcome.model
         self.trace.usage = outcome.usage
         self.trace.usage_is_estimate = outcome.usage_is_estimate

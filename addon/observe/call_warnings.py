@@ -32,8 +32,16 @@ _ENDINGS = {
 _FAILURES = {"timeout": "timed out", "unreachable": "could not be reached", "not_sent": "could not take the request"}
 
 
+def _cause(failed: AttemptTrace) -> str:
+    if failed.outcome in _FAILURES:
+        return _FAILURES[failed.outcome]
+    if failed.error_status == 503:  # also what Anthropic's 529 becomes
+        return "was overloaded or unavailable"
+    return f"failed with {failed.error_status or 'an error'}"
+
+
 def _next_attempt(failed: AttemptTrace, following: AttemptTrace) -> str:
-    cause = _FAILURES.get(failed.outcome) or f"failed with {failed.error_status or 'an error'}"
+    cause = _cause(failed)
     if (failed.provider, failed.model) == (following.provider, following.model):
         return f"The call was retried, after {failed.provider} at {failed.origin.authority} {cause}."
     return f"The call fell back to {following.provider}/{following.model}, after {failed.provider} {cause}."

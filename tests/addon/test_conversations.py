@@ -217,7 +217,7 @@ def test_retries_and_dropped_fields_are_warned_of(read):
     proxy.chat(logit_bias={"1": 5})
     proxy.chat(metadata={"team": "blue"}, store=True)
     retried, dropped, harmless = warnings(read(proxy))
-    assert re.search("retried, after up at up.invalid failed with 5", retried)
+    assert re.search("retried, after up at up.invalid (was overloaded|failed with 529)", retried)
     assert "logit_bias" in dropped and not harmless
 
 
