@@ -31,7 +31,7 @@ def _describe(tool: Tool, budget: ExpansionBudget) -> str:
     pieces.append("<parameters>\n")
     for name, given in parameters.properties.items():
         schema = parameters.resolve(given)
-        fields: Json = {"name": name, "type": " or ".join(parameters.types_of(schema)) or "any", "description": ""}
+        fields: Json = {"name": name, "type": " or ".join(parameters.type_names(schema)), "description": ""}
         fields |= {key: value for key, value in schema.items() if key not in ("type", "title")}
         if name in required:
             fields["required"] = True

@@ -14,7 +14,7 @@ from .scanner import NAME, SPACE, Malformed, Scanner
 _QUOTE = '<|"|>'
 _CALL_OPENER = "<|tool_call>"
 _CALL_CLOSER = "<tool_call|>"
-_WORDS = re.compile(r"""("(?:[^"\\]++|\\.)*+")|([^{}\[\],:"\s][^{}\[\],:"]*+)(:?)""", re.DOTALL)
+_WORDS = re.compile(r"""("(?:[^"\\]++|\\.)*+"?)|([^{}\[\],:"\s][^{}\[\],:"]*+)(:?)""", re.DOTALL)
 
 
 def _write(value: Any) -> str:

@@ -125,6 +125,10 @@ class Parameters:
         options = alternatives_of(fields)[:_MAX_ALTERNATIVES] if depth else []
         return list(dict.fromkeys(name for option in options for name in self.types_of(option, depth - 1)))
 
+    def type_names(self, schema: Json) -> list[str]:
+        """For a description of the tool. A type that is not JSON's, such as `date`, keeps its name."""
+        return self.types_of(schema) or [str(schema.get("type") or "any")]
+
     def typed(self, name: str, text: str) -> Any:
         """The value of a parameter that was written without quotes."""
         return typed_value(text, self.types_of(self.properties.get(name)))

@@ -26,7 +26,7 @@ def _describe(tool: Tool, budget: ExpansionBudget) -> str:
     pieces = ["<function>\n", _elements(tool.bare(), "parameters"), "<parameters>\n"]
     for name, given in parameters.properties.items():
         schema = parameters.resolve(given)
-        head = {"name": name, "type": " | ".join(parameters.types_of(schema)) or "any"}
+        head = {"name": name, "type": " | ".join(parameters.type_names(schema))}
         pieces.append(f"<parameter>\n{_elements(head)}{_elements(schema, 'type')}</parameter>\n")
     pieces.append(_elements(tool.parameters, "type", "properties"))
     return "".join(pieces) + "</parameters>\n</function>"

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..jsonio import Json, spaced
 from ..request import Tool
-from .parameters import ExpansionBudget, Parameters, allowed_values, alternatives_of, declared_types, required_names
+from .parameters import ExpansionBudget, Parameters, allowed_values, alternatives_of, required_names
 
 _NOTES = {"default": "Default", "format": "Format", "maximum": "Maximum", "minimum": "Minimum"}
 _MAX_DEPTH = 8
@@ -40,8 +40,8 @@ class _TypeWriter:
             return " | ".join(map(spaced, values))
         if options := alternatives_of(schema):
             return " | ".join(self._type(option, depth + 1) for option in options)
-        names = declared_types(schema) or self._parameters.types_of(schema)
-        return " | ".join(self._named_type(name, schema, depth) for name in names) or "any"
+        names = self._parameters.type_names(schema)
+        return " | ".join(self._named_type(name, schema, depth) for name in names)
 
     def _named_type(self, name: str, schema: Json, depth: int) -> str:
         if name == "array":

@@ -6,8 +6,20 @@ from ..request import Request
 from .decoder import Decoder
 
 _SAMPLING = (
-    *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "presence_penalty", "frequency_penalty"),
-    *("repeat_penalty", "repeat_last_n", "logit_bias", "grammar", "cache_prompt", "ignore_eos"),
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "typical_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+    "repeat_penalty",
+    "repeat_last_n",
+    "logit_bias",
+    "grammar",
+    "cache_prompt",
+    "ignore_eos",
 )
 
 
@@ -30,6 +42,7 @@ class CompletionDecoder(Decoder):
     def event(self, name: str, payload: Json) -> None:
         self.text(payload["content"])
         if payload.get("stop"):
-            limited = payload.get("stop_type") == "limit" or payload.get("stopped_limit")
-            self.reason, self.done = "length" if limited else "stop", True
+            hit_limit = payload.get("stop_type") == "limit" or payload.get("stopped_limit")
+            self.reason = "length" if hit_limit else "stop"
+            self.done = True
             self.usage = usage_from_counts(payload.get("tokens_evaluated"), payload.get("tokens_predicted"))

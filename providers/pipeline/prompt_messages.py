@@ -25,6 +25,7 @@ class MessageReader:
     ) -> None:
         self.escaper = Escaper(markers)
         self._argument_escaper = Escaper(markers + argument_markers)
+        self._reasoning_escaper = Escaper(markers)
         self._image_placeholder = image_placeholder
         self._changes = changes
         self._call_count = 0
@@ -86,22 +87,20 @@ class MessageReader:
             if message.role != "assistant":
                 yield PromptMessage(message.role, text)
                 continue
-            reasoning = paragraphs(*(block.text for block in message.thinking))
+            reasoning = self._reasoning_escaper.text(paragraphs(*(block.text for block in message.thinking)))
             calls = tuple(map(self._called, message.calls))
             results = tuple(self._result(call, next(ordered)) for call in calls)
             yield PromptMessage("assistant", text, reasoning, calls, results)
 
     def read(self, messages: list[Message], keeps_reasoning: bool) -> list[PromptMessage]:
+        """`keeps_reasoning` says whether the template has a place for earlier reasoning."""
         read = list(self._read(iter(in_call_order(messages))))
         if self.has_escaped:
             self._changes.note("messages", _ESCAPED)
-        if keeps_reasoning:
-            return [
-                PromptMessage(each.role, each.text, self.escaper.text(each.reasoning), each.calls, each.results)
-                for each in read
-            ]
-        # Models are trained to see only the reasoning since the last question.
-        if read and read[-1].calls and read[-1].reasoning:
+        if keeps_reasoning and self._reasoning_escaper.changed:
+            self._changes.inform("reasoning_content", "broke up the prompt's own markers in it")
+        # Older reasoning is no loss: models are trained to see only that of the calls under way.
+        if not keeps_reasoning and read and read[-1].calls and read[-1].reasoning:
             self._changes.inform("reasoning_content", "dropped: the template has no place for it")
         return read
 

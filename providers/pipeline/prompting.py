@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from ..changes import Changes
-from ..dialects.base import Dialect
 from ..dialects.model_template import no_dialect_found
 from ..dialects.parser import Circumstances, OutputParser
 from ..dialects.scanner import NAME
@@ -11,7 +10,7 @@ from ..errors import bad_request
 from ..prompts.escaping import Escaper, has_bar
 from ..prompts.messages import PromptMessage, paragraphs
 from ..prompts.published import Published
-from ..prompts.templates import Template, Turn
+from ..prompts.templates import Turn
 from ..prompts.traits import FIRST_QUESTION
 from ..request import JsonFormat, Request, Role, Tool, text_message
 from .attempt import Attempt
@@ -80,11 +79,13 @@ class _PromptBuilder:
         self._request = request
         self._format = prompt_format
         self._opener = opener
-        self._template: Template = prompt_format.template
-        self._dialect: Dialect | None = prompt_format.dialect
+        self._template = prompt_format.template
+        self._dialect = prompt_format.dialect
         self._offered = _offered_tools(request, prompt_format)
         self._forced = self._forced_call()
-        self._sent = replace(request, options=dict(request.options), tools=[], tool_choice=None, forced_tool=None)
+        self._sent = replace(
+            request, messages=[], tools=[], tool_choice=None, forced_tool=None, options=dict(request.options)
+        )
 
     def _forced_call(self) -> ForcedCall | None:
         if not (self._dialect and self._offered and self._request.tool_choice == "required"):
@@ -107,16 +108,17 @@ class _PromptBuilder:
             self._changes.note("tools", "dropped strict, which a dialect cannot enforce")
         return messages
 
-    def _answer_start(self) -> str:
+    def _answer_start(self, prefill: str) -> str:
         """The part of the answer that the proxy writes for the model."""
         dialect = self._format.output_format.dialect
         if dialect is None:
-            return ""
+            return prefill
         if self._forced:
             return self._forced.start
         is_held_to_json = self._sent.json_format is not None and self._format.as_prompt
-        if self._opener or is_held_to_json or (dialect.lead and not self._offered):
-            return dialect.write_answer(self._opener, [])
+        prose = self._opener or prefill
+        if prose or is_held_to_json or (dialect.lead and not self._offered):
+            return dialect.write_answer(prose, [])
         return dialect.lead
 
     def _demands(self) -> str:
@@ -166,60 +168,71 @@ class _PromptBuilder:
         return closer
 
     def _lacks_special_tokens(self) -> bool:
-        if not (self._sent.special_tokens and self._offered):
+        """Whether calls may come without their markers. That is reported, and so is the same for reasoning."""
+        if not self._sent.special_tokens or self._attempt.provider.keeps_special_tokens(self._attempt.job):
             return False
-        if self._attempt.provider.keeps_special_tokens(self._attempt.job):
-            return False
-        self._changes.inform(
-            "tools",
-            "the server strips the special tokens that mark this model's calls, so some may come back as text; "
-            "set skip_special_tokens to false there",
-        )
-        return True
+        cause = "the server strips the special tokens that mark {}; set skip_special_tokens to false there"
+        if any(map(has_bar, self._format.output_format.thinking)):
+            self._changes.inform("reasoning_content", cause.format("it, so it may come back as text"))
+        if self._offered:
+            self._changes.inform("tools", cause.format("calls, so some may come back as text"))
+        return bool(self._offered)
 
-    def _message_reader(self, markers: tuple[str, ...]) -> MessageReader:
+    def _image_placeholder(self) -> str:
+        if isinstance(self._template, Published) and self._attempt.provider.takes_images(self._attempt.job):
+            return self._template.traits.image_placeholder
+        return ""
+
+    def _take_prefill(self, messages: list[PromptMessage]) -> str:
+        """Remove and return the caller's own start of the answer: a last message that the model is to continue."""
+        is_wanted = self._template.continues or self._request.is_prefilled
+        if not (is_wanted and self._format.as_prompt and messages):
+            return ""
+        last = messages[-1]
+        if last.role != "assistant" or last.calls:
+            return ""
+        if self._forced or self._opener or self._sent.json_format:
+            self._changes.inform("messages", "the model begins a new turn, since its answer must have a set form")
+            return ""
+        messages.pop()
+        return last.text.strip() if self._template.continues else last.text
+
+    def _write(self, messages: list[PromptMessage], tools: list[Tool], start: str, escaper: Escaper) -> str:
+        """Put the conversation into the sent request. Returns what `_finish_prompt` does."""
         template = self._template
-        sees_images = isinstance(template, Published) and self._attempt.provider.takes_images(self._attempt.job)
-        placeholder = template.traits.image_placeholder if sees_images and isinstance(template, Published) else ""
-        argument_markers = self._dialect.argument_markers if self._dialect else ()
-        return MessageReader(markers, argument_markers, placeholder, self._changes)
+        if isinstance(template, Published):
+            return self._finish_prompt(self._fill(template, messages, tools, escaper), start)
+        turns = as_turns(messages, self._dialect)
+        if self._format.as_prompt:
+            if template.user_first:
+                _begin_with_user(turns, self._changes)
+            return self._finish_prompt(template.render(self._with_tools(turns, tools)), start)
+        turns = self._with_tools(turns, tools)
+        if start:
+            turns.append(Turn("assistant", start))
+        self._sent.messages = [text_message(_CHAT_ROLES.get(turn.role, "user"), turn.text) for turn in turns]
+        self._sent.continues = bool(start)
+        return ""
 
     def build(self) -> PromptedRequest:
         template = self._template
         dialect = self._dialect
-        sent = self._sent
         markers = template.markers + (dialect.markers if dialect else ())
+        argument_markers = dialect.argument_markers if dialect else ()
         tools = escaped_tools(self._offered, Escaper(markers), self._changes)
-        reader = self._message_reader(markers)
+        reader = MessageReader(markers, argument_markers, self._image_placeholder(), self._changes)
         keeps_reasoning = isinstance(template, Published) and bool(template.traits.reasoning_key)
         messages = self._fit_json_format(reader.read(self._request.messages, keeps_reasoning), reader.escaper)
-        start = self._answer_start()
-        sent.messages = []
-        sent.images = reader.images
-
-        prefill = ""  # the caller's own start of the answer
-        thinking_closer = ""
-        if isinstance(template, Published):
-            thinking_closer = self._finish_prompt(self._fill(template, messages, tools, reader.escaper), start)
-        elif self._format.as_prompt:
-            turns = as_turns(messages, dialect)
-            if template.user_first:
-                _begin_with_user(turns, self._changes)
-            if template.continues and not start and turns[-1].role == "assistant":
-                prefill = turns.pop().text.strip()
-                start = prefill
-            thinking_closer = self._finish_prompt(template.render(self._with_tools(turns, tools)), start)
-        else:
-            turns = self._with_tools(as_turns(messages, dialect), tools)
-            if start:
-                turns.append(Turn("assistant", start))
-            sent.messages = [text_message(_CHAT_ROLES.get(turn.role, "user"), turn.text) for turn in turns]
-            sent.continues = bool(start)
+        prefill = self._take_prefill(messages)
+        start = self._answer_start(prefill)
+        thinking_closer = self._write(messages, tools, start, reader.escaper)
 
         stops = [*self._request.stop, *(template.stops if self._format.as_prompt else ())]
+        sent = self._sent
         sent.stop = list(dict.fromkeys([*(dialect.stops if dialect and tools else ()), *stops]))
         sent.special_tokens = _special_tokens(self._format)
         sent.expects_calls = bool(tools)
+        sent.images = reader.images
         circumstances = Circumstances(
             start=start,
             start_prose=self._opener,

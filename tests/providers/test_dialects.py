@@ -308,6 +308,12 @@ def test_a_call_without_its_special_tokens_is_read_at_the_start_and_reported(out
     assert (later.calls, later.text, later.changed) == ([], f"Well. {output}", {"tools"})
 
 
+def test_reasoning_without_its_special_tokens_is_reported():
+    reply = as_json({"text_output": "analysisHm.assistantfinalRain."})
+    proxy = routed("triton", "llm", reply, provider={"backend": "tensorrt-llm"}, tools="harmony", template="chatml")
+    assert proxy.chat().changed == {"reasoning_content"}
+
+
 def test_a_forced_call_that_does_not_come_is_reported(stream):
     assert ask("qwen3-coder", "no", tool_choice="required", stream=stream).changed == {"tool_choice"}
 

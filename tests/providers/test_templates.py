@@ -337,6 +337,14 @@ def test_a_failed_result_says_so(own):
     assert "Error: No city" in proxy.sent["text_input"]
 
 
+@pytest.mark.parametrize("template", ["chatml", chatml(opening=THINKS)])
+def test_an_anthropic_callers_last_assistant_message_is_continued(own, template):
+    proxy = on_triton(template, "1}") if template == "chatml" else own(template, "1}")
+    answer = proxy.post("messages", model="m", max_tokens=9, messages=[user("A"), assistant('{"a":')])
+    assert proxy.sent["text_input"].endswith('\n{"a":') and proxy.sent["text_input"].count("assistant") == 1
+    assert answer.json["content"] == [{"type": "text", "text": "1}"}]
+
+
 def test_only_what_could_forge_a_turn_is_escaped(own):
     listing = "<tool_list><name>{{ tools[0].function.name }}</name></tool_list>"
     content = "{{ '<output><tool_out>' + m.content + '</tool_out></output>' if m.role == 'tool' else m.content }}"
