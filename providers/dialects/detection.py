@@ -22,7 +22,7 @@ from .base import Dialect
 from .derived import derived_dialects
 from .firefunction import FireFunctionV1, FireFunctionV2
 from .hermes import Hermes
-from .parser import USUAL_THINKING, OutputFormat
+from .output_format import USUAL_THINKING, OutputFormat
 from .samples import Samples, read_answer, read_call, take_samples
 from .tool_fields import with_optional_fields
 

@@ -10,7 +10,8 @@ from ..prompts import probing
 from ..prompts.escaping import TOKEN
 from ..prompts.messages import PromptMessage
 from ..prompts.probing import Prober
-from .parser import Circumstances, OutputFormat, OutputParser
+from .output_format import Circumstances, OutputFormat
+from .parser import OutputParser
 
 _PIECE = re.compile(rf"{TOKEN.pattern}|\w+|\S")
 

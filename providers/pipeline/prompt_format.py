@@ -7,7 +7,7 @@ from ..dialects import DIALECTS
 from ..dialects.base import Dialect
 from ..dialects.detection import Findings
 from ..dialects.model_template import ModelTemplate
-from ..dialects.parser import OutputFormat, output_format_of
+from ..dialects.output_format import OutputFormat, output_format_of
 from ..errors import bad_gateway, bad_request
 from ..prompts.sources import source_from_config
 from ..prompts.templates import CHATML, TEMPLATES, Template

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from ..changes import Changes
 from ..dialects.model_template import no_dialect_found
-from ..dialects.parser import Circumstances, OutputParser
+from ..dialects.output_format import Circumstances
+from ..dialects.parser import OutputParser
 from ..dialects.scanner import NAME
 from ..errors import bad_request
 from ..prompts.escaping import Escaper, has_bar

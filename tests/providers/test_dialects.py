@@ -7,8 +7,9 @@ import jsonschema
 import pytest
 from dragoman.providers.dialects import DIALECTS
 from dragoman.providers.dialects.base import Called
+from dragoman.providers.dialects.output_format import Circumstances, output_format_of
 from dragoman.providers.dialects.parameters import MAX_EXPANSION
-from dragoman.providers.dialects.parser import Circumstances, OutputParser, output_format_of
+from dragoman.providers.dialects.parser import OutputParser
 from dragoman.providers.dialects.scanner import MAX_CALL_SIZE
 from dragoman.providers.events import CallArguments, CallStart, Finish, Reasoning, Text
 from dragoman.providers.request import Tool
