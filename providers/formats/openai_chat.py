@@ -98,6 +98,8 @@ def _chat_fields(request: Request, quirks: Quirks, changes: Changes) -> Json:
     fields: Json = {"messages": [_message(message, quirks) for message in messages]}
     if request.continues:
         fields |= {"continue_final_message": True, "add_generation_prompt": False}
+    elif request.is_prefilled:
+        changes.note("messages", "the model may begin a new turn, and not continue the last message")
     if request.tools:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         fields["tool_choice"] = request.tool_choice

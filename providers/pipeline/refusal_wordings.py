@@ -112,7 +112,8 @@ MESSAGE_MENDS = [
         ),
         # Many hosts, and chat templates
         (
-            r"(role|variant|tag|value)\W{1,5}developer|developer\W{1,3}(role|is not one of)|unexpected message role",
+            r"(\w{1,20} )?(role|variant|tag|value|support)\W{1,5}developer(\W+is \w+)?|unexpected message role"
+            r"|developer\W{1,3}(role (is )?(not|un)|is not one of)",
             Mend("messages", "sent the role developer as system", {"developer_role": False}),
         ),
         (r"system messages? (must|should|can only) (be|appear|come)|(only one|multiple) system messages?", _ONE_SYSTEM),

@@ -61,6 +61,8 @@ UNSUPPORTED = [
     ("openai", {"stop": "END"}, "END", "Unsupported parameter: 'stop' is not supported with this model."),
     ("openai", {"reasoning_effort": "low"}, "effort", '"qwen3-coder" does not support thinking'),
     ("openai", DEVELOPER, "developer", "messages[0].role: unknown variant `developer`, expected one of `system`, `user`"),
+    ("openai", DEVELOPER, "developer", "Invalid role: developer"),
+    ("openai", DEVELOPER, "developer", "role 'developer' is not supported"),
     ("openai", {"messages": [user("A"), system("B")]}, '"system"', "System message must be at the beginning."),
     ("openai", {"messages": LOOP}, "call_1", "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9."),
     ("openai", {"messages": LOOP}, "call_1", "Jinja Exception: Tool call IDs should be alphanumeric strings with length 9!"),

@@ -4,6 +4,10 @@ import json
 import re
 
 import pytest
+from dragoman.providers.changes import Changes
+from dragoman.providers.formats.compatible_hosts import NO_QUIRKS
+from dragoman.providers.formats.openai_chat import encode_openai
+from dragoman.providers.request import Request, text_message
 from support.fakes import claude, converse, openai_host, thought, use
 from support.offline import WEATHER, assistant, result, routed, system, user
 from support.upstream import as_events, as_json
@@ -333,6 +337,12 @@ def test_a_route_overrides_a_hosts_row(kind, quirks, fields):
 def test_a_strict_route_leaves_it_to_the_host_to_refuse_a_field():
     proxy = routed("gemini", "x", openai_host("ok"), strict=True)
     assert (proxy.chat(seed=1).changed, proxy.sent["seed"]) == (set(), 1)
+
+
+def test_a_prefill_that_a_chat_host_may_not_continue_is_reported():
+    changes = Changes()
+    encode_openai(Request([text_message("assistant", "{")], is_prefilled=True), NO_QUIRKS, changes, "max_tokens")
+    assert set(changes.reasons) == {"messages"}
 
 
 def test_what_a_host_lacks_is_done_by_the_proxy(stream):
