@@ -1,4 +1,4 @@
-"""What `dragoman run` knows of particular apps: the hosts that they call, and the keys that they want to see."""
+"""What `dragoman run` knows of particular apps: how their commands are written, and the hosts that they call."""
 
 import os
 import re
@@ -20,7 +20,9 @@ class KnownApp:
 
 
 CODEX = KnownApp(("codex", "@openai/codex"), "api.openai.com", draws=True)
-CLAUDE_CODE = KnownApp(("claude", "@anthropic-ai/claude-code"), "api.anthropic.com", ("ANTHROPIC_BASE_URL",), True)
+CLAUDE_CODE = KnownApp(
+    ("claude", "@anthropic-ai/claude-code"), "api.anthropic.com", url_variables=("ANTHROPIC_BASE_URL",), draws=True
+)
 OTHER_APP = KnownApp()
 
 

@@ -130,6 +130,10 @@ def _take_attribution(system: list[Part]) -> str | None:
     return first.text
 
 
+def _is_prefill(last: Message) -> bool:
+    return last.role == "assistant" and not last.calls and bool(last.text.strip())
+
+
 def _user(user_id: str) -> str:
     return user_id if len(user_id) <= _MAX_USER_LENGTH else hashlib.sha256(user_id.encode()).hexdigest()
 
@@ -158,6 +162,7 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
         max_tokens=parsed.max_tokens,
         stop=stop_list(parsed.stop_sequences),
         stream=parsed.stream,
+        is_prefilled=_is_prefill(messages[-1]),
         claude_attribution=attribution,
         options=options | {name: fields[name] for name in _SAME_AS_IN_CHAT if name in fields},
     )

@@ -234,6 +234,14 @@ def test_what_another_provider_gets():
     assert "Herons." in str(sent["messages"][1]) and PNG in str(sent["messages"][1])
 
 
+def test_a_prefill_is_continued_or_reported():
+    history = [user("Hi"), said(text("It is"))]
+    proxy = routed("triton", "llm", vllm_on_triton(" grey."), template="chatml")
+    assert message_of(ask(proxy, history))["content"] == [text(" grey.")]
+    assert proxy.sent["text_input"].endswith("assistant\nIt is")
+    assert ask(compatible(), history).changed == {"messages"}
+
+
 def offered(proxy):
     return [tool["function"]["name"] for tool in proxy.sent["tools"]]
 

@@ -65,6 +65,18 @@ def test_a_session_moves_from_bedrock_to_anthropic(sandbox, stand_in, file):
     assert asked.json["max_tokens"] <= 64000 and asked.json["thinking"]["type"] == "enabled"  # as this model needs
 
 
+def test_it_loads_a_deferred_tool_and_is_told_that_there_is_no_web_search(sandbox, stand_in):
+    stand_in.play(
+        BEDROCK.says(use("ToolSearch", {"query": "select:WebSearch", "max_results": 1})),
+        BEDROCK.says(use("WebSearch", {"query": "herons"}, "toolu_2")),
+        BEDROCK.says("I cannot search."),
+    )
+    argv = ["claude", "-p", "Search for herons.", "--allowedTools", "WebSearch"]
+    sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *argv, env=BEDROCK.variables(stand_in))
+    assert [b'"name":"WebSearch"' in asked.body for asked in stand_in.asked] == [False, True, True]
+    assert b"which this provider lacks" in stand_in.last.body
+
+
 def test_it_compacts_after_another_providers_overflow(sandbox, stand_in, file):
     summary = BEDROCK.says("<summary>They spoke of herons.</summary>")
     stand_in.play(*stand_in.replies[:2], BEDROCK.overflow, summary, BEDROCK.says("All done."))
