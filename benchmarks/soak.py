@@ -1,4 +1,4 @@
-"""Runs many streams at once through Dragoman, then a long mix of requests and faults, and looks for damage.
+"""Runs many streams at once through Dragoman, then a long mix of requests and failures, and looks for damage.
 
 Exits with 1 on a wrong or crossed answer, a hang, a leaked descriptor, growing memory, or a peak above the cap.
 """

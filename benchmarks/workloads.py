@@ -72,7 +72,7 @@ class Order:
         return f"@order {self.nonce} {self.act} {self.tokens} {self.pace_ms} {self.least_bytes}@"
 
     def pieces(self) -> list[str]:
-        """The answer's tokens. They all differ, since a gateway may take repetition for a fault."""
+        """The answer's tokens. They all differ, since a gateway may take repetition for an error."""
         words = [self.nonce, *_words(self.tokens - 1)]
         return ['{"phrase": "', *words, '"}'] if self.act == "tool" else words
 

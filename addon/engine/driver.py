@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from typing import Any, Protocol
+from typing import Any
 
 from ...providers.errors import ApiError
 from ...providers.steps import (
@@ -26,6 +26,7 @@ from ...providers.steps import (
 from ..config.schema import Config
 from ..exchange.exchange import ExchangeSteps
 from ..exchange.passing import PassOn
+from .caller import Caller, NoCaller
 from .lanes import THREADS, Lane, Task
 from .memory_budget import BYTES_PER_CALL, MemoryBudget, Reservation, out_of_memory
 from .unread import UnreadReply
@@ -37,52 +38,6 @@ logger = logging.getLogger("dragoman")
 _TICK = 0.2  # seconds between looks at the deadlines; one timer serves all exchanges
 _SMALL_BUFFER = 16 * 1024  # up to this, buffered bytes are covered by what every call reserves
 _WAITING: Any = object()  # in place of a step's result: something will call `_resume` with it
-
-
-class Caller(Protocol):
-    """A front's end of one exchange."""
-
-    speaks_h2: bool
-
-    def identity(self) -> str:
-        """Callers with the same one share their turns at the threads."""
-        ...
-
-    def respond(self, step: Respond) -> None: ...
-    def write(self, data: bytes) -> None: ...
-    def flush(self) -> None:
-        """Called when the exchange must wait, so that what one read gave goes out in one write."""
-
-    def finish(self, passed: PassOn | None) -> None: ...
-    def abort(self) -> None: ...
-    def backlog(self) -> int:
-        """The bytes that the caller has yet to take."""
-        ...
-
-    def is_present(self) -> bool:
-        """Whether the caller is still there. Asking also keeps mitmproxy from closing its connection as idle."""
-        ...
-
-
-class _NoCaller:
-    """For steps that run in the background."""
-
-    speaks_h2 = False
-
-    def identity(self) -> str:
-        return ""
-
-    def respond(self, step: Respond) -> None: ...
-    def write(self, data: bytes) -> None: ...
-    def flush(self) -> None: ...
-    def finish(self, passed: PassOn | None) -> None: ...
-    def abort(self) -> None: ...
-
-    def backlog(self) -> int:
-        return 0
-
-    def is_present(self) -> bool:
-        return True
 
 
 class Runner:
@@ -150,7 +105,7 @@ class Driver:
 
     @property
     def is_background(self) -> bool:
-        return type(self._caller) is _NoCaller
+        return type(self._caller) is NoCaller
 
     def start(self) -> None:
         self._runner.add(self)
@@ -293,7 +248,7 @@ class Driver:
         elif type(step) is Reserve:
             return self._reserve(self._reservation.size + step.size)
         elif type(step) is Background:
-            driver = Driver(self._runner, _NoCaller(), step.steps, self._config, Reservation(self._runner.memory))
+            driver = Driver(self._runner, NoCaller(), step.steps, self._config, Reservation(self._runner.memory))
             self._runner.loop.call_soon(driver.start)
         return None
 

@@ -29,6 +29,7 @@ OVERRIDDEN = [
         f"{HTTP}:HttpStream.{name}"
         for name in (
             "check_body_size",
+            "handle_connect_finish",
             "handle_connect_regular",
             "handle_connect_upstream",
             "handle_protocol_error",
@@ -62,10 +63,7 @@ IMPORTED = [
     "mitmproxy.net.tls:create_proxy_server_context",
     "mitmproxy.net.tls:log_master_secret",
     f"{HTTP}:Http2Server.is_open_for_us",
-    *(
-        f"{HTTP}:HttpStream.{name}"
-        for name in ("check_killed", "handle_connect_finish", "state_consume_request_body", "state_errored")
-    ),
+    *(f"{HTTP}:HttpStream.{name}" for name in ("check_killed", "state_consume_request_body", "state_errored")),
     *(f"{HTTP}:{name}" for name in ("ErrorCode", "GetHttpConnection", "HTTPMode", "Http2Client", "HttpEvent")),
     *(f"{HTTP}:{name}" for name in ("HttpLayer", "ReceiveHttp", "SendHttp")),
     *(

@@ -44,20 +44,20 @@ def world(tmp_path_factory, private_ca):
         ]
         config = {"providers": providers, "routes": routes, "mitmproxy": {"tcp_timeout": 2}}
         proxies = {
-            front: stack.enter_context(serving(tmp_path_factory.mktemp(front), config | {"fast_path": front == "flat"}))
-            for front in ("flat", "stock")
+            front: stack.enter_context(serving(tmp_path_factory.mktemp(front), config | {"fast_path": front == "fast"}))
+            for front in ("fast", "stock")
         }
         yield proxies, servers, dead
 
 
-@pytest.fixture(params=["flat", "stock", "h1", "h2"], ids=lambda way: f"from-{way}")
+@pytest.fixture(params=["fast", "stock", "h1", "h2"], ids=lambda way: f"from-{way}")
 def way(request):
     return request.param
 
 
 @pytest.fixture
 def client(world, way):
-    with world[0].get(way, world[0]["flat"]).sdk(way if way in ("h1", "h2") else "direct") as sdk:
+    with world[0].get(way, world[0]["fast"]).sdk(way if way in ("h1", "h2") else "direct") as sdk:
         yield sdk
 
 
@@ -148,7 +148,7 @@ def test_thirty_streams_run_at_once(world, way, server, kind):
     """None is answered before all have arrived, so a queue would hang."""
     everyone = threading.Barrier(30, timeout=20)
     server.play(lambda asked: (everyone.wait(), claude(asked.json["messages"][0]["content"][0]["text"])(asked))[1])
-    proxy = world[0].get(way, world[0]["flat"])
+    proxy = world[0].get(way, world[0]["fast"])
     settings = {"proxy": proxy.url, "verify": proxy.trust(), "http2": way == "h2"} if way in ("h1", "h2") else {}
     url = "https://llm.invalid/v1" if settings else f"{proxy.url}/v1"
 
@@ -168,7 +168,7 @@ def test_callers_share_upstream_connections(world, server, kind):
     server.play(claude("ok"))
     before = len(server.connections)
     for _ in range(5):
-        with world[0]["flat"].sdk() as sdk:
+        with world[0]["fast"].sdk() as sdk:
             assert text_of(sdk, kind) == "ok"
     assert len(server.connections) <= before + 1
 
@@ -260,7 +260,7 @@ def test_broken_http_from_the_provider_is_a_502(client, world, reply):
 
 
 def test_finished_calls_keep_no_bodies(world, way):
-    proxy, server = world[0].get(way, world[0]["flat"]), world[1]["plain"]
+    proxy, server = world[0].get(way, world[0]["fast"]), world[1]["plain"]
     server.play(lambda asked: (server.asked.clear(), Reply([WHOLE]))[1])
     body = json.dumps(chat("plain", content="x " * 100_000))
     with proxy.http(way if way in ("h1", "h2") else "direct") as http, ThreadPoolExecutor(1) as one:

@@ -33,6 +33,7 @@ class FlowFront(ForwardingStream):
         self.speaks_h2 = context.client.alpn == b"h2"
         self._own_address: tuple[str, int] | None = None  # if the request is for the proxy itself
         self._client_keys: dict[str, str] = {}  # by header; no other addon and no view sees them
+        self._tunnel_keys: tuple[str, ...] = ()  # if it is a CONNECT
         self._unmasked_request: http.Request | None = None
         self._incoming: Incoming | None = None
         self._exchange: Exchange | None = None  # until it starts
@@ -255,6 +256,12 @@ class FlowFront(ForwardingStream):
                 self.child_layer = opened
         yield from self.handle_connect_finish()
 
+    def handle_connect_finish(self) -> Commands:
+        response = self.flow.response
+        if response is None or response.status_code < 300:
+            self.client.tunnel_keys += self._tunnel_keys
+        yield from super().handle_connect_finish()
+
     def handle_connect_upstream(self) -> Commands:
         if self._admit_tunnel():
             yield from super().handle_connect_upstream()
@@ -263,15 +270,13 @@ class FlowFront(ForwardingStream):
 
     def _admit_tunnel(self) -> bool:
         """If it is refused, the flow has its response."""
-        keys = presented_keys(plain_headers(self.flow.request.headers) | self._client_keys)
+        self._tunnel_keys = tuple(presented_keys(plain_headers(self.flow.request.headers) | self._client_keys))
         refusal = self._new_exchange().tunnel_refusal()
         edit_headers(self.flow.request.headers, {"proxy-authorization": None})
         if refusal:
             self.flow.response = response_for(refusal, self.flow.request)
             self.flow.response.data.content = refusal.body
-            return False
-        self.client.tunnel_keys = tuple(keys) or self.client.tunnel_keys
-        return True
+        return refusal is None
 
     def _hide_keys(self) -> None:
         report = self._report

@@ -36,7 +36,7 @@ def trust_only(ca_file: str, hook: TlsStartServerHook) -> None:
     """Give mitmproxy's layer a provider's `ca_file`."""
     assert hook.data.ssl_conn
     options: Any = ctx.options
-    curve: Any = mitmproxy_tls.get_curve(options.tls_ecdh_curve_server)  # pyright: ignore[reportUnknownVariableType]
+    get_curve: Any = mitmproxy_tls.get_curve
     client_cert = os.path.expanduser(options.client_certs or "")
     if os.path.isdir(client_cert):
         client_cert = os.path.join(client_cert, f"{hook.data.conn.sni}.pem")
@@ -45,7 +45,7 @@ def trust_only(ca_file: str, hook: TlsStartServerHook) -> None:
         min_version=mitmproxy_tls.Version[options.tls_version_server_min],
         max_version=mitmproxy_tls.Version[options.tls_version_server_max],
         cipher_list=tuple(options.ciphers_server.split(":")) if options.ciphers_server else None,
-        ecdh_curve=curve,
+        ecdh_curve=get_curve(options.tls_ecdh_curve_server),
         verify=mitmproxy_tls.Verify.VERIFY_PEER,
         ca_path=None,
         ca_pemfile=ca_file,
