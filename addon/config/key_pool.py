@@ -22,7 +22,7 @@ class KeyPool:
     def take(self, model: str) -> str | None:
         """If all keys are cooling down, the one that recovers first is still used."""
         if len(self.keys) < 2:
-            return next(iter(self.keys), None)
+            return self.keys[0] if self.keys else None
         available = self.available(model)
         key = available[0] if available else min(self.keys, key=lambda key: self._usable_from(key, model))
         self.keys.remove(key)

@@ -65,6 +65,7 @@ class Setup:
 
         self.client_keys = build_client_keys(config.client_keys, document)
         self.keys_by_digest = {key.digest: key for key in self.client_keys}
+        self.loopback_only = not self.client_keys and not config.allow_anonymous
         self.allows_origin: Matcher = glob(origin.lower().rstrip("/") for origin in config.allowed_origins)
         self.allows_host: Matcher = glob(["localhost", "*.localhost", *config.allowed_hosts])
         self._intercepts = glob(config.intercept)
@@ -86,10 +87,6 @@ class Setup:
 
     def allows_other_host(self, host: str, port: int) -> bool:
         return matches_address(self._is_other_host, host, port)
-
-    @property
-    def loopback_only(self) -> bool:
-        return not self.client_keys and not self.config.allow_anonymous
 
     def require_guarded(self, hosts: list[str]) -> None:
         for host in hosts:

@@ -51,28 +51,22 @@ class Replica:
         return limit is None or self.calls < limit
 
 
-@dataclass(slots=True, eq=False)
+# The calls that wait for room, oldest first. Each is a function that takes a place if it can, and says if it did.
+type Queue = deque[Callable[[], bool]]
+
+
 class Upstream:
-    name: str
-    replicas: list[Replica]
-    health: Health = field(default_factory=Health)  # of the provider as a whole
-    # The calls that wait for room, oldest first. Each is a function that takes a place if it can, and says if it did.
-    queue: deque[Callable[[], bool]] = field(default_factory=deque[Callable[[], bool]])
-
-    @property
-    def provider(self) -> Provider[Any]:
-        """For what is the same at every address."""
-        return self.replicas[0].provider
-
-    @property
-    def has_choices(self) -> bool:
-        """Whether calls can go to more than one address, or with more than one key."""
-        return len(self.replicas) > 1 or len(self.replicas[0].keys.keys) > 1
-
-    @property
-    def connect_timeout(self) -> float | None:
-        usual = _REPLICA_CONNECT_TIMEOUT if len(self.replicas) > 1 else None
-        return self.provider.settings.connect_timeout or usual
+    def __init__(self, name: str, replicas: list[Replica], queue: Queue) -> None:
+        self.name = name
+        self.replicas = replicas
+        self.queue = queue
+        self.health = Health()  # of the provider as a whole
+        self.provider = replicas[0].provider  # for what is the same at every address
+        self.has_replicas = len(replicas) > 1
+        self.has_key_pool = len(replicas[0].keys.keys) > 1
+        settings = self.provider.settings
+        self.needs_balancer = self.has_replicas or settings.max_calls is not None
+        self.connect_timeout = settings.connect_timeout or (_REPLICA_CONNECT_TIMEOUT if self.has_replicas else None)
 
 
 def usual_providers() -> dict[str, Json]:
@@ -126,10 +120,10 @@ def build_upstream(name: str, given: Json, document: Document, earlier: Upstream
         except ValueError as error:
             raise document.error(place, str(error)) from None
     if earlier is None:
-        return Upstream(name, replicas)
+        return Upstream(name, replicas, deque())
     if earlier.replicas == replicas:
         return earlier
-    return Upstream(name, replicas, queue=earlier.queue)
+    return Upstream(name, replicas, earlier.queue)
 
 
 def advice_for(kind: str) -> str | None:

@@ -27,7 +27,11 @@ def keys_in(value: str) -> list[str]:
 
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
-    return [key for name in KEY_HEADERS if name in headers for key in keys_in(headers[name])]
+    keys: list[str] = []
+    for name in KEY_HEADERS:
+        if name in headers:
+            keys += keys_in(headers[name])
+    return keys
 
 
 def find_key(setup: Setup, presented: Iterable[str]) -> ClientKey | None:

@@ -36,7 +36,7 @@ def _cannot_take_request(error: ApiError) -> bool:
     return not error.upstream and (error.status == 400 or error.code == REFUSED_BY_RULE)
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Attempts:
     start: Callable[[Target, Replica, str | None], Attempt]  # makes the attempt for a replica and a key
     serve: Callable[[Target, Attempt], Steps[None]]  # runs it
@@ -106,10 +106,26 @@ class Attempts:
             health.call_ended(target.model, self.reply)
 
     def _try_target(self, target: Target, may_wait: bool) -> Steps[None]:
-        """Tries each replica once, and again in each retry."""
-        balancer = Balancer(target, self.affinity, self.reply)
+        """Tries once, and again for each of the route's retries."""
+        upstream = target.route.upstream
         retries_made = 0
         suspects: list[Failure] = []
+        while True:
+            if upstream.needs_balancer:
+                error = yield from self._try_replicas(target, may_wait, suspects)
+            else:
+                _, error = yield from self._try_keys(target, upstream.replicas[0])
+            if error is None:
+                return
+            wait = retrying.wait_before_retry(error, retries_made)
+            if self.reply.started or wait is None or retries_made >= target.route.settings.retries:
+                raise error
+            retries_made += 1
+            yield Sleep(wait)
+
+    def _try_replicas(self, target: Target, may_wait: bool, suspects: list[Failure]) -> Steps[ApiError | None]:
+        """Tries each at most once. Returns the last one's error, if none served the request."""
+        balancer = Balancer(target, self.affinity, self.reply)
         while True:
             try:
                 replica = balancer.take()
@@ -117,28 +133,19 @@ class Attempts:
                     if not may_wait:
                         raise AllReplicasFull
                     replica = yield from balancer.wait()
-                attempt, error = yield from self._try_keys(target, replica, balancer.pinned_key(replica))
-                if len(target.route.upstream.replicas) > 1:
+                attempt, error = yield from self._try_keys(target, replica)
+                if target.route.upstream.has_replicas:
                     yield from _judge_replicas(replica, attempt, error, suspects)
             finally:
                 balancer.release()
-            if error is None:
-                return
-            if self.reply.started:
-                raise error
-            if retrying.suits_another_replica(error) and balancer.untried():
-                continue
-            wait = retrying.wait_before_retry(error, retries_made)
-            if wait is None or retries_made >= target.route.settings.retries:
-                raise error
-            retries_made += 1
-            balancer.tried.clear()
-            yield Sleep(wait)
+            if error is None or self.reply.started:
+                return error
+            if not (retrying.suits_another_replica(error) and balancer.untried()):
+                return error
 
-    def _try_keys(
-        self, target: Target, replica: Replica, pinned_key: str | None
-    ) -> Steps[tuple[Attempt, ApiError | None]]:
+    def _try_keys(self, target: Target, replica: Replica) -> Steps[tuple[Attempt, ApiError | None]]:
         """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""
+        pinned_key = self.affinity.pinned_key(target.route.upstream, replica) if self.affinity.pin else None
         tried: set[str] = set()
         while True:
             key = pinned_key or replica.keys.take(target.model)

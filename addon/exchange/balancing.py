@@ -28,6 +28,12 @@ class Affinity:
     def pin_at(self, upstream: Upstream) -> Pin | None:
         return self.pin if self.pin and self.pin.provider == upstream.name else None
 
+    def pinned_key(self, upstream: Upstream, replica: Replica) -> str | None:
+        pin = self.pin_at(upstream)
+        if pin is None:
+            return None
+        return next((key for key in replica.keys.keys if key_digest(key) == pin.key_digest), None)
+
 
 def _busy(upstream: Upstream, cause: str) -> ApiError:
     message = f"Every address of the provider {upstream.name} is at max_calls, and {cause}."
@@ -50,23 +56,18 @@ class Balancer:
         self._model = target.model
         self._affinity = affinity
         self._reply = reply
-        self._pin = affinity.pin_at(self._upstream)
         self._replicas = self._upstream.replicas
-        if self._pin:
-            pinned = [replica for replica in self._replicas if replica.address == self._pin.address]
+        pin = affinity.pin_at(self._upstream)
+        if pin:
+            pinned = [replica for replica in self._replicas if replica.address == pin.address]
             self._replicas = pinned or self._replicas
         self._held: Replica | None = None
-        self.tried: list[Replica] = []
+        self._tried: list[Replica] = []
 
     def untried(self) -> list[Replica]:
         """Replicas that are left out count only if all are."""
         healthy = [replica for replica in self._replicas if replica.health.takes_calls(self._model)]
-        return [replica for replica in healthy or self._replicas if replica not in self.tried]
-
-    def pinned_key(self, replica: Replica) -> str | None:
-        if self._pin is None:
-            return None
-        return next((key for key in replica.keys.keys if key_digest(key) == self._pin.key_digest), None)
+        return [replica for replica in healthy or self._replicas if replica not in self._tried]
 
     def _ranked(self, replicas: list[Replica]) -> list[Replica]:
         """By rendezvous hashing: every proxy ranks them alike, and a replica that leaves moves only its own calls."""
@@ -97,7 +98,7 @@ class Balancer:
             replica.calls += 1
             replica.health.call_began(self._model, self._reply)
             self._held = replica
-            self.tried.append(replica)
+            self._tried.append(replica)
         return replica
 
     def wait(self) -> Steps[Replica]:

@@ -49,13 +49,16 @@ class Exchange:
         self._as_it_came = (incoming.method, origin.url + incoming.target, incoming.headers)  # rules change `incoming`
         self._encoding = incoming.headers.get("content-encoding", "")
         self.ours = incoming.direct or incoming.reversed or setup.intercepts(origin.host, origin.port)
-        self._own_page = incoming.path if incoming.direct and incoming.path in _OWN_PAGES else None
+        path = incoming.path
+        self._own_page = path if path in _OWN_PAGES and incoming.direct else None
         self.edge = Edge(setup.rules, incoming, host_is_foreign=not (self.ours or setup.loopback_only))
         self.report = Report(gateway, access.presented_keys(incoming.headers))
         self._key: ClientKey | None = None
         self._allowance: Allowance | None = None
         self._cors: dict[str, str] = {}
+        self._is_preflight = False
         self._match: EndpointMatch | None = None
+        self._model_endpoint: ModelEndpoint | None = None  # the match's endpoint, if it is of that kind
         self.refusal: ApiError | None = None
         self.needs_body = False
         try:
@@ -76,10 +79,9 @@ class Exchange:
             return
         if incoming.direct:
             access.require_own_name(setup, incoming)
-            access.require_allowed_origin(setup, incoming)
-        if self.ours:
-            self._cors = access.cors_headers(setup, incoming)
-        if self._is_preflight() or (self._own_page and incoming.from_loopback):
+        if self.ours and "origin" in incoming.headers:
+            self._admit_web_page()
+        if self._is_preflight or (self._own_page and incoming.from_loopback):
             return
         self._identify_caller()
         if self._own_page:
@@ -91,12 +93,19 @@ class Exchange:
             if not self.ours:
                 access.require_allowed_destination(setup, incoming)
             return
-        rules_are_done = self.edge.apply_to_head(self.report.trace.caller)
-        self._match = self._find_endpoint()
+        rules_are_done = not setup.rules or self.edge.apply_to_head(self.report.trace.caller)
+        self._find_endpoint()
         self.needs_body = not rules_are_done or self._must_read_body()
         declared_size = incoming.headers.get("content-length", "")
         if self.needs_body and declared_size.isdecimal():
             self.check_size(int(declared_size[:_MAX_LENGTH_DIGITS]))
+
+    def _admit_web_page(self) -> None:
+        incoming = self._incoming
+        if incoming.direct:
+            access.require_allowed_origin(self.setup, incoming)
+        self._cors = access.cors_headers(self.setup, incoming)
+        self._is_preflight = incoming.method == "OPTIONS" and bool(self._cors)
 
     def _identify_caller(self) -> None:
         as_proxy = self._incoming.method == "CONNECT" or not self.ours
@@ -111,19 +120,18 @@ class Exchange:
     def _must_read_body(self) -> bool:
         if self.edge.answer:
             return False
-        must_check_model = self.edge.grants_access and self._key and self._key.models is not None
-        is_replayed = self._gateway.replay and self.ours
-        return bool(must_check_model or is_replayed or self._match)
+        if self._match or (self._gateway.replay and self.ours):
+            return True
+        has_model_list = self._key is not None and self._key.models is not None
+        return has_model_list and self.edge.grants_access
 
-    def _find_endpoint(self) -> EndpointMatch | None:
+    def _find_endpoint(self) -> None:
         """By the path as it is now: a rule may change it."""
         incoming = self._incoming
-        if not (self.ours or self.edge.moved):
-            return None
-        return find_endpoint(incoming.path, incoming.headers, incoming.direct)
-
-    def _is_preflight(self) -> bool:
-        return self._incoming.method == "OPTIONS" and bool(self._cors)
+        if self.ours or self.edge.moved:
+            self._match = find_endpoint(incoming.path, incoming.headers, incoming.direct)
+        endpoint = self._match and self._match.endpoint
+        self._model_endpoint = endpoint if isinstance(endpoint, ModelEndpoint) else None
 
     def check_size(self, size: int) -> None:
         if size > self.setup.config.max_request_size:
@@ -150,7 +158,7 @@ class Exchange:
                 raise self.refusal
             if self._own_page:
                 yield from self._serve_own_page()
-            elif self._is_preflight():
+            elif self._is_preflight:
                 yield self._respond(200, {}, b"")
             else:
                 passed = yield from self._serve(body, reply)
@@ -169,7 +177,8 @@ class Exchange:
 
     def _settle_endpoint(self) -> None:
         """For a request that was refused before its endpoint was looked for."""
-        self._match = self._match or self._find_endpoint()
+        if self._match is None:
+            self._find_endpoint()
         if self._match:
             self.report.trace.endpoint = self._match.endpoint.name
 
@@ -184,7 +193,10 @@ class Exchange:
             headers = self._allowance.in_place_of_providers(headers)
         if self._match:
             headers = self._match.endpoint.reply_headers(headers)
-        step = Respond(status, self.edge.edit_reply_headers(headers | self._cors), body)
+        headers |= self._cors
+        if self.edge.applied:
+            headers = self.edge.edit_reply_headers(headers)
+        step = Respond(status, headers, body)
         self.report.responded(step)
         return step
 
@@ -200,39 +212,43 @@ class Exchange:
     def _serve(self, raw: bytes, reply: Reply) -> ExchangeSteps:
         incoming = self._incoming
         edge = self.edge
-        parsed = (yield from self._parse(raw)) if self.needs_body else None
-        body, changed_by_parsing = parsed if isinstance(parsed, RequestJson) else (None, dict[str, str]())
-        try:
-            edge.apply_rest(self.report.trace.caller, body)
-        finally:  # a rule may refuse the request
-            if edge.applied:
-                self._match = self._find_endpoint()
-            self.report.passed_edge(self._match.endpoint.name if self._match else "other", edge.applied, raw)
+        body, changed, parse_error = yield from self._parse(raw)
+        self._apply_remaining_rules(raw, body)
         if edge.answer:
             yield self._respond(edge.answer.status, edge.answer.headers, edge.answer.body)
             return None
+        changed |= edge.changed
 
         match = self._match
-        endpoint = match.endpoint if match else None
-        model = endpoint.model_name(match, body) if match and isinstance(endpoint, ModelEndpoint) else None
-        runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
+        endpoint = self._model_endpoint
+        model = endpoint.model_name(match, body) if match and endpoint else None
+        runs_model = endpoint is not None and incoming.method == "POST"
         self._check_access(model or (body and body.get("model")), runs_model)
-        changed = changed_by_parsing | edge.changed
         if match and not edge.moved:
-            unserved.check_websocket(self._gateway, self.setup, incoming, match.endpoint)
-            is_answered = False
-            if isinstance(endpoint, ResourceEndpoint):
-                is_answered = yield from self._service(reply).look_up(endpoint, match.rest)
-            elif isinstance(endpoint, ModelEndpoint) and runs_model and body is not None:
-                request = ModelRequest(endpoint, model, body, len(raw), changed)
-                is_answered = yield from self._service(reply).run_model(request)
-            if is_answered:
-                return None
-            # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
-            if runs_model and isinstance(parsed, ApiError) and (incoming.direct or self.setup.router.routes):
-                raise parsed
+            if "upgrade" in incoming.headers:
+                unserved.check_websocket(self._gateway, self.setup, incoming, match.endpoint)
+            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._allowance)
+            if endpoint and runs_model and body is not None:
+                if (yield from service.run_model(ModelRequest(endpoint, model, body, len(raw), changed))):
+                    return None
+            elif isinstance(match.endpoint, ResourceEndpoint):
+                if (yield from service.look_up(match.endpoint, match.rest)):
+                    return None
+            elif runs_model and parse_error and (incoming.direct or self.setup.router.routes):
+                # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
+                raise parse_error
         self._check_passing(model)
         return (yield from self._pass_on(raw, body, changed if edge.body_edited else {}))
+
+    def _apply_remaining_rules(self, raw: bytes, body: Json | None) -> None:
+        edge = self.edge
+        try:
+            if self.setup.rules:
+                edge.apply_rest(self.report.trace.caller, body)
+        finally:  # a rule may refuse the request
+            if edge.applied:
+                self._find_endpoint()
+            self.report.passed_edge(self._match.endpoint.name if self._match else "other", edge.applied, raw)
 
     def _check_passing(self, model: object) -> None:
         incoming = self._incoming
@@ -249,35 +265,29 @@ class Exchange:
         edge = self.edge
         if self.ours and edge.adds_credential:
             access.require_allowed_origin(self.setup, self._incoming)
-        is_look_up = self._match and isinstance(self._match.endpoint, ResourceEndpoint) and not edge.moved
+        if self._key is None:
+            return
+        is_look_up = not edge.moved and self._match and isinstance(self._match.endpoint, ResourceEndpoint)
         if runs_model or (edge.grants_access and not is_look_up):
             access.require_model(self._key, model)
 
-    def _service(self, reply: Reply) -> Service:
-        return Service(
-            gateway=self._gateway,
-            setup=self.setup,
-            incoming=self._incoming,
-            edge=self.edge,
-            report=self.report,
-            reply=reply,
-            key=self._key,
-            allowance=self._allowance,
-        )
-
-    def _parse(self, raw: bytes) -> Steps[RequestJson | ApiError]:
-        """A 400 is returned and not raised: a body that isn't JSON may be right for the host that it was meant for."""
-        endpoint = self._match.endpoint if self._match else None
-        embeds = isinstance(endpoint, ModelEndpoint) and endpoint.embeds
-        parse = partial(read_body, raw, self._encoding, self.setup.config, counts_numbers=not embeds)
+    def _parse(self, raw: bytes) -> Steps[tuple[Json | None, dict[str, str], ApiError | None]]:
+        """The body and its changed fields, or else a 400: what isn't JSON may suit the host that it was meant for."""
+        if not self.needs_body:
+            return None, {}, None
+        embeds = self._model_endpoint is not None and self._model_endpoint.embeds
+        parse = partial(read_body, raw, self._encoding, self.setup.config, not embeds)
+        parsed: RequestJson
         try:
             if is_encoded(self._encoding):  # its real size is not known yet
-                return (yield Offload(parse))
-            return (yield from compute(len(raw), parse))
+                parsed = yield Offload(parse)
+            else:
+                parsed = yield from compute(len(raw), parse)
         except ApiError as error:
             if error.status != 400:
                 raise
-            return error.with_traceback(None)
+            return None, {}, error.with_traceback(None)
+        return parsed.body, parsed.changed, None
 
     def _pass_on(self, raw: bytes, body: Json | None, changed: dict[str, str]) -> ExchangeSteps:
         incoming = self._incoming

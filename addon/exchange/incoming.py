@@ -32,7 +32,7 @@ class Incoming:
 
     @property
     def head_size(self) -> int:
-        return len(self.target) + sum(map(len, self.headers)) + sum(map(len, self.headers.values()))
+        return len(self.target) + len("".join(self.headers)) + len("".join(self.headers.values()))
 
 
 def too_large(config: Config) -> ApiError:

@@ -1,7 +1,8 @@
 """The requests that Dragoman serves, as against those that it passes on: it finds the route, and makes the attempts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from types import NoneType
 
 import orjson
 
@@ -43,16 +44,16 @@ _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accep
 _NO_AFFINITY = Affinity()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelRequest:
     endpoint: ModelEndpoint
     model: object  # as the caller gave it, unchecked
     body: Json
     size: int  # in bytes
-    changed: dict[str, str] = field(default_factory=dict[str, str])  # by parsing it, and by rules
+    changed: dict[str, str]  # by parsing it, and by rules
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Service:
     """`run_model` and `look_up` return whether the caller has its answer. If not, the request is another host's."""
 
@@ -76,10 +77,12 @@ class Service:
 
     def _forwarded_headers(self, names: list[str]) -> dict[str, str]:
         """The caller's headers with these names, and those that a rule set."""
-        headers = self.incoming.headers
         wanted = (*names, *self.edge.request_headers)
+        if not wanted:
+            return {}
+        headers = self.incoming.headers
         chosen = [name for name in wanted if name in headers and name not in _NEVER_FORWARDED]
-        withheld = access.client_key_headers(self.setup, headers) if chosen else []
+        withheld = access.client_key_headers(self.setup, headers)
         return {name: headers[name] for name in chosen if name not in withheld}
 
     def _provider_rules(self, name: str, replica: Replica, request: ModelRequest | None) -> ProviderRules | None:
@@ -133,7 +136,9 @@ class Service:
     def _run_attempt(self, request: ModelRequest, target: Target, attempt: Attempt) -> Steps[None]:
         endpoint = request.endpoint
         route = target.route.settings
-        body = with_route_fields(endpoint, request.body, route.defaults, route.overrides, attempt.job.changes)
+        body = request.body
+        if route.defaults or route.overrides:
+            body = with_route_fields(endpoint, body, route.defaults, route.overrides, attempt.job.changes)
         steps = serve(attempt, endpoint, body)
         if self.allowance and self.allowance.counts_usage and not isinstance(endpoint, CountingEndpoint):
             return self._metered(steps, attempt, body, self.allowance.counts_cost)
@@ -170,7 +175,7 @@ class Service:
     def _affinity(self, request: ModelRequest, targets: list[Target]) -> Steps[Affinity]:
         endpoint = request.endpoint
         pin = yield from endpoint.pinned_to(request.body, self._store())
-        if all(len(target.route.upstream.replicas) == 1 for target in targets):
+        if not any(target.route.upstream.has_replicas for target in targets):
             return Affinity(pin=pin)
         return Affinity(endpoint.conversation_key(request.body), endpoint.continues_conversation(request.body), pin)
 
@@ -180,7 +185,7 @@ class Service:
         if first is None:
             return False
         self._check_origin()
-        if not isinstance(request.body.get("stream"), bool | None):
+        if not isinstance(request.body.get("stream"), (bool, NoneType)):
             raise bad_request("stream", "should be true or false.")
         request.body["model"] = first.asked_as
         if self.allowance:
@@ -188,16 +193,12 @@ class Service:
 
         targets = self.setup.router.with_fallbacks(first)
         affinity = _NO_AFFINITY
-        if len(targets) > 1 or first.route.upstream.has_choices:
+        upstream = first.route.upstream
+        if len(targets) > 1 or upstream.has_replicas or upstream.has_key_pool:
             affinity = yield from self._affinity(request, targets)
-        attempts = Attempts(
-            start=partial(self._new_attempt, request, first),
-            serve=partial(self._run_attempt, request),
-            affinity=affinity,
-            reply=self.reply,
-            report=self.report,
-        )
-        yield from attempts.run(targets)
+        start = partial(self._new_attempt, request, first)
+        run = partial(self._run_attempt, request)
+        yield from Attempts(start, run, affinity, self.reply, self.report).run(targets)
         return True
 
     def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
