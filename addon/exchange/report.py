@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from functools import partial
 
 from ...providers.endpoints.base import GenerationEndpoint, ModelEndpoint
@@ -14,7 +13,7 @@ from ...providers.steps import Offload, Origin, Respond, Steps, through
 from ..observe.backlog import Backlog
 from ..observe.call_warnings import call_warnings
 from ..observe.log import dollars, log_call
-from ..observe.prices import PricedModel, Rates, current_rates, presumed_type, price_options
+from ..observe.prices import PriceOptions, Rates, RatesLookup, look_up_rates, presumed_type, price_options
 from ..observe.recording import Recording
 from ..observe.replay import CallersRequest, ReplayedExchange
 from ..observe.reply_facts import ReplyFacts
@@ -51,8 +50,9 @@ class Report:
         self._span_attributes: Json = {}
         self._outcome: Outcome | None = None  # of the latest attempt
         self._reply: Reply | None = None
-        self._price_options: tuple[tuple[str, str], ...] = ()
-        self._rates: Rates | Future[Rates | None] | None = None
+        self._price_options: PriceOptions = ()
+        self._routes_price: Rates | None = None
+        self._price_lookup: RatesLookup | None = None
         self._callbacks: list[Callable[[Trace], None]] = []
         self._is_streaming = False
         self._is_closed = False
@@ -92,9 +92,10 @@ class Report:
             self._span_attributes = request_attributes(endpoint, body)
 
     def attempt_began(self, route: str, attempt: Attempt, price: Rates | None = None) -> None:
-        self.attempt_ended(None, "server_error")  # if nobody said how it ended
         provider = attempt.provider
         trace = self.trace
+        if trace.history:
+            self.attempt_ended(None, "server_error")  # if nobody said how it ended
         trace.attempts += 1
         trace.route = route
         trace.provider = attempt.provider_name
@@ -111,9 +112,10 @@ class Report:
         )
         self._outcome = attempt.outcome
         self._reply = attempt.reply
-        self._rates = price
+        self._routes_price = price
+        self._price_lookup = None
         if price is None:
-            self._look_up_price(provider.settings.type, provider.origin.url + provider.base_path, attempt.job.model)
+            self._look_up_price(provider.settings.type, provider.origin, provider.base_path, attempt.job.model)
 
     def attempt_ended(self, error: ApiError | None, otherwise: str = "ok") -> None:
         """Does nothing if the latest attempt has ended already."""
@@ -157,7 +159,7 @@ class Report:
             )
         )
         if model:
-            self._look_up_price(presumed_type(model), origin.url, model)
+            self._look_up_price(presumed_type(model), origin, "", model)
 
     def passing_ended(self, origin: Origin, facts: ReplyFacts) -> None:
         trace = self.trace
@@ -167,29 +169,28 @@ class Report:
         if facts.error:
             status = trace.error_status or 502  # inside a stream, it has no status of its own
             self.failed(ApiError(status, facts.error, upstream=True))
-        if facts.model and not self._loading_rates() and self.cost() is None:
+        if facts.model and not self._unfinished_lookup() and self.cost() is None:
             # The caller may have used a name of the host's own, such as a deployment's.
-            self._look_up_price(presumed_type(facts.model), origin.url, facts.model)
+            self._look_up_price(presumed_type(facts.model), origin, "", facts.model)
 
-    def _look_up_price(self, provider_type: str, url: str, model: str) -> None:
+    def _look_up_price(self, provider_type: str, origin: Origin, path: str, model: str) -> None:
         """It is found on another thread while the provider works."""
         if self._gateway.assumptions is None:
-            self._rates = current_rates(PricedModel(provider_type, url, model, self._price_options))
+            self._price_lookup = look_up_rates(provider_type, origin, path, model, self._price_options)
 
-    def _loading_rates(self) -> Future[Rates | None] | None:
-        return self._rates if isinstance(self._rates, Future) and not self._rates.done() else None
+    def _unfinished_lookup(self) -> RatesLookup | None:
+        lookup = self._price_lookup
+        return None if lookup is None or lookup.is_done else lookup
 
     def wait_for_price(self) -> Steps[None]:
         """After this, `close` never has to put off its callbacks."""
-        if loading := self._loading_rates():
-            yield Offload(loading.exception)  # it waits, and raises nothing
+        if lookup := self._unfinished_lookup():
+            yield Offload(lookup.future.result)
 
     def cost(self) -> float | None:
         """In dollars, so far. None if the usage or the price is unknown, or the price is still loading."""
         usage = self._outcome.usage if self._outcome else self.trace.usage
-        rates = self._rates
-        if isinstance(rates, Future):
-            rates = rates.result() if rates.done() and not rates.exception() else None
+        rates = self._price_lookup.rates if self._price_lookup else self._routes_price
         return rates.cost(usage) if rates and usage else None
 
     def reply_headers(self, headers: Mapping[str, str], body: bytes | None) -> dict[str, str]:
@@ -236,21 +237,26 @@ class Report:
         self._is_closed = True
         trace = self.trace
         trace.duration = trace.elapsed()
-        left_in_mid_stream = self._is_streaming and self.stream_wanted and not trace.finish_reason
-        was_cancelled = trace.status == CALLER_LEFT or (left_in_mid_stream and trace.status < 400)
-        self.attempt_ended(None, "cancelled" if was_cancelled else outcome_of_status(trace.status))
+        if trace.history and not trace.history[-1].outcome:
+            self.attempt_ended(None, "cancelled" if self._caller_has_left() else outcome_of_status(trace.status))
         trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed)
         if self._is_streaming:
             self._gateway.metrics.open_streams.dec()
         self._gateway.metrics.count(trace)
         if self._gateway.tally:
             self._gateway.tally.count_call(trace)
-        loading = self._loading_rates() if trace.usage else None
-        if loading:
-            _backlog.run_after(loading, self._settle_cost)
+        lookup = self._unfinished_lookup()
+        if lookup and trace.usage:
+            _backlog.run_after(lookup.future, self._settle_cost)
         else:
             self._settle_cost()
         _backlog.run(self._publish)
+
+    def _caller_has_left(self) -> bool:
+        trace = self.trace
+        if trace.status == CALLER_LEFT:
+            return True
+        return self._is_streaming and self.stream_wanted and trace.status < 400 and not trace.finish_reason
 
     def _settle_cost(self) -> None:
         self.trace.cost = self.cost()

@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from ...providers.jsonio import Json
 from .log_output import LogOutput
@@ -17,7 +18,10 @@ logger = logging.getLogger("dragoman")
 _needs_no_quotes = re.compile(r"[\w.:/*@,~+\[\]-]+", re.ASCII).fullmatch
 _MAX_VALUE_LENGTH = 2000
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
-_RECORD_OVERHEAD = 1000  # bytes, roughly
+_ENTRY_SIZE = 1000  # bytes, roughly, and likewise the next
+_CHANGE_SIZE = 200
+
+type _Entry = tuple[float, int, Trace | logging.LogRecord]  # when, at what level, and about what
 
 
 def dollars(amount: float) -> str:
@@ -43,13 +47,24 @@ def _as_pairs(fields: Json) -> str:
     return " ".join([f"{name}={value}" for name, value in fields.items()])
 
 
+def _call_message(trace: Trace, as_json: bool) -> str:
+    return json.dumps(trace.fields()) if as_json else _as_pairs(trace.fields())
+
+
+@lru_cache(maxsize=1)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
 def log_call(trace: Trace, as_json: bool) -> None:
     level = logging.WARNING if (trace.error_status or 0) >= 500 else logging.INFO
-    if logger.isEnabledFor(level):
-        fields = trace.fields()
-        line = json.dumps(fields) if as_json else _as_pairs(fields)
-        # Made by hand, because `logger.log` searches the stack for its caller.
-        logger.handle(logger.makeRecord(logger.name, level, "", 0, line, (), None, extra={"is_call": True}))
+    if not logger.isEnabledFor(level):
+        return
+    handlers = logger.handlers + logger.root.handlers
+    if len(handlers) == 1 and isinstance(handlers[0], StandardError):
+        handlers[0].add_call(trace, level)  # a `LogRecord` would cost more than the line itself
+    else:
+        logger.log(level, _call_message(trace, as_json), extra={"dragoman_trace": trace})
 
 
 class StandardError(logging.Handler):
@@ -62,40 +77,51 @@ class StandardError(logging.Handler):
         super().__init__()
         self._output = output or LogOutput()
         self._settings = settings
-        self._spool = Spool[logging.LogRecord](self._write, _MAX_WAITING_BYTES) if threaded else None
+        self._spool = Spool[_Entry](self._write, _MAX_WAITING_BYTES) if threaded else None
 
     def emit(self, record: logging.LogRecord) -> None:
+        subject: Trace | logging.LogRecord = getattr(record, "dragoman_trace", record)
+        self._add((record.created, record.levelno, subject), len(str(record.msg)))
+
+    def add_call(self, trace: Trace, level: int) -> None:
+        size = len(trace.error or "") + len(trace.prompt or "") + _CHANGE_SIZE * len(trace.changed)
+        self._add((time.time(), level, trace), size)
+
+    def _add(self, entry: _Entry, size: int) -> None:
         if self._spool:
-            self._spool.add(record, _RECORD_OVERHEAD + len(str(record.msg)))
+            self._spool.add(entry, _ENTRY_SIZE + size)
         else:
-            self._write([record], lost=0)
+            self._write([entry], lost=0)
 
     def flush(self) -> None:
         if self._spool:
             self._spool.flush(timeout=2)
 
-    def _line(self, record: logging.LogRecord) -> str:
-        masker, as_json = self._settings()
-        is_call = hasattr(record, "is_call")  # then it is formatted and escaped already
-        message = masker.text(record.msg if is_call else self.format(record))
-        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        level = record.levelname.lower()
+    def _line(self, entry: _Entry, masker: Masker, as_json: bool) -> str:
+        created, level, subject = entry
+        if isinstance(subject, Trace):
+            message = masker.text(_call_message(subject, as_json))
+        elif as_json:
+            message = json.dumps({"message": masker.text(self.format(subject))})
+        else:
+            message = printable(masker.text(self.format(subject))).replace("\n", "\n  ")
+        when = _timestamp(int(created))
+        if level == logging.INFO and not as_json:
+            return f"{when} {message}\n"
+        level_name = logging.getLevelName(level).lower()
         if as_json:
-            fields = message if is_call and message.startswith("{") else json.dumps({"message": message})
-            return f'{{"time":"{when}","level":"{level}",{fields[1:]}\n'
-        if not is_call:
-            message = printable(message).replace("\n", "\n  ")
-        prefix = "" if record.levelno == logging.INFO else f"{level}: "
-        return f"{when} {prefix}{message}\n"
+            return f'{{"time":"{when}","level":"{level_name}",{message[1:]}\n'
+        return f"{when} {level_name}: {message}\n"
 
-    def _write(self, records: list[logging.LogRecord], lost: int) -> None:
+    def _write(self, entries: list[_Entry], lost: int) -> None:
         if lost:
-            notice = f"{lost} log lines were lost, because the log was not being read."
-            records.append(logger.makeRecord(logger.name, logging.WARNING, "", 0, notice, (), None))
+            notice = logging.makeLogRecord({"msg": f"{lost} log lines were lost, because the log was not being read."})
+            entries.append((notice.created, logging.WARNING, notice))
+        masker, as_json = self._settings()
         lines: list[str] = []
-        for record in records:
+        for entry in entries:
             try:
-                lines.append(self._line(record))
+                lines.append(self._line(entry, masker, as_json))
             except Exception:
-                self.handleError(record)
+                self.handleError(logging.makeLogRecord({"msg": "A line of the log could not be made."}))
         self._output.write("".join(lines).encode(errors="replace"))

@@ -1,6 +1,8 @@
 """What /metrics reports. Label values come from mitm.conf or from fixed sets, never from a caller."""
 
 import os
+import threading
+from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +19,8 @@ def _series(metric: Any, *labels: str | int) -> Any:
 
 
 class Metrics:
+    """Counts are added up as plain numbers, and given to the library's far slower counters when they are read."""
+
     def __init__(self) -> None:
         # Imported late, because it looks for SHARED_FOLDER on import.
         from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -43,42 +47,60 @@ class Metrics:
         )
         self.open_streams = Gauge("open_streams", "Replies being streamed.", multiprocess_mode="livesum", **common)
         self._series = lru_cache(maxsize=4096)(_series)  # `labels` is slow
+        self._pending = defaultdict[tuple[Any, ...], float](float)  # by a counter and its labels
+        self._lock = threading.Lock()  # `render` runs on another thread
+        self._has_workers = bool(os.environ.get(SHARED_FOLDER))  # then another process may read them at any time
 
     def count(self, trace: Trace) -> None:
-        series = self._series
         route = trace.route or ""
         provider = trace.provider or ""
-        series(self._requests, trace.endpoint, route, provider, trace.status).inc()
-        if trace.error_status:
-            series(self._errors, route, provider, trace.error_status).inc()
-        for attempt in trace.history:
-            # The caller chooses the host of a request that is passed on, so that is no label.
-            address = "" if attempt.provider == PASSED_ON else attempt.origin.authority
-            series(self._attempts, attempt.provider, address, attempt.outcome).inc()
-        for attempt in trace.history[:-1]:
-            series(self._retries, attempt.route, attempt.provider).inc()
-        if trace.usage:
-            self._count_tokens(trace.usage, trace.caller or "", route, provider)
+        with self._lock:
+            pending = self._pending
+            pending[self._requests, trace.endpoint, route, provider, trace.status] += 1
+            if trace.error_status:
+                pending[self._errors, route, provider, trace.error_status] += 1
+            for attempt in trace.history:
+                # The caller chooses the host of a request that is passed on, so that is no label.
+                address = "" if attempt.provider == PASSED_ON else attempt.origin.authority
+                pending[self._attempts, attempt.provider, address, attempt.outcome] += 1
+                if attempt is not trace.history[-1]:
+                    pending[self._retries, attempt.route, attempt.provider] += 1
+            if trace.usage:
+                self._count_tokens(trace.usage, trace.caller or "", route, provider)
         if trace.first_token is not None:
-            series(self._first_token, route, provider).observe(trace.first_token)
+            self._series(self._first_token, route, provider).observe(trace.first_token)
+        if self._has_workers:
+            self._publish()
 
     def count_cost(self, trace: Trace) -> None:
-        if trace.cost is not None:
-            self._series(self._cost, trace.caller or "", trace.route or "", trace.provider or "").inc(trace.cost)
+        if trace.cost is None:
+            return
+        with self._lock:
+            self._pending[self._cost, trace.caller or "", trace.route or "", trace.provider or ""] += trace.cost
+        if self._has_workers:
+            self._publish()
 
     def _count_tokens(self, usage: Usage, caller: str, route: str, provider: str) -> None:
-        series = self._series
+        pending = self._pending
         for kind, count in (("prompt", usage.prompt), ("completion", usage.completion)):
-            series(self._tokens, route, provider, kind).inc(max(count, 0))
-            series(self._caller_tokens, caller, kind).inc(max(count, 0))
+            if count >= 0:
+                pending[self._tokens, route, provider, kind] += count
+                pending[self._caller_tokens, caller, kind] += count
         for kind, count in (("cached", usage.cached), ("cache_write", usage.cache_write)):
             if count and count > 0:
-                series(self._caller_tokens, caller, kind).inc(count)
+                pending[self._caller_tokens, caller, kind] += count
+
+    def _publish(self) -> None:
+        with self._lock:
+            for key, amount in self._pending.items():
+                self._series(*key).inc(amount)
+            self._pending.clear()
 
     def render(self) -> bytes:
         from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
-        if not os.environ.get(SHARED_FOLDER):
+        self._publish()
+        if not self._has_workers:
             return generate_latest(self._registry)
         all_workers = CollectorRegistry()
         multiprocess.MultiProcessCollector(all_workers)

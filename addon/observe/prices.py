@@ -1,8 +1,9 @@
 """What a call costs. Prices come from the list that genai-prices ships, which is loaded only when one is needed."""
 
+import logging
 import re
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -11,7 +12,12 @@ from typing import Any, NamedTuple
 from ...providers.backends.base import Provider
 from ...providers.events import Usage
 from ...providers.jsonio import Json
+from ...providers.steps import Origin
 from .loose_json import text_in
+
+logger = logging.getLogger("dragoman")
+
+type PriceOptions = tuple[tuple[str, str], ...]  # the request's `service_tier` and `speed`
 
 # The name that genai-prices has for each provider type. Other types run on the user's machines, or are not listed.
 _VENDORS = {
@@ -59,16 +65,19 @@ class Rates:
         for size, rates in self.tiers:
             if usage.prompt > size:
                 return rates.cost(usage)
-        read = max(usage.cached or 0, 0)
-        written = max(usage.cache_write or 0, 0)
-        written_for_an_hour = min(max(usage.cache_write_1h or 0, 0), written)
-        write_rate = self.input if self.cache_write is None else self.cache_write
-        total = max(usage.prompt - read - written, 0) * self.input
-        total += read * (self.input if self.cache_read is None else self.cache_read)
-        total += (written - written_for_an_hour) * write_rate
-        total += written_for_an_hour * (self.cache_write_1h or write_rate)
-        total += max(usage.completion, 0) * self.output
-        return round(total / 1e6, 10)
+        total = max(usage.completion, 0) * self.output
+        fresh = usage.prompt
+        if usage.cached and usage.cached > 0:
+            fresh -= usage.cached
+            total += usage.cached * (self.input if self.cache_read is None else self.cache_read)
+        if usage.cache_write and usage.cache_write > 0:
+            fresh -= usage.cache_write
+            write_rate = self.input if self.cache_write is None else self.cache_write
+            for_an_hour = min(max(usage.cache_write_1h or 0, 0), usage.cache_write)
+            total += (usage.cache_write - for_an_hour) * write_rate + for_an_hour * (self.cache_write_1h or write_rate)
+        if fresh > 0:
+            total += fresh * self.input
+        return round(total * 1e4) / 1e10  # to ten places
 
 
 class PricedModel(NamedTuple):
@@ -77,10 +86,10 @@ class PricedModel(NamedTuple):
     type: str  # of the provider
     url: str
     model: str
-    options: tuple[tuple[str, str], ...] = ()  # the request's `service_tier` and `speed`
+    options: PriceOptions = ()
 
 
-def price_options(request: Json) -> tuple[tuple[str, str], ...]:
+def price_options(request: Json) -> PriceOptions:
     if "service_tier" not in request and "speed" not in request:
         return ()
     return tuple((name, text_in(request.get(name))[:_MAX_OPTION_LENGTH]) for name in ("service_tier", "speed"))
@@ -114,8 +123,8 @@ def _as_rates(prices: Any) -> Rates | None:
             tiers=tiers,
         )
 
-    by_kind: dict[str, Any] = vars(prices)
-    sizes = {tier.start for price in by_kind.values() for tier in getattr(price, "tiers", ())}
+    all_prices: list[Any] = list(prices.__dict__.values())
+    sizes = {tier.start for price in all_prices for tier in getattr(price, "tiers", ())}
     return for_size(0, tuple((size, for_size(size + 1)) for size in sorted(sizes, reverse=True)))
 
 
@@ -133,16 +142,37 @@ def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
     return model and _as_rates(model.get_prices(when, dict(priced.options)))
 
 
+class RatesLookup:
+    """Runs on another thread. Its attributes are read for each call, where a future's result would take a lock."""
+
+    def __init__(self, priced: PricedModel, when: datetime) -> None:
+        self.rates: Rates | None = None
+        self.is_done = False
+        self.future = _loader.submit(self._find, priced, when)
+
+    def _find(self, priced: PricedModel, when: datetime) -> None:
+        try:
+            self.rates = find_rates(priced, when)
+        except Exception as error:
+            logger.warning("The price of %r could not be looked up: %r", priced.model, error)
+        self.is_done = True
+
+
 @lru_cache(maxsize=_MAX_MODELS)
-def _rates_in_period(priced: PricedModel, period: int) -> Future[Rates | None]:
-    return _loader.submit(find_rates, priced, datetime.fromtimestamp(period * _RATES_LIFETIME, UTC))
+def _look_up_in_period(
+    provider_type: str, origin: Origin, path: str, model: str, options: PriceOptions, period: int
+) -> RatesLookup:
+    priced = PricedModel(provider_type, origin.url + path, model, options)
+    return RatesLookup(priced, datetime.fromtimestamp(period * _RATES_LIFETIME, UTC))
 
 
-def current_rates(priced: PricedModel) -> Future[Rates | None] | None:
-    """Starts the look-up on another thread, unless it was made before. None if this type has no prices."""
-    if priced.type not in _VENDORS:
+def look_up_rates(
+    provider_type: str, origin: Origin, path: str, model: str, options: PriceOptions
+) -> RatesLookup | None:
+    """Starts the look-up, unless it was made before. None if this type has no prices."""
+    if provider_type not in _VENDORS:
         return None
-    return _rates_in_period(priced, int(time.time()) // _RATES_LIFETIME)
+    return _look_up_in_period(provider_type, origin, path, model, options, int(time.time()) // _RATES_LIFETIME)
 
 
 def has_price(provider: Provider[Any], model: str) -> bool:

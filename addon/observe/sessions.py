@@ -33,14 +33,17 @@ def find_session(headers: Mapping[str, str], body: Json) -> Session | None:
         if header in headers:
             name = headers[header]
             break
-    codex = object_in(body.get("client_metadata"))
-    name = name or text_in(codex.get("session_id") or body.get("prompt_cache_key"))
+    if not name and "client_metadata" in body:
+        name = text_in(object_in(body["client_metadata"]).get("session_id"))
+    if not name and "prompt_cache_key" in body:
+        name = text_in(body["prompt_cache_key"])
     if not name and "metadata" in body:
         user_id = text_in(object_in(body["metadata"]).get("user_id"))
         found = _SESSION_IN_USER_ID.search(user_id, 0, _MAX_NAME_LENGTH)
         name = found[1] if found else ""
     if not name:
         return None
+    codex = object_in(body.get("client_metadata"))
     agent = headers.get("x-claude-code-agent-id", "")
     subagent_kind = headers.get("x-openai-subagent") or text_in(codex.get("x-openai-subagent"))
     if subagent_kind:

@@ -17,11 +17,12 @@ class Spool[T]:
         self._size = 0
         self._lost = 0
         self._is_writing = False
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._run, name="dragoman-spool", daemon=True).start()
 
     def add(self, entry: T, size: int) -> None:
-        with self._changed:
+        with self._lock:
             if self._size > self._limit:
                 self._lost += 1
                 return

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .trace import Trace
+from .trace import PASSED_ON, UPGRADE_REQUIRED, Trace
 
 _MAX_HOSTS = 20
-_PASSED_ON = "(passed on)"  # in place of a provider's name
-_UPGRADE_REQUIRED = 426  # no failure: the app repeats the call over HTTP
 
 
 @dataclass(slots=True)
@@ -22,13 +20,13 @@ class Tally:
     def count_call(self, trace: Trace) -> None:
         if trace.asked is not None:
             self.saw_model_call = True
-        if trace.provider == _PASSED_ON:
+        if trace.provider == PASSED_ON:
             self.passed_on += 1
         elif trace.attempts:
             self.translated += 1
             if trace.error_status:
                 self.failed += 1
-        elif trace.error_status and trace.error_status != _UPGRADE_REQUIRED:
+        elif trace.error_status and trace.error_status != UPGRADE_REQUIRED:
             self.refused += 1
 
     def note_other_host(self, host: str, port: int) -> None:

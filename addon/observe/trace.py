@@ -10,16 +10,17 @@ from ...providers.jsonio import Json, without_none
 from ...providers.steps import Origin
 
 CALLER_LEFT = 499  # nginx's status for that
+UPGRADE_REQUIRED = 426  # no failure: the app repeats its call over HTTP
 PASSED_ON = "(passed on)"  # in place of a provider's name
 _MAX_CHANGED_NAMES = 48
 
 
 def milliseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1000, 1)
+    return None if seconds is None else round(seconds * 10_000) / 10
 
 
 def _new_id() -> str:
-    return f"req_{random.getrandbits(96):024x}"  # it is no secret, and this needs no system call
+    return "req_" + random.randbytes(12).hex()  # it is no secret, and this needs no system call
 
 
 def outcome_of_status(status: int) -> str:

@@ -13,9 +13,7 @@ from ..call_warnings import call_warnings
 from ..prices import PricedModel, Rates, find_rates, presumed_type, price_options
 from ..records import Record, UpstreamCall
 from ..reply_facts import ReplyFacts
-from ..trace import PASSED_ON, AttemptTrace
-
-_UPGRADE_REQUIRED = 426  # no failure: the app repeats its call over HTTP
+from ..trace import PASSED_ON, UPGRADE_REQUIRED, AttemptTrace
 
 
 @dataclass(slots=True, kw_only=True)
@@ -131,7 +129,7 @@ def summarize(number: int, record: Record, request: Json, reply: ReplyFacts) -> 
     cost = record.cost
     finish_reason = record.finish_reason or reply.finish_reason
     warnings = record.warnings
-    error = "" if record.status == _UPGRADE_REQUIRED else record.error
+    error = "" if record.status == UPGRADE_REQUIRED else record.error
     if not record.id:  # the first release wrote it
         if usage is None or finish_reason:  # embeddings have no ending, and their usage is a sum over several calls
             usage = _providers_facts(record).usage or usage
