@@ -100,6 +100,7 @@ class Triton(Provider[TritonSettings]):
     def __init__(self, settings: TritonSettings, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
         self._vllm_models: deque[str] = deque(maxlen=_MAX_VLLM_MODELS)  # whose release their metadata told
+        self._json_parameters: dict[str, JsonParameter] = {}  # by model, for those whose refusal told
 
     def address(self) -> str:
         if self.settings.version is None and "{version}" in self.settings.paths.model_dump_json():
@@ -208,9 +209,22 @@ class Triton(Provider[TritonSettings]):
         model = yield from self._text_model(job)
         if self.settings.cumulative is not None:
             model = replace(model, cumulative=self.settings.cumulative)
-        if self.settings.json_parameter and model.backend == "vllm":
-            model = model.with_json_parameter(self.settings.json_parameter)
+        json_parameter = self.settings.json_parameter or self._json_parameters.get(job.model)
+        if json_parameter and model.backend == "vllm":
+            model = model.with_json_parameter(json_parameter)
         return model
+
+    def other_release(self, model: TextModel) -> TextModel | None:
+        """The model with vLLM's other key for a schema. None unless the key was only assumed."""
+        if self.settings.backend != "vllm" or self.settings.json_parameter:
+            return None
+        is_current = model.json_parameter == "structured_outputs"
+        return model.with_json_parameter("guided_decoding" if is_current else "structured_outputs")
+
+    def learn_release(self, name: str, model: TextModel) -> None:
+        if len(self._json_parameters) >= _MAX_VLLM_MODELS:
+            self._json_parameters.clear()
+        self._json_parameters[name] = model.json_parameter
 
     # Generating text
 

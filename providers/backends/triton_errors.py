@@ -12,15 +12,13 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 # The backend logs why vLLM refused its sampling parameters, and then trips over having none.
 _SAMPLING_REFUSED = _any_of(r"'NoneType' object has no attribute 'lora_name'")
+_SCHEMA_REFUSED = _any_of(r"Grammar error", r"json_schema_converter", r"GuidedDecoder is not setup")
 _CALLERS_ERROR = _any_of(
     r"LoRA feature is not enabled",
     r"LoRA .{0,200} is not supported, we currently support",
     r"LoRA task \d+ not found in cache",
     r"does not support '(generate|embed)' request",
-    r"Grammar error",
-    r"json_schema_converter",
     r"cannot identify image file",
-    r"GuidedDecoder is not setup",
     r"Streaming is only supported in decoupled mode",
 )
 _UNAVAILABLE = _any_of(
@@ -70,10 +68,21 @@ def with_true_status(error: ApiError) -> ApiError:
     # The caller's errors come first: their messages may quote the caller, who could name a server's error.
     if refused_sampling(error):
         return _with_status(error, 400, error.code, _SAMPLING_HINT)
-    if _CALLERS_ERROR.search(message):
+    if _SCHEMA_REFUSED.search(message) or _CALLERS_ERROR.search(message):
         return _with_status(error, 400, error.code)
     if _UNAVAILABLE.search(message):
         return _with_status(error, 503, "upstream_unavailable")
     if error.status == 400 and _SERVERS_ERROR.search(message):
         return _with_status(error, 502, "upstream_error")
     return error
+
+
+def may_refuse_schema(error: ApiError) -> bool:
+    """Whether the server refused the request, for no reason that is known to lie outside its JSON schema."""
+    is_refusal = error.upstream and with_true_status(error).status == 400
+    return is_refusal and error.code != OVERFLOW_CODE and not _CALLERS_ERROR.search(error.message)
+
+
+def may_refuse_schemas_key(error: ApiError) -> bool:
+    """The same, but the server shows no sign of having read the schema."""
+    return may_refuse_schema(error) and not _SCHEMA_REFUSED.search(error.message)
