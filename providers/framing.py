@@ -10,6 +10,7 @@ from .jsonio import load_object
 type Frame = tuple[str, bytes]  # the event's name, if it has one, and its data
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_CR = ord("\r")  # `in` finds a number many times faster than a byte string
 
 
 def _too_large(limit: int) -> ApiError:
@@ -27,7 +28,7 @@ class ServerSentEvents:
         self._size = 0
 
     def _complete_lines(self, data: bytes) -> list[bytes]:
-        if self._ended_in_cr or b"\r" in data:
+        if self._ended_in_cr or _CR in data:
             rest = data.removeprefix(b"\n") if self._ended_in_cr else data
             self._ended_in_cr = data.endswith(b"\r")
             data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -65,6 +66,8 @@ class ServerSentEvents:
             if line.startswith(b"data: "):
                 self._data.append(line[6:])
                 self._size += len(line)
+            elif line.startswith(b"event: "):
+                self._name = line[7:].strip().decode(errors="replace")
             elif line:
                 self._other_line(line)
             else:

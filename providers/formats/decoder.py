@@ -25,6 +25,8 @@ from ..request import ProviderState
 
 logger = logging.getLogger("dragoman")
 
+_BACKSLASH = ord("\\")  # `in` finds a number many times faster than a byte string
+
 
 def _string(value: Any) -> str:
     if type(value) is not str:
@@ -70,13 +72,14 @@ class Decoder(ABC):
 
     def feed(self, name: str, data: bytes) -> bool:
         """Read one frame of a stream. Returns whether it was the stream's end marker."""
-        raise_if_error_event(name, data)
+        if name == "error":
+            raise_if_error_event(name, data)
         if data == b"[DONE]":
             self.done = True
             self.guessed = self.reason is None
             self.reason = self.reason or self.reason_at_done()
         elif data:
-            if b"\\u" in data:
+            if _BACKSLASH in data and data.find(b"\\u") >= 0:
                 data = self._surrogates.join(data)
             self.event(name, self.document(data))
         return self.done
