@@ -1,6 +1,7 @@
 """Adds the cache marks that an app written for OpenAI, which caches by itself, does not send."""
 
 from dataclasses import replace
+from itertools import islice
 
 from ..jsonio import Json, compact
 from ..request import MediaPart, ProviderState, Request, TextPart, Tool
@@ -17,7 +18,11 @@ def _has_marks(request: Request, history: History) -> bool:
         return True
     if any(tool.cache for tool in request.tools) or any(part.cache for part in history.system):
         return True
-    return any(not isinstance(block, ProviderState) and block.cache for turn in history.turns for block in turn.blocks)
+    for turn in history.turns:
+        for block in turn.blocks:
+            if getattr(block, "cache", None):  # thinking has no such field
+                return True
+    return False
 
 
 def _is_long_enough(request: Request, quirks: Quirks) -> bool:
@@ -61,8 +66,8 @@ def add_cache_marks(request: Request, history: History, tools: list[Tool], quirk
         history.system[-1] = TextPart(history.system[-1].text, _MARK)
     elif tools and quirks.caching == "all":
         tools[-1] = replace(tools[-1], cache=_MARK)
-    user_turns = [turn for turn in history.turns if turn.role == "user"]
+    user_turns = (turn for turn in reversed(history.turns) if turn.role == "user")
     if not quirks.caches_tool_turns:
-        user_turns = [turn for turn in user_turns if not turn.has_tool_blocks]
-    for turn in user_turns[-2:]:
+        user_turns = (turn for turn in user_turns if not turn.has_tool_blocks)
+    for turn in islice(user_turns, 2):
         _mark_turn(turn)

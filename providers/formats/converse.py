@@ -79,14 +79,15 @@ class _Encoder:
         return {"toolResult": result}
 
     def _block(self, block: TurnBlock) -> Json:
-        if isinstance(block, TextPart):
+        if type(block) is TextPart:
             return {"text": block.text}
-        if isinstance(block, ToolUse):
+        if type(block) is ToolUse:
             return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
         if isinstance(block, ToolUseResult):
             return self._result(block)
         if isinstance(block, MediaPart):
             return self._media(block)
+        assert isinstance(block, ProviderState)
         return _reasoning_block(block.data) if block.format == CLAUDE_STATE_FORMAT else block.data
 
     def _add_cache_point(self, content: list[Json], cache: Json) -> None:
@@ -105,8 +106,9 @@ class _Encoder:
         mark = None  # a document's waits for the next block of another kind
         for block in blocks:
             content.append(self._block(block))
-            if not isinstance(block, ProviderState) and block.cache and takes_cache_mark(takes_marks, self._changes):
-                mark = block.cache
+            own_mark: Json | None = getattr(block, "cache", None)  # thinking has no such field
+            if own_mark and takes_cache_mark(takes_marks, self._changes):
+                mark = own_mark
             if mark and "document" not in content[-1]:
                 content.append(_cache_point(mark))
                 mark = None

@@ -43,7 +43,7 @@ class _Answer(NamedTuple):
     instruction: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class FittedRequest:
     history: History
     max_tokens: int | None

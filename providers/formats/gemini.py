@@ -8,6 +8,7 @@ from .body_fields import drop_fields
 from .gemini_contents import Contents, function_name
 from .gemini_decoder import GeminiDecoder
 from .gemini_families import is_gemini_3
+from .history import NEW_TURN
 from .quirks import Quirks
 from .reasoning import nearest_effort
 from .schemas import map_schemas, without_keywords
@@ -130,6 +131,8 @@ def encode_gemini(request: Request, quirks: Quirks, changes: Changes, state_form
     """The Gemini API and Vertex refuse each other's signatures, so each has a `state_format` of its own."""
     if request.continues and not quirks.prefill:
         raise bad_request("model", "the model cannot continue an answer, which this route's prefill needs.")
+    if request.is_prefilled and quirks.prefill:
+        changes.note("messages", NEW_TURN)
     contents = Contents(quirks, changes, state_format)
     contents.add_all(request.messages)
     config = _generation_config(request, quirks, changes) | _answer_format(request, contents, quirks, changes)

@@ -4,19 +4,20 @@ import base64
 import hashlib
 import io
 import re
+from collections.abc import Sequence
 
 from ..changes import Changes
 from ..errors import bad_request
 from ..events import Usage
 from ..jsonio import Json, compact, without_none
 from ..payloads import read_count, usage_with_cache
-from ..request import MediaPart, ProviderState, Request, TextPart, Tool
+from ..request import MediaPart, Part, ProviderState, Request, TextPart, Tool
 from .body_fields import drop_fields
 from .claude import CLAUDE_STATE_FORMAT, IMAGE_TYPES, check_image, set_stop_reason, takes_cache_mark
 from .decoder import Decoder
 from .fitted_decoder import FittedRequestDecoder
 from .fitting import FittedRequest, Fitting, FormatLimits, fit_request
-from .history import ChatTurn, ToolUse, TurnBlock
+from .history import ToolUse, ToolUseResult, TurnBlock
 
 STATE_FORMAT = CLAUDE_STATE_FORMAT
 _LIMITS = FormatLimits(STATE_FORMAT, max_name_length=128)
@@ -47,37 +48,34 @@ def _media(part: MediaPart, changes: Changes) -> Json:
     return without_none({"type": "document", "source": source, "title": part.filename or None})
 
 
-def _unmarked_block(block: TurnBlock, changes: Changes) -> Json:
-    if isinstance(block, TextPart):
-        return {"type": "text", "text": block.text}
-    if isinstance(block, ToolUse):
-        return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
-    if isinstance(block, ProviderState):
-        return block.data
-    if isinstance(block, MediaPart):
-        return _media(block, changes)
-    result: Json = {"type": "tool_result", "tool_use_id": block.id}
-    if block.failed:
-        result["is_error"] = True
-    if block.parts:
-        result["content"] = [_unmarked_block(part, changes) for part in block.parts]
-    return result
+def _part(part: Part, changes: Changes) -> Json:
+    return {"type": "text", "text": part.text} if isinstance(part, TextPart) else _media(part, changes)
 
 
-def _block(block: TurnBlock, fitting: Fitting) -> Json:
-    encoded = _unmarked_block(block, fitting.changes)
-    if isinstance(block, ProviderState) or not block.cache:
-        return encoded
-    if takes_cache_mark(fitting.quirks.caching != "none", fitting.changes):
-        encoded["cache_control"] = block.cache
-    return encoded
-
-
-def _turn(turn: ChatTurn, fitting: Fitting) -> Json:
-    first = turn.blocks[0]
-    if type(first) is TextPart and len(turn.blocks) == 1 and not first.cache:  # most of a long history
-        return {"role": turn.role, "content": ({"type": "text", "text": first.text},)}
-    return {"role": turn.role, "content": [_block(block, fitting) for block in turn.blocks]}
+def _content(blocks: Sequence[TurnBlock], fitting: Fitting) -> list[Json]:
+    content: list[Json] = []
+    encoded: Json
+    for block in blocks:
+        if type(block) is TextPart:
+            encoded = {"type": "text", "text": block.text}
+        elif type(block) is ToolUse:
+            encoded = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
+        elif isinstance(block, ToolUseResult):
+            encoded = {"type": "tool_result", "tool_use_id": block.id}
+            if block.failed:
+                encoded["is_error"] = True
+            if block.parts:
+                encoded["content"] = [_part(part, fitting.changes) for part in block.parts]
+        elif isinstance(block, ProviderState):
+            content.append(block.data)
+            continue
+        else:
+            assert isinstance(block, MediaPart)
+            encoded = _media(block, fitting.changes)
+        if block.cache and takes_cache_mark(fitting.quirks.caching != "none", fitting.changes):
+            encoded["cache_control"] = block.cache
+        content.append(encoded)
+    return content
 
 
 def _tool(tool: Tool, fitting: Fitting) -> Json:
@@ -124,12 +122,12 @@ def encode_messages(request: Request, fitting: Fitting) -> tuple[Json, Decoder]:
     if last_mark and takes_cache_mark(fitting.quirks.caching != "none", fitting.changes):
         body["cache_control"] = last_mark
     if fitted.history.system:
-        body["system"] = [_block(part, fitting) for part in fitted.history.system]
+        body["system"] = _content(fitted.history.system, fitting)
     if fitted.tools:
         body["tools"] = [_tool(tool, fitting) for tool in fitted.tools]
         if fitted.tool_choice or not request.parallel_calls:
             body["tool_choice"] = _tool_choice(fitted, request.parallel_calls)
-    body["messages"] = [_turn(turn, fitting) for turn in fitted.history.turns]
+    body["messages"] = [{"role": turn.role, "content": _content(turn.blocks, fitting)} for turn in fitted.history.turns]
     if fitted.stop:
         body["stop_sequences"] = fitted.stop
     if fitted.reasoning.thinking:

@@ -15,9 +15,10 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
 
 
-def safe_name(name: str, max_length: int) -> str:
+def safe_name(name: str, max_length: int = 64) -> str:
     """A name or id in the providers' alphabet. The digest keeps different ones apart."""
-    if 0 < len(name) <= max_length and not _REFUSED_CHARACTER.search(name):
+    is_identifier = name.isascii() and name.isidentifier()  # as most are, and this is quicker than the search
+    if 0 < len(name) <= max_length and (is_identifier or not _REFUSED_CHARACTER.search(name)):
         return name
     readable = _REFUSED_CHARACTER.sub("_", name[: max_length - 9])
     return f"{readable}_{_digest(name)[:8]}"

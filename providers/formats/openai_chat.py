@@ -13,6 +13,7 @@ from ..streamed_calls import StreamedCalls, tidy_whole_calls
 from .chat_history import thought_signature, with_thought_signature
 from .decoder import Decoder
 from .fitting import DEFAULT_MAX_TOKENS
+from .history import NEW_TURN
 from .quirks import Quirks
 
 STATE_FORMAT = "chat"
@@ -99,7 +100,7 @@ def _chat_fields(request: Request, quirks: Quirks, changes: Changes) -> Json:
     if request.continues:
         fields |= {"continue_final_message": True, "add_generation_prompt": False}
     elif request.is_prefilled:
-        changes.note("messages", "the model may begin a new turn, and not continue the last message")
+        changes.note("messages", NEW_TURN)
     if request.tools:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         fields["tool_choice"] = request.tool_choice

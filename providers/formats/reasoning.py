@@ -16,7 +16,7 @@ _MIN_BUDGET = 1024
 _FIELD = "reasoning_effort"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reasoning:
     thinking: Json | None = None  # Claude's field
     effort: str | None = None

@@ -5,6 +5,7 @@ from ..errors import bad_request
 from ..jsonio import Json, without_none
 from ..request import MediaPart, Message, Part, Request, TextPart, Thinking, Tool, ToolCall, ToolResult, in_call_order
 from .body_fields import drop_fields
+from .history import NEW_TURN
 from .names import safe_name
 from .quirks import Quirks
 from .reasoning import nearest_effort
@@ -147,6 +148,8 @@ def encode_responses(request: Request, quirks: Quirks, changes: Changes) -> tupl
     """The body, less `model`. The API has no stop strings: the proxy cuts at those."""
     if request.continues:
         raise bad_request("model", "the Responses API cannot continue an answer, which this route's prefill needs.")
+    if request.is_prefilled:
+        changes.note("messages", NEW_TURN)
     reasoning = _reasoning(request, quirks, changes)
     sampling = request.take("temperature", "top_p")
     if quirks.sampling == "none" and reasoning.get("effort") != "none":

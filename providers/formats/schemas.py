@@ -119,14 +119,23 @@ def without_root_union(schema: Json) -> Json:
     return merged
 
 
+def has_safe_properties(schema: Json) -> bool:
+    """Whether Claude takes the names of this schema's own properties."""
+    for name in properties_of(schema):
+        is_identifier = name.isascii() and name.isidentifier() and len(name) <= 64  # quicker than the pattern
+        if not (is_identifier or _PROPERTY_NAME.fullmatch(name)):
+            return False
+    return True
+
+
 def with_safe_properties(schema: Json, at_any_depth: bool, new_names: dict[str, str]) -> Json:
     """Renames the properties that Claude refuses. `new_names` gets each, by the caller's name for it."""
 
     def rename(inner: Json) -> Json:
-        given = properties_of(inner)
-        if all(map(_PROPERTY_NAME.fullmatch, given)):
+        if has_safe_properties(inner):
             return inner
-        names = {name: safe_name(name, 64) for name in given if not _PROPERTY_NAME.fullmatch(name)}
+        given = properties_of(inner)
+        names = {name: safe_name(name) for name in given if not _PROPERTY_NAME.fullmatch(name)}
         new_names.update(names)
         properties: Json = {}
         for name, each in given.items():

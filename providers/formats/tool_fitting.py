@@ -5,7 +5,7 @@ from ..jsonio import Json
 from ..request import Tool
 from .names import safe_name
 from .quirks import Quirks
-from .schemas import UNIONS, with_safe_properties, without_keywords, without_root_union
+from .schemas import UNIONS, has_safe_properties, with_safe_properties, without_keywords, without_root_union
 from .strict_schemas import CompilerBudget, enforceable
 
 _UNIONS = frozenset(UNIONS)
@@ -20,7 +20,7 @@ def without_refused_keywords(schema: Json, quirks: Quirks, changes: Changes, fie
     return schema
 
 
-def _unique(tools: list[Tool], changes: Changes) -> list[Tool]:
+def unique_tools(tools: list[Tool], changes: Changes) -> list[Tool]:
     by_name: dict[str, Tool] = {}
     for tool in tools:
         earlier = by_name.get(tool.name)
@@ -64,7 +64,7 @@ class ToolFitter:
         if quirks.claude and not _UNIONS.isdisjoint(schema):
             self._changes.note("tools", "merged a union at the top of a tool's parameters into one object")
             schema = without_root_union(schema)
-        if quirks.rename_properties != "none":
+        if quirks.rename_properties == "all" or (quirks.rename_properties == "top" and not has_safe_properties(schema)):
             new_names: dict[str, str] = {}
             schema = with_safe_properties(schema, quirks.rename_properties == "all", new_names)
             if new_names:
@@ -83,8 +83,10 @@ class ToolFitter:
         name = safe_name(tool.name, self._max_name_length)
         self.callers_names[name] = tool.name
         schema = self._parameters(tool.parameters, name)
+        if name is tool.name and schema is tool.parameters and not tool.strict:
+            return tool
         enforced = self._strict_parameters(schema) if tool.strict else None
         return Tool(name, tool.description, enforced or schema, enforced is not None, tool.cache)
 
     def tools(self, tools: list[Tool]) -> list[Tool]:
-        return [self.tool(tool) for tool in _unique(tools, self._changes)]
+        return [self.tool(tool) for tool in unique_tools(tools, self._changes)]

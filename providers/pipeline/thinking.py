@@ -7,6 +7,7 @@ leaves out the fields at its end that have their defaults.
 import hashlib
 import io
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ import orjson
 
 from ..errors import ApiError
 from ..events import CallStart, Event, Reasoning, Signature, Text
+from ..jsonio import compact
 from ..request import Block, Message, ProviderState, Request, Thinking, ToolCall
 from ..steps import Steps
 from .attempt import Attempt
@@ -37,10 +39,9 @@ class _Row(NamedTuple):
         return list(self)
 
 
-def _entry_name(attempt: Attempt, call_id: str) -> str:
-    # A signature is good only for the model that made it.
-    name = f"{attempt.provider.settings.type}\n{attempt.job.model}\n{call_id}"
-    return hashlib.sha256(name.encode()).hexdigest()[:32]
+def _entry_names(attempt: Attempt, call_ids: Iterable[str]) -> list[str]:
+    model = f"{attempt.provider.settings.type}\n{attempt.job.model}\n"  # a signature is good only for its model
+    return [hashlib.sha256((model + call_id).encode()).hexdigest()[:32] for call_id in call_ids]
 
 
 class ThinkingRecorder:
@@ -77,9 +78,10 @@ class ThinkingRecorder:
         if self._unsigned.tell():
             rows = [_Row(self._unsigned.getvalue(), False, 0, "text"), *rows]
         if rows:
-            entry = orjson.dumps([row.as_list(attempt.provider.state_format) for row in rows])
+            [name] = _entry_names(attempt, self._call_ids[:1])
+            entry = compact([row.as_list(attempt.provider.state_format) for row in rows])
             with suppress(ApiError):  # the store logs its own failures, and providers accept a miss
-                yield from attempt.store.put(_KIND, _entry_name(attempt, self._call_ids[0]), entry)
+                yield from attempt.store.put(_KIND, name, entry.encode())
 
 
 def _with_rows(message: Message, rows: list[_Row], usual_format: str) -> Message:
@@ -118,21 +120,21 @@ def _first_unsigned_call(message: Message) -> ToolCall | None:
 
 def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Message] | None]:
     """A copy of the messages with the stored thinking of their calls, or None if none is stored."""
-    names: dict[int, str] = {}  # of the entries, by their messages' places
+    call_ids: dict[int, str] = {}  # by their messages' places
     for at, message in enumerate(messages):
         call = _first_unsigned_call(message) if message.role == "assistant" else None
         if call:
-            names[at] = _entry_name(attempt, call.id)
-    if not names:
+            call_ids[at] = call.id
+    if not call_ids:
         return None
     try:
-        entries = yield from attempt.store.get(_KIND, list(names.values()))
+        entries = yield from attempt.store.get(_KIND, _entry_names(attempt, call_ids.values()))
     except ApiError:
         return None
     if not any(entries):
         return None
     restored = list(messages)
-    for at, entry in zip(names, entries, strict=True):
+    for at, entry in zip(call_ids, entries, strict=True):
         if entry:
             rows = [_Row(*fields) for fields in orjson.loads(entry)]
             restored[at] = _with_rows(messages[at], rows, attempt.provider.state_format)
