@@ -48,6 +48,11 @@ def _output(result: ToolResult) -> Json:
     return {"type": "function_call_output", "call_id": _name(result.call_id), "output": _content(parts)}
 
 
+def _is_whole_reasoning(item: Json) -> bool:
+    """State comes back through the caller. Any other item could have the host look up another caller's by its id."""
+    return item.get("type") == "reasoning" and (bool(item.get("encrypted_content")) or "id" not in item)
+
+
 def _assistant_items(message: Message) -> list[Json]:
     """Some hosts want outputs straight after their calls, so text that followed a call moves before the first."""
     before_calls: list[Json] = []
@@ -55,7 +60,7 @@ def _assistant_items(message: Message) -> list[Json]:
     reasoning: list[Json] = []  # goes just before the item that it led to; with none, the API refuses it
     for block in message.blocks:
         if type(block) is Thinking:
-            if block.state and block.state.format == STATE_FORMAT:
+            if block.state and block.state.format == STATE_FORMAT and _is_whole_reasoning(block.state.data):
                 reasoning.append(block.state.data)
         elif type(block) is ToolCall:
             call = {"call_id": _name(block.id), "name": _name(block.name), "arguments": block.arguments or "{}"}
