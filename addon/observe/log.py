@@ -16,6 +16,7 @@ from .trace import Trace
 logger = logging.getLogger("dragoman")
 
 _needs_no_quotes = re.compile(r"[\w.:/*@,~+\[\]-]+", re.ASCII).fullmatch
+_is_plain = re.compile(r"[\w.:/*@,~+\[\]= -]+", re.ASCII).fullmatch  # of a whole line
 _MAX_VALUE_LENGTH = 2000
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
 _ENTRY_SIZE = 1000  # bytes, roughly, and likewise the next
@@ -29,6 +30,10 @@ def dollars(amount: float) -> str:
     return f"{amount:.10f}".rstrip("0").rstrip(".")
 
 
+def _joined(fields: Json) -> str:
+    return " ".join([f"{name}={value}" for name, value in fields.items()])
+
+
 def _as_pairs(fields: Json) -> str:
     """Foreign text is quoted and escaped, so that it can forge no line and no field."""
     if "changed" in fields:
@@ -39,12 +44,13 @@ def _as_pairs(fields: Json) -> str:
         fields["usage_is_estimate"] = "true"
     if "cost" in fields:
         fields["cost"] = dollars(fields["cost"])
-    all_text = "".join([value for value in fields.values() if type(value) is str])
-    if not _needs_no_quotes(all_text):
-        for name, value in fields.items():
-            if type(value) is str and not _needs_no_quotes(value):
-                fields[name] = printable(json.dumps(value[:_MAX_VALUE_LENGTH], ensure_ascii=False))
-    return " ".join([f"{name}={value}" for name, value in fields.items()])
+    line = _joined(fields)
+    if _is_plain(line) and line.count(" ") + 1 == line.count("=") == len(fields):
+        return line
+    for name, value in fields.items():
+        if isinstance(value, str) and not _needs_no_quotes(value):
+            fields[name] = printable(json.dumps(value[:_MAX_VALUE_LENGTH], ensure_ascii=False))
+    return _joined(fields)
 
 
 def _call_message(trace: Trace, as_json: bool) -> str:
