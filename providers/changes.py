@@ -36,16 +36,19 @@ class Changes:
     def __init__(self, strict: bool = False, reasons: dict[str, str] | None = None) -> None:
         self.strict = strict
         self.reasons: dict[str, str] = dict(reasons or {})
+        self.callers_names: dict[str, str] = {}  # of the fields that the caller's API names differently from chat
 
     def note(self, name: str, reason: str) -> None:
         """Report a change. A strict route refuses the request instead."""
         if self.strict:
+            name = self.callers_names.get(name, name)
             message = f"{name}: {reason}. The route is strict, so the request is refused instead."
             raise ApiError(400, message, param=name, code="unsupported_parameter")
         self.inform(name, reason)
 
     def inform(self, name: str, reason: str) -> None:
         """Report a change that a strict route allows, such as one that the caller or the route asked for."""
+        name = self.callers_names.get(name, name)
         if len(self.reasons) >= _MAX_FIELDS and name not in self.reasons:
             return
         known = self.reasons.setdefault(name, reason)

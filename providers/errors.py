@@ -132,6 +132,9 @@ def _text(value: Any) -> str | None:
 
 def _message_in(fields: Json) -> str:
     message = next((fields[name] for name in _MESSAGE_FIELDS if fields.get(name)), fields)
+    metadata = fields.get("metadata")
+    if isinstance(message, str) and is_object(metadata) and _text(metadata.get("raw")):
+        message = f"{message}: {metadata['raw']}"  # OpenRouter quotes its own provider there
     return excerpt(_text(message) or compact(message), _MAX_MESSAGE_LENGTH)
 
 

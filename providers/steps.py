@@ -139,6 +139,13 @@ class KeepAlive:
 
 
 @dataclass(slots=True)
+class Watch:
+    """Step: from now on, run `check` a few times a second while a read waits. An error from it ends that read."""
+
+    check: Callable[[], Exception | None]
+
+
+@dataclass(slots=True)
 class Background:
     """Step: start these steps on their own, with no caller. They may outlive the exchange."""
 
@@ -146,7 +153,19 @@ class Background:
 
 
 type Step = (
-    Call | ReadHead | Read | HangUp | Respond | Write | Sleep | Wait | Offload | Reserve | KeepAlive | Background
+    Call
+    | ReadHead
+    | Read
+    | HangUp
+    | Respond
+    | Write
+    | Sleep
+    | Wait
+    | Offload
+    | Reserve
+    | KeepAlive
+    | Watch
+    | Background
 )
 type Steps[T] = Generator[Step, Any, T]
 

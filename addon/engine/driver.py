@@ -20,6 +20,7 @@ from ...providers.steps import (
     Sleep,
     Step,
     Wait,
+    Watch,
     Write,
     memory_for,
 )
@@ -95,6 +96,7 @@ class Driver:
         self._pending: asyncio.Handle | Task | None = None  # what else it may be waiting for
         self._signal: Signal | None = None
         self._keep_alive: KeepAlive | None = None
+        self._watch: Watch | None = None
         self._silent_since = time.monotonic()
         self._wrote_since_tick = False
         self._response: Respond | None = None
@@ -131,6 +133,8 @@ class Driver:
             self.cancel()
         elif awaited and now > self._deadline:
             self._resume(self._replies[awaited.call].timeout_error(awaited.timeout))
+        elif awaited and self._watch and (error := self._watch.check()):
+            self._resume(error)
         elif self._wrote_since_tick:
             self._wrote_since_tick = False
             self._silent_since = now
@@ -167,6 +171,7 @@ class Driver:
     def _release(self) -> None:
         self._done = True
         self._keep_alive = None
+        self._watch = None
         self._runner.drivers.discard(self)
         self._stop_waiting()
         self._hang_up()
@@ -236,6 +241,8 @@ class Driver:
             self._hang_up(step.call)
         elif type(step) is KeepAlive:
             self._keep_alive = step
+        elif type(step) is Watch:
+            self._watch = step
         elif type(step) is Sleep:
             self._pending = self._runner.loop.call_later(step.seconds, self._resume, None)
             return _WAITING

@@ -145,6 +145,10 @@ class ModelEndpoint(Endpoint):
         """The whole conversation, if the body refers to earlier turns that the proxy keeps."""
         return immediately(None)
 
+    def history_after_refusal(self, body: Json, error: ApiError, store: CallerStore) -> Steps[list[Json] | None]:
+        """The whole conversation, if the provider lacks the earlier turns and the proxy has a copy of them."""
+        return immediately(None)
+
     def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
         """Where a provider keeps the state that the body refers to. The request must go to that key and replica."""
         return immediately(None)

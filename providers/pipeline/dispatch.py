@@ -53,12 +53,19 @@ def _generate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, histor
     try:
         yield from carry_chat_thinking(attempt, resolved, partial(pass_through, attempt, endpoint, path))
     except ApiError as error:
-        if is_known_to_speak or attempt.reply.started or not error.lacks_endpoint:
+        if attempt.reply.started:
+            raise
+        copied_history = yield from endpoint.history_after_refusal(body, error, attempt.store)
+        if copied_history is None and (is_known_to_speak or not error.lacks_endpoint):
             raise
     else:
         provider.learn(endpoint.name, spoken=True)
         return
     yield HangUp()
+    if copied_history is not None:
+        attempt = yield from _with_history_size(attempt)
+        yield from translate(attempt, endpoint, body, copied_history)
+        return
     yield from translate(attempt, endpoint, body, history)
     provider.learn(endpoint.name, spoken=False)
 

@@ -14,6 +14,7 @@ from .attempt import Attempt
 from .choices import Choices
 from .preparation import prepare
 from .prompt_format import PromptFormat
+from .schema_fallback import with_schema_fallback
 from .thinking import is_signature_refusal, with_stored_thinking, without_thinking
 from .truncation import drop_oldest_turns
 
@@ -105,8 +106,11 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, body: Json, histor
             request = (yield from with_stored_thinking(attempt, request)) or request
         requests.append(request)
 
+    def answer(each: Attempt) -> Steps[None]:
+        return _answer(each, body, requests, prompt_format, writer)
+
     try:
-        yield from _answer(attempt, body, requests, prompt_format, writer)
+        yield from with_schema_fallback(attempt, requests[0], answer)
         return
     except ApiError as error:
         if attempt.reply.started or not is_signature_refusal(error) or not _has_provider_state(requests[0]):

@@ -172,6 +172,13 @@ class SocketGuard:
         return _server_frame(_TEXT, orjson.dumps({"type": "error", "status": 400} | error.body())) + close
 
 
+def _is_routed(model: str, setup: Setup) -> bool:
+    try:
+        return bool(setup.router.find(model[:2000]))
+    except ApiError as error:
+        raise SocketRefused(_POLICY_VIOLATION, error.message) from None
+
+
 def _require_unrouted(message: bytes, setup: Setup) -> None:
     try:
         event = parse_body(message, "", setup.config)
@@ -181,7 +188,7 @@ def _require_unrouted(message: bytes, setup: Setup) -> None:
         return
     for fields in (event, event.get("response")):
         model = fields.get("model") if is_object(fields) else None
-        if isinstance(model, str) and setup.router.find(model[:2000]):
+        if isinstance(model, str) and _is_routed(model, setup):
             raise SocketRefused(
                 _POLICY_VIOLATION,
                 f"Dragoman routes the model {model[:40]!r}, and translates no WebSocket. Use POST /v1/responses.",
