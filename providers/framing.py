@@ -1,5 +1,6 @@
 """Cuts a byte stream into events: server-sent events, and AWS's binary event stream."""
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from .jsonio import load_object
 type Frame = tuple[str, bytes]  # the event's name, if it has one, and its data
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_PLAIN_NAME_LINE = re.compile(rb"(?:event: ([-.\w]+))?")
 _CR = ord("\r")  # `in` finds a number many times faster than a byte string
 
 
@@ -26,6 +28,9 @@ class ServerSentEvents:
         self._data: list[bytes] = []
         self._bare_json = bytearray()  # Gemini may send an error this way, with no `data:`
         self._size = 0
+        self._is_between_events = True
+        self._plain_name_line = b""  # successive tokens have the same, so it is parsed once
+        self._plain_name = ""
 
     def _complete_lines(self, data: bytes) -> list[bytes]:
         if self._ended_in_cr or _CR in data:
@@ -61,13 +66,34 @@ class ServerSentEvents:
         if "error" in (load_object(data) or {}):
             yield "error", data
 
+    def _read_name_line(self, line: bytes) -> bool:
+        """Returns whether it is in the plain form."""
+        plain = _PLAIN_NAME_LINE.fullmatch(line)
+        if plain:
+            self._plain_name_line = line
+            self._plain_name = (plain[1] or b"").decode()
+        return plain is not None
+
     def feed(self, data: bytes) -> Iterator[Frame]:
+        """Most reads hold whole events, each a line of data after at most a name. Those need no work line by line."""
+        if self._is_between_events and _CR not in data and len(data) <= self._limit:
+            *events, data = data.split(b"\n\n")
+            for event in events:
+                name_line, _, data_line = event.rpartition(b"\n")
+                if data_line[:6] == b"data: " and (
+                    name_line == self._plain_name_line or self._read_name_line(name_line)
+                ):
+                    yield self._plain_name, data_line[6:]
+                else:
+                    yield from self._feed_lines(event + b"\n\n")
+        if data:
+            yield from self._feed_lines(data)
+
+    def _feed_lines(self, data: bytes) -> Iterator[Frame]:
         for line in self._complete_lines(data):
             if line.startswith(b"data: "):
                 self._data.append(line[6:])
                 self._size += len(line)
-            elif line.startswith(b"event: "):
-                self._name = line[7:].strip().decode(errors="replace")
             elif line:
                 self._other_line(line)
             else:
@@ -82,6 +108,7 @@ class ServerSentEvents:
                 raise _too_large(self._limit)
         if self._size + len(self._partial_line) > self._limit:
             raise _too_large(self._limit)
+        self._is_between_events = not (self._size or self._name or self._partial_line or self._ended_in_cr)
 
     def end(self) -> Iterator[Frame]:
         """Some servers leave out the last blank line."""

@@ -13,8 +13,10 @@ _MAX_ERROR_BODY = 64 * 1024
 _ERROR_BODY_TIMEOUT = 10  # seconds
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # not frozen, which would triple the cost of making one
 class Job:
+    """Nothing assigns to one. A later stage makes a changed copy, with `dataclasses.replace`."""
+
     model: str  # as the provider knows it
     model_is_callers: bool  # the caller, not a route, chose that name
     key: str | None

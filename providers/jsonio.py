@@ -49,6 +49,9 @@ def replace_half_pairs(data: bytes) -> bytes:
 
 
 def without_none(fields: Json) -> Json:
+    """A copy."""
+    if None not in fields.values():
+        return fields.copy()
     return {key: value for key, value in fields.items() if value is not None}
 
 

@@ -142,7 +142,7 @@ class JsonFormat:
         return f"Answer with valid JSON alone, with no code fence and no other text.{shape}"
 
 
-@dataclass(slots=True)
+@dataclass
 class Request:
     """A conversation in `messages`, or a finished `prompt`.
 
@@ -170,6 +170,10 @@ class Request:
     claude_thinking: Json | None = None  # the caller's `thinking` in Claude's form; `reasoning_effort` is for others
     claude_attribution: str | None = None  # Claude Code's first system block, which only Claude's hosts read
     is_prefilled: bool = False  # the caller's API promises that its last message, the assistant's, is continued
+
+    def copy(self) -> "Request":
+        """A shallow copy with options of its own."""
+        return Request(**vars(self) | {"options": dict(self.options)})
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

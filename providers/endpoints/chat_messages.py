@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ..changes import Changes
 from ..errors import bad_request
-from ..jsonio import Json, compact, is_object
+from ..jsonio import Json, compact, is_list, is_object, without_none
 from ..request import Block, MediaPart, Message, Part, TextPart, Thinking, ToolCall, ToolResult
 from .custom_tools import arguments_from_input
 from .fields import Cacheable, Items, Shape, media, report_unread, validate
@@ -72,6 +72,7 @@ class _Message(Shape):
 _MESSAGE_KEYS = frozenset({*_Message.model_fields, "type"})
 _PART_KEYS = frozenset(_Part.model_fields)
 _CALL_KEYS = frozenset(_Call.model_fields)
+_PLAIN_ASSISTANT_KEYS = frozenset({"role", "content", "tool_calls"})
 
 
 def _part(given: _Part, param: str) -> Part | None:
@@ -107,18 +108,50 @@ def _tool_call(given: _Call, param: str) -> ToolCall:
     return given.function.tool_call(given.id, given.cache_control)
 
 
+def _plain_call(fields: Any) -> ToolCall | None:
+    if not is_object(fields) or len(fields) != 3 or fields.get("type") != "function":
+        return None
+    function = fields.get("function")
+    if not is_object(function) or len(function) != 2:
+        return None
+    call_id = fields.get("id")
+    name = function.get("name")
+    arguments = function.get("arguments")
+    if type(call_id) is str and type(name) is str and type(arguments) is str:
+        return ToolCall(call_id, name, arguments)
+    return None
+
+
+def _plain_calls(fields: Json, index: int) -> Message | None:
+    text = fields.get("content")
+    calls = fields["tool_calls"]
+    if not is_list(calls) or not (text is None or type(text) is str):
+        return None
+    if not fields.keys() <= _PLAIN_ASSISTANT_KEYS and not without_none(fields).keys() <= _PLAIN_ASSISTANT_KEYS:
+        return None
+    blocks: list[Block] = [] if text is None else [TextPart(text)]
+    for given in calls:
+        call = _plain_call(given)
+        if call is None:
+            return None
+        blocks.append(call)
+    return Message("assistant", blocks, index)
+
+
 def _plain_message(fields: Any, index: int) -> Message | None:
-    """A bare text or a tool's text. These make up most of a long history, and need no validation beyond this."""
+    """Bare text, calls, or a tool's text. These make up most of a long history, and need no validation beyond this."""
     if not is_object(fields):
         return None
     role = fields.get("role")
+    if role == "assistant" and "tool_calls" in fields:
+        return _plain_calls(fields, index)
     text = fields.get("content")
     if type(text) is not str:
         return None
-    if len(fields) == 2 and role in ("user", "assistant", "system"):
-        return Message(role, [TextPart(text)], index)
     if len(fields) == 3 and role == "tool" and type(fields.get("tool_call_id")) is str:
         return Message(role, [ToolResult(fields["tool_call_id"], [TextPart(text)])], index)
+    if len(fields) == 2 and role in ("user", "assistant", "system"):
+        return Message(role, [TextPart(text)], index)
     return None
 
 

@@ -81,7 +81,7 @@ class Decoder(ABC):
         elif data:
             if _BACKSLASH in data and data.find(b"\\u") >= 0:
                 data = self._surrogates.join(data)
-            self.event(name, self.document(data))
+            self.event(name, load_payload(data))
         return self.done
 
     def reason_at_done(self) -> FinishReason | None:
@@ -105,9 +105,13 @@ class Decoder(ABC):
             self._close_call()
 
     def text(self, text: Any) -> None:
-        if text:
+        if not text:
+            return
+        if type(text) is str and self._open_call is None:  # as for nearly every token
+            self.events.append(Text(text))
+        else:
             self._add(Text(_string(text)))
-            self.output_size += len(text)
+        self.output_size += len(text)
 
     def reasoning(self, text: Any) -> None:
         if text:

@@ -49,8 +49,10 @@ class Outcome:
     headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Attempt:
+    """Like a `Job`, it is copied and never assigned to."""
+
     job: Job
     provider: Provider[Any]
     provider_name: str

@@ -68,6 +68,7 @@ class Choices:
         finish = events[-1] if events else None
         if type(finish) is not Finish:
             return events
+        yield from self._running[0].finish(finish)
         self._finished_output_size += self._running.popleft().decoder.output_size
         self._usages.append(finish.usage)
         if self.finish_reason in (None, "stop"):  # the log shows any reason but the ordinary one

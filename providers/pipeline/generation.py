@@ -1,7 +1,8 @@
 """One answer of a model, as events. It knows no writer, so several can feed one reply."""
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from ..dialects.parser import OutputParser
 from ..errors import bad_gateway
@@ -22,8 +23,10 @@ def _is_finished(events: list[Event]) -> bool:
     return bool(events) and type(events[-1]) is Finish
 
 
-@dataclass(frozen=True, slots=True)
-class _SentCall:
+_MAX_INLINE_PROMPT_SIZE = 128 * 1024  # writing a prompt costs more for each byte than encoding does
+
+
+class _SentCall(NamedTuple):
     """A call to the provider, with those of its filters that are asked something afterwards."""
 
     reader: EventReader
@@ -33,7 +36,7 @@ class _SentCall:
 
 
 class Generation:
-    """Call `start` once, and then `next` until it has given `Finish`."""
+    """Call `start` once, then `next` until it has given `Finish`, and then `finish`."""
 
     _sent: _SentCall  # the latest
 
@@ -68,20 +71,15 @@ class Generation:
     def next(self) -> Steps[list[Event]]:
         """The events that the provider's next bytes give, which may be none."""
         if self._probes:
-            events = yield from self._probe()
-        elif self._awaits_forced_call:
-            events = yield from self._read_until_call()
-        else:
-            events = yield from self._sent.reader.next()
-        if events and type(events[-1]) is Finish:
-            yield from self._finish(events[-1])
-        return events
+            return self._probe()
+        if self._awaits_forced_call:
+            return self._read_until_call()
+        return self._sent.reader.next()
 
     def _prompted(self, opener: str) -> PromptedRequest:
         if self._prompt_format:
             return build_prompt(self._attempt, self._request, self._prompt_format, opener)
-        # A copy, since encoding uses the options up, and the request may be sent again.
-        request = replace(self._request, options=dict(self._request.options))
+        request = self._request.copy()  # encoding uses the options up, and the request may be sent again
         return PromptedRequest(request, request.stop)
 
     def _thinking_recorder(self, decoder: Decoder) -> ThinkingRecorder | None:
@@ -114,7 +112,7 @@ class Generation:
 
     def _send(self, opener: str) -> Steps[None]:
         job = self._attempt.job
-        if self._prompt_format and self._prompt_format.template.is_code:
+        if self._prompt_format and (self._prompt_format.template.is_code or job.size > _MAX_INLINE_PROMPT_SIZE):
             self._sent = yield Offload(lambda: self._encode(opener), "template")
         else:
             self._sent = yield from job.compute(lambda: self._encode(opener))
@@ -155,7 +153,8 @@ class Generation:
             changes.note("tool_choice", "not honoured: the model wrote no call that can be read")
         return held
 
-    def _finish(self, finish: Finish) -> Steps[None]:
+    def finish(self, finish: Finish) -> Steps[None]:
+        """Count the usage if the provider gave none, and store the thinking that it will want back."""
         sent = self._sent
         if finish.usage is None and sent.usage_counter:
             finish.usage = yield Offload(sent.usage_counter.usage)

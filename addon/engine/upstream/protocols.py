@@ -38,6 +38,8 @@ class Http1:
     def __init__(self, listener: Listener, plain_proxy: UpstreamProxy | None) -> None:
         self._listener = listener
         self._proxy = plain_proxy
+        self._pieces: list[bytes] = []  # of the body, from one read
+        self.on_body = self._pieces.append  # the parser then runs no Python for each chunk
         self._parser = httptools.HttpResponseParser(self)
         self._headers: dict[str, str] = {}
         self._in_body = False
@@ -67,7 +69,9 @@ class Http1:
         except httptools.HttpParserCallbackError:
             raise
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._deliver()
             self._listener.close(f"its reply is not HTTP ({error}); check http:// or https:// and the port")
+        self._deliver()
         if self._framing > MAX_REPLY_HEAD:
             self._listener.close("its reply's headers have no end")
 
@@ -89,12 +93,16 @@ class Http1:
             self._framing = 0
             self._listener.on_head(Head(status, self._headers))
 
-    def on_body(self, data: bytes) -> None:
-        self._framing = 0
-        self._listener.on_data(data)
+    def _deliver(self) -> None:
+        if self._pieces:
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+            self._framing = 0
+            self._listener.on_data(data)
 
     def on_message_complete(self) -> None:
         if self._in_body:
+            self._deliver()
             self._in_body = False
             self._framing = 0
             self._listener.on_end(self._parser.should_keep_alive())
