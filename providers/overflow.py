@@ -15,9 +15,15 @@ _WORDINGS = (
     r"maximum (?:context|prompt) length",  # OpenAI, vLLM, Mistral, DeepSeek, OpenRouter, xAI
     r"exceeds? (?:the |this )?(?:model's |available |maximum )?context (?:window|size|length)",  # OpenAI, llama.cpp
     r"context (?:size|length|window) (?:has been |is |was )?exceeded",  # llama.cpp, in mid-stream
+    r"larger than the max context size",  # llama.cpp's embeddings
     r"context window exceeds limit",  # MiniMax
     r"(?:longer|greater) than the (?:maximum model|model's context|context) length",  # vLLM, SGLang, LM Studio
-    r"too long to fit into the model",  # vLLM
+    r"too long to fit into the model|model's context length is only",  # vLLM
+    r"input prompt .{0,30} is too long",  # vLLM's first engine
+    r"input length .{0,30}exceeds (?:the )?maximum allowed",  # SGLang, NVIDIA
+    r"prompt token count of \d+ exceeds",  # GitHub Copilot
+    r"maximum supported sequence length",  # SambaNova
+    r"context_length_exceeded",  # a gateway that quotes its provider
     r"exceeds maximum (?:input|sequence) length",  # TensorRT-LLM
     r"prompt length .{0,120} should not exceed max_(?:num_tokens|seq_len)",  # TensorRT-LLM's LLM API
     r"input token count.{0,40} exceeds the maximum",  # Gemini
@@ -26,13 +32,12 @@ _WORDINGS = (
     r"exceeded model token limit",  # Moonshot
     r"range of input length should be",  # Qwen
     r"prompt exceeds max length",  # Z.ai
-    r"`inputs` tokens \+ `max_new_tokens` must be",  # Together, Hugging Face
+    r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",  # Together, Hugging Face
     r"total number of tokens in the prompt cannot exceed",  # Cohere
 )
 _WORDING = re.compile("|".join(_WORDINGS), re.IGNORECASE)
-_LIMIT = re.compile(
-    r"> (\d{3,9}) maximum|(?:context (?:size|length)|model length|input length|tokens allowed)(?: of| is)? \(?(\d{3,9})"
-)
+_LIMIT_NAME = r"context (?:size|length)|(?:model|maximum input|allowed) length|tokens allowed"
+_LIMIT = re.compile(rf"> (\d{{3,9}}) maximum|(?:{_LIMIT_NAME})(?: of| is| is only)? \(?(\d{{3,9}})")
 
 
 def is_overflow(message: str, *names: object) -> bool:
