@@ -10,7 +10,7 @@ from pydantic import Field
 from ..changes import Changes
 from ..errors import bad_request
 from ..events import Event, Finish, Logprobs, Text
-from ..jsonio import Json, without_none
+from ..jsonio import Json, is_list, without_none
 from ..store import CallerStore
 from .base import GenerationEndpoint, Translation
 from .choices import TEXT_PLACEHOLDER, ChoiceWriter, check_choice_count, one_request_per_choice
@@ -26,6 +26,7 @@ class _Completion(Body):
     suffix: str | None = None
 
 
+_MAX_ECHO_LENGTH = 4_000_000  # characters that `n` adds to a reply by repeating the prompts
 _CONSUMED = frozenset(_Completion.model_fields) - set(Body.model_fields)
 
 
@@ -93,6 +94,8 @@ class Completions(GenerationEndpoint):
         check_choice_count(len(prompts), "prompt")
         if completion.suffix:
             raise bad_request("suffix", "this route cannot fill in the middle of a text.")
+        if completion.echo and (completion.n - 1) * sum(map(len, prompts)) > _MAX_ECHO_LENGTH:
+            raise bad_request("echo", f"a reply may repeat at most {_MAX_ECHO_LENGTH} characters of its prompts.")
         shared = base_request(body, completion, _CONSUMED, takes_n=True)
         shared.max_tokens = completion.max_tokens
         shared.stop = stop_list(completion.stop)
@@ -105,6 +108,9 @@ class Completions(GenerationEndpoint):
     def passthrough_body(self, body: Json, context: str | None) -> Json:
         if body.get("prompt") is None:
             raise bad_request("prompt", "is required.")
+        if context and is_list(body["prompt"]):
+            prompts = [with_context({"prompt": prompt}, "prompt", context)["prompt"] for prompt in body["prompt"]]
+            return body | {"prompt": prompts}
         return with_context(body, "prompt", context)
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:

@@ -6,7 +6,7 @@ import pytest
 from dragoman.providers.pipeline.choices import MAX_PARALLEL_CALLS
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from support.fakes import claude, claude_error, use, vllm_on_triton
+from support.fakes import claude, claude_error, openai_host, use, vllm_on_triton
 from support.offline import WEATHER, routed
 
 
@@ -71,3 +71,15 @@ def test_too_many_choices_are_refused_before_any_call(fields, param):
     proxy = routed("triton", "llm", vllm_on_triton("ok"))
     assert proxy.post("completions", model="m", **fields).error["param"] == param
     assert not proxy.asked
+
+
+def test_n_cannot_multiply_a_long_echo():
+    proxy = routed("anthropic", "claude-haiku-4-5", claude("ok"))
+    assert proxy.post("completions", model="m", prompt="x" * 40_000, n=128, echo=True).error["param"] == "echo"
+
+
+def test_a_routes_context_goes_before_each_prompt_of_a_list_that_passes_through(tmp_path):
+    (tmp_path / "context").write_text("Be brief.")
+    proxy = routed("openai", "qwen", openai_host("ok"), context=str(tmp_path / "context"))
+    proxy.post("completions", model="m", prompt=["a", "b"])
+    assert proxy.sent["prompt"] == ["Be brief.\n\na", "Be brief.\n\nb"]
