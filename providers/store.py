@@ -6,7 +6,7 @@ its oldest entries, so that no key can push out the others.
 
 import logging
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -83,7 +83,8 @@ class CallerStore:
         [claimant] = yield from self.store.get([key])
         if claimant not in (None, self.caller.encode()):
             return False
-        yield from self.store.put(self.caller, {key: self.caller.encode()}, _CLAIM_TTL)
+        # Under an owner of their own, claims are not evicted by the responses that their key stores.
+        yield from self.store.put(f"{self.caller}:claims", {key: self.caller.encode()}, _CLAIM_TTL)
         return True
 
 
@@ -112,7 +113,7 @@ class MemoryStore:
     def __init__(self, size: int = 64 * 1024 * 1024, ttl: float = 86400) -> None:
         self.size = size
         self.ttl = ttl
-        self._shares: dict[str, _Share] = {}  # by owner
+        self._shares = defaultdict[str, _Share](_Share)  # by owner
         self._share_of: dict[str, _Share] = {}  # by key
         self._used = 0
 
@@ -162,7 +163,7 @@ class MemoryStore:
         return immediately([self._find(key) for key in keys])
 
     def put(self, owner: str, entries: dict[str, bytes], ttl: float | None = None) -> Steps[None]:
-        share = self._shares.get(owner) or self._shares.setdefault(owner, _Share())
+        share = self._shares[owner]
         self._remove_expired(share)
         for key in entries:
             self._remove(key)

@@ -37,6 +37,7 @@ def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_want
         raise unintelligible(b"a whole reply, where a stream was asked for")
     if watcher.has_unsaved_id:
         yield from watcher.save_id(_pin(attempt))
+    attempt.outcome.usage = watcher.usage  # the reply's headers tell its cost
     tidied = watcher.take_output()
     yield from attempt.answer(tidied or body)
 

@@ -322,3 +322,46 @@ def test_a_damaged_request_is_answered_or_refused():
         container[key] = chance.choice([None, 1, "", "namespace", "item_reference", [], [[]], [{}], {}, {"type": []}])
         statuses.add(proxy.post("responses", model="m", **body).status)
     assert statuses == {200, 400}
+
+
+def test_an_earlier_call_may_spell_out_the_default_namespace():
+    proxy = on_claude()
+    call = {"type": "function_call", "call_id": "c", "name": "look", "namespace": "functions", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "x"}
+    respond(proxy, [user("Hi"), call, output], tools=[function("look")])
+    assert proxy.sent["messages"][1]["content"][0]["name"] == proxy.sent["tools"][0]["name"] == "look"
+
+
+def test_a_sound_in_openais_form_is_translated():
+    proxy = routed("vllm", "qwen", fakes.openai_host("ok"))
+    sound = {"type": "input_audio", "input_audio": {"data": "UklGRiQAAABXQVZF", "format": "wav"}}
+    assert respond(proxy, [user([sound])]).status == 200
+    assert proxy.sent["messages"][0]["content"] == [sound]
+
+
+@pytest.mark.parametrize("fields", [{"content": "Hm"}, {"summary": ["Hm"]}, {"summary": [{"text": "Hm"}]}])
+def test_reasoning_may_be_a_bare_text(fields):
+    proxy = routed("deepseek", "deepseek-v4-pro", fakes.openai_host("ok"), strict=True)
+    call = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "x"}
+    respond(proxy, [user("Hi"), {"type": "reasoning", **fields}, call, output], tools=[function("look")])
+    assert proxy.sent["messages"][1]["reasoning_content"] == "Hm"
+
+
+@pytest.mark.parametrize(
+    ("item", "changed"),
+    [
+        (
+            user([{"type": "input_text", "text": "a", "id": "x"}]) | {"phase": "commentary", "status": "completed"},
+            set(),
+        ),
+        (user([{"type": "input_text", "text": "a", "colour": "red"}]), {"input.content.colour"}),
+        (user([{"type": "input_text", "text": "a"}]) | {"name": "Ann"}, {"input.name"}),
+    ],
+)
+def test_a_field_inside_an_item_is_reported_unless_it_is_bookkeeping(item, changed):
+    assert respond(on_claude(), [item]).changed == changed
+
+
+def test_a_part_that_is_no_object_is_named():
+    assert respond(on_claude(), [user(["a"])]).error["param"] == "input[0].content[0]"

@@ -1,6 +1,9 @@
 """Stored conversations: how they grow, how long they last, and who may reach them."""
 
+import tracemalloc
+
 import pytest
+from dragoman.providers.endpoints.responses.storage import pack_input
 from dragoman.providers.store import MemoryStore
 from support.fakes import claude, openai_host
 from support.offline import Offline, user
@@ -188,3 +191,87 @@ def test_a_response_that_the_host_says_it_did_not_keep_can_be_continued():
     respond(proxy, "First.")
     assert respond(proxy, "Second.", previous_response_id="resp_1").status == 200
     assert [message["content"] for message in proxy.sent["messages"]] == ["First.", "Noted.", "Second."]
+
+
+LLAMA_REFUSAL = {"error": {"code": 400, "message": "llama.cpp does not support 'previous_response_id'."}}
+
+
+def forgetful(asked):
+    """Like llama-server, it keeps no responses, and says so only when it is asked for one."""
+    if not asked.path.endswith("/responses"):
+        return openai_host("ok")(asked)
+    if "previous_response_id" in asked.json:
+        return as_json(LLAMA_REFUSAL, 400)
+    if b"item_reference" in asked.body:
+        return as_json({"error": {"code": 400, "message": "Cannot determine type of 'item'"}}, 400)
+    return native(asked)
+
+
+@pytest.mark.parametrize("way", ["previous_response_id", "item_reference"])
+def test_a_conversation_goes_on_when_the_host_turns_out_to_keep_nothing(stream, way):
+    proxy = proxy_for("openai", forgetful)
+    respond(proxy, "First.", stream=stream)
+    if way == "previous_response_id":
+        answer = respond(proxy, "Second.", previous_response_id="resp_1", stream=stream)
+    else:
+        answer = respond(proxy, [user("First."), reference("msg_1"), user("Second.")], stream=stream)
+    assert answer.status == 200
+    assert [message["content"] for message in proxy.sent["messages"]] == ["First.", "Noted.", "Second."]
+
+
+def test_the_copy_has_the_turns_that_the_host_kept_until_it_lost_them():
+    second = NATIVE | {"id": "resp_2"}
+    proxy = proxy_for("openai", as_json(NATIVE), as_json(second), forgetful)
+    respond(proxy, "First.")
+    respond(proxy, "Second.", previous_response_id="resp_1")
+    assert (proxy.sent["previous_response_id"], proxy.sent["input"]) == ("resp_1", "Second.")
+    respond(proxy, "Third.", previous_response_id="resp_2")
+    assert [message["content"] for message in proxy.sent["messages"]][::2] == ["First.", "Second.", "Third."]
+
+
+def test_another_refusal_is_the_callers_and_a_host_that_keeps_responses_needs_no_copy():
+    proxy = proxy_for("openai", as_json(NATIVE), as_json({"error": {"message": "Bad tool."}}, 400))
+    respond(proxy, "First.")
+    assert respond(proxy, previous_response_id="resp_1").error["message"] == "Bad tool."
+    assert len(proxy.asked) == 2
+    proxy = proxy_for("openai", as_json(NATIVE | {"store": True}))
+    respond(proxy, "First.")
+    assert b"First." not in b"".join(stored_values(proxy).values())
+
+
+def test_deleting_a_providers_response_deletes_its_copy():
+    proxy = proxy_for("openai", as_json(NATIVE))
+    respond(proxy, long_text(0))
+    for method in ("GET", "DELETE"):
+        assert proxy.request(method, "/v1/responses/resp_1").status == 200
+        assert proxy.last.method == method
+    assert b"turn-0-" not in b"".join(stored_values(proxy).values())
+
+
+def test_a_key_that_fills_the_store_still_owns_its_conversation():
+    proxy = proxy_for("openai", native, client_keys=["alice", "bob"], store_size="20k")
+    respond(proxy, key=ALICE, conversation="conv_1")
+    for turn in range(20):
+        respond(proxy, long_text(turn), ALICE)
+    assert respond(proxy, key=BOB, conversation="conv_1").status == 404
+
+
+def test_reasoning_with_made_up_text_does_not_reach_anothers_by_its_id():
+    proxy = proxy_for("openai", native, client_keys=["alice", "bob"])
+    respond(proxy, key=ALICE)
+    respond(proxy, [THOUGHT | {"content": [{"type": "reasoning_text", "text": "x"}]}, user("Hi")], BOB)
+    assert b'"rs_1"' not in proxy.last.body
+
+
+def test_many_small_items_are_packed_in_little_memory():
+    items = [user("a")] * 5000
+    tracemalloc.start()
+    packed = pack_input(items)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 2 * packed.size
+
+
+def test_an_odd_sequence_number_or_item_does_not_lose_a_hosts_stream():
+    completed = {"type": "response.completed", "sequence_number": None, "response": NATIVE | {"output": [SAID, None]}}
+    assert respond(proxy_for("openai", as_events([completed])), stream=True).events == [completed]

@@ -1,17 +1,23 @@
 """Turns the content of a message, or the output of a tool, into parts."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from ...changes import Changes
 from ...errors import bad_request
 from ...field_paths import dotted
-from ...jsonio import Json
+from ...jsonio import is_object
 from ...request import MediaPart, Part, TextPart
-from ..fields import Cacheable, media
-from .shapes import Path, read
+from ..fields import Cacheable, Shape, media
+from .shapes import BOOKKEEPING, Path, read
 
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav"}  # where the name is not that of the media type
 _OPENAI_CIPHER_PREFIX = "gAAAAA"
+_PLAIN_TEXT_FIELDS = BOOKKEEPING | {"text"}
+
+
+class _Audio(Shape):
+    data: str
+    format: str
 
 
 class _Part(Cacheable):
@@ -27,6 +33,7 @@ class _Part(Cacheable):
     file_url: str | None = None
     filename: str | None = None
     audio_url: str | None = None
+    input_audio: _Audio | None = None
 
 
 def _part(given: _Part, path: Path) -> Part:
@@ -39,6 +46,8 @@ def _part(given: _Part, path: Path) -> Part:
     elif given.type == "input_file" and source:
         part = media("file", source, dotted((*path, "file_data")))
         part.filename = given.filename or ""
+    elif given.type == "input_audio" and given.input_audio:
+        part = MediaPart("audio", given.input_audio.format, given.input_audio.data)
     elif given.type == "input_audio" and given.audio_url and given.audio_url.startswith("data:audio/"):
         sound = media("file", given.audio_url, dotted((*path, "audio_url")))
         subtype = sound.media_type.removeprefix("audio/")
@@ -56,16 +65,26 @@ def _part(given: _Part, path: Path) -> Part:
     return part
 
 
-def parse_content(content: str | list[Json], path: Path, changes: Changes) -> list[Part]:
+def _is_plain_text(fields: Any) -> bool:
+    """Most parts are, and they need no pydantic model."""
+    return (
+        is_object(fields)
+        and fields.get("type") in ("input_text", "output_text")
+        and type(fields.get("text")) is str
+        and _PLAIN_TEXT_FIELDS.issuperset(fields)
+    )
+
+
+def parse_content(content: str | list[Any], path: Path, changes: Changes) -> list[Part]:
     if isinstance(content, str):
         return [TextPart(content)]
     parts: list[Part] = []
     for index, fields in enumerate(content):
-        text = fields.get("text")
-        if (
-            len(fields) == 2 and fields.get("type") == "input_text" and type(text) is str
-        ):  # the usual case needs no model
-            parts.append(TextPart(text))
-        else:
-            parts.append(_part(read(_Part, fields, (*path, index), changes), (*path, index)))
+        if _is_plain_text(fields):
+            parts.append(TextPart(fields["text"]))
+            continue
+        given = read(_Part, fields, (*path, index), changes)
+        if given.type == "input_file" and given.detail not in (None, "auto"):
+            changes.inform("input.content.detail", "dropped: the provider decides how closely it reads a file")
+        parts.append(_part(given, (*path, index)))
     return parts

@@ -1,6 +1,7 @@
 """/v1/responses, /v1/responses/compact and /v1/responses/input_tokens."""
 
 from ...changes import Changes
+from ...errors import ApiError
 from ...jsonio import Json
 from ...pins import Pin
 from ...request import Request
@@ -10,7 +11,7 @@ from ..base import CountingEndpoint, GenerationEndpoint, ModelEndpoint, Translat
 from ..fields import with_context
 from .compaction import ask_for_summary
 from .parsing import parse_request
-from .references import body_for_provider, find_pin, input_items, load_conversation
+from .references import body_for_provider, find_pin, input_items, load_conversation, load_copy_after_refusal
 from .watcher import ResponsesWatcher
 from .writer import CompactWriter, ResponsesWriter, TriggeredCompactionWriter
 
@@ -23,6 +24,9 @@ class _TakesItems(ModelEndpoint):
 
     def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
         return load_conversation(body, store)
+
+    def history_after_refusal(self, body: Json, error: ApiError, store: CallerStore) -> Steps[list[Json] | None]:
+        return load_copy_after_refusal(body, error, store)
 
     def resolve_references(
         self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from ...changes import Changes
 from ...errors import bad_request
 from ...jsonio import Json, compact, is_list
-from ...request import Block, Message, Part, Role, TextPart, Thinking, ToolCall, ToolResult
+from ...request import Block, Message, Role, TextPart, Thinking, ToolCall, ToolResult
 from ..custom_tools import arguments_from_input
 from ..fields import Items, Shape
 from ..packed_state import unpack_state
@@ -13,11 +13,15 @@ from .client_tools import CLIENT_TOOLS
 from .compaction import summary_text
 from .content import parse_content
 from .references import is_reference, unknown_item
-from .shapes import Namespace, read
+from .shapes import BOOKKEEPING, Namespace, read
 from .tools import ToolName, Toolset
 
-_SETTINGS = ("additional_tools", "configuration_update", "compaction_trigger")  # items that make no message
+_ITEMS_WITHOUT_MESSAGE = ("additional_tools", "configuration_update", "compaction_trigger")
 _HOSTED_PREFIXES = ("mcp_", "program", "reasoning_deadline")
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_PLAIN_MESSAGE_FIELDS = BOOKKEEPING | {"role", "content"}
+_PLAIN_CALL_FIELDS = BOOKKEEPING | {"call_id", "name", "arguments"}
+_PLAIN_OUTPUT_FIELDS = BOOKKEEPING | {"call_id", "output"}
 
 
 class _Message(Shape):
@@ -66,9 +70,16 @@ class _ReasoningPart(Shape):
 
 
 class _Reasoning(Shape):
-    summary: Items[_ReasoningPart] | None = None
-    content: Items[_ReasoningPart] | None = None
+    summary: str | Items[_ReasoningPart | str] | None = None
+    content: str | Items[_ReasoningPart | str] | None = None
     encrypted_content: str | None = None
+
+    def text(self) -> str:
+        """Some clients have bare texts where OpenAI has parts."""
+        parts = self.content or self.summary or ""
+        if isinstance(parts, str):
+            return parts
+        return "\n\n".join(part if isinstance(part, str) else part.text for part in parts)
 
 
 class Conversation:
@@ -105,33 +116,33 @@ class Conversation:
             self._append(Message("user", [TextPart(summary_text(item, f"input[{index}]"))], index))
         elif kind == "current_time_reminder":
             self._append(Message("system", [TextPart(f"The time is {item.get('current_time')}.")], index))
-        elif kind not in _SETTINGS:
+        elif kind not in _ITEMS_WITHOUT_MESSAGE:
             self._add_built_in(kind, item, index)
 
     def _add_if_plain(self, kind: object, item: Json, index: int) -> bool:
         """Most of a long history has one of three forms, and a pydantic model for each would be most of its cost."""
-        own_fields = len(item) - ("type" in item) - ("id" in item) - ("status" in item)
-        call_id = item.get("call_id")
-        if kind == "message" and own_fields == 2:
+        if kind == "message" and _PLAIN_MESSAGE_FIELDS.issuperset(item):
             role = item.get("role")
-            text = item.get("content")
-            if role in ("user", "assistant") and type(text) is str:
-                self._add_parts(role, [TextPart(text)], index)
+            content = item.get("content")
+            if type(role) is str and role in _ROLES and (type(content) is str or is_list(content)):
+                self._add_content(_ROLES[role], content, index)
                 return True
-        elif kind == "function_call" and own_fields == 3 and type(call_id) is str:
+        elif kind == "function_call" and _PLAIN_CALL_FIELDS.issuperset(item):
+            call_id = item.get("call_id")
             name = item.get("name")
             arguments = item.get("arguments")
-            if type(name) is str and type(arguments) is str:
+            if type(call_id) is str and type(name) is str and type(arguments) is str:
                 self._add_call(ToolCall(call_id, name, arguments), index)
                 return True
-        elif kind == "function_call_output" and own_fields == 2 and call_id and type(call_id) is str:
+        elif kind == "function_call_output" and _PLAIN_OUTPUT_FIELDS.issuperset(item):
+            call_id = item.get("call_id")
             text = item.get("output")
-            if type(text) is str:
+            if call_id and type(call_id) is str and type(text) is str:
                 self._append(Message("tool", [ToolResult(call_id, [TextPart(text)])], index))
                 return True
         return False
 
-    def _last_if_assistants(self) -> Message | None:
+    def _current_assistant_turn(self) -> Message | None:
         return self.messages[-1] if self.messages and self.messages[-1].role == "assistant" else None
 
     def _take_thinking(self) -> list[Block]:
@@ -142,7 +153,7 @@ class Conversation:
     def _append(self, message: Message) -> None:
         if self._thinking:
             thinking = self._take_thinking()
-            previous_turn = self._last_if_assistants()
+            previous_turn = self._current_assistant_turn()
             if message.role == "assistant":
                 message.blocks[:0] = thinking
             elif previous_turn:
@@ -151,10 +162,10 @@ class Conversation:
 
     def _add_message(self, item: Json, index: int) -> None:
         given = read(_Message, item, ("input", index), self._changes)
-        parts = parse_content(given.content, ("input", index, "content"), self._changes)
-        self._add_parts("system" if given.role == "developer" else given.role, parts, index)
+        self._add_content(_ROLES[given.role], given.content, index)
 
-    def _add_parts(self, role: Role, parts: list[Part], index: int) -> None:
+    def _add_content(self, role: Role, content: str | list[Any], index: int) -> None:
+        parts = parse_content(content, ("input", index, "content"), self._changes)
         turn = self._calling_turn
         if role == "assistant" and turn and turn is self.messages[-1]:  # text that followed a call
             turn.blocks += [*self._take_thinking(), *parts]
@@ -169,7 +180,7 @@ class Conversation:
 
     def _add_reasoning(self, item: Json, index: int) -> None:
         given = read(_Reasoning, item, ("input", index), self._changes)
-        text = "\n\n".join(part.text for part in given.content or given.summary or ())
+        text = given.text()
         state = unpack_state(given.encrypted_content) if given.encrypted_content else None
         if given.encrypted_content and state is None:
             self._changes.inform("input.encrypted_content", "dropped reasoning that only another service can read")
@@ -186,11 +197,13 @@ class Conversation:
         return ToolCall(custom.call_id, name, arguments_from_input(custom.input))
 
     def _add_call(self, call: ToolCall, index: int) -> None:
-        turn = self._last_if_assistants()
+        turn = self._current_assistant_turn()
         if turn is None:
             turn = Message("assistant", [], index)
             self.messages.append(turn)
-        turn.blocks += [*self._take_thinking(), call]
+        if self._thinking:
+            turn.blocks += self._take_thinking()
+        turn.blocks.append(call)
         self._calling_turn = turn
 
     def _add_output(self, item: Json, index: int) -> None:
@@ -210,7 +223,9 @@ class Conversation:
         if tool == kind and not kind.startswith(_HOSTED_PREFIXES):
             cause = f"items of type {kind[:64]!r} need a provider that speaks Responses."
             raise bad_request(f"input[{index}].type", cause)
-        call_id = item.get("call_id") or (item.get("id") if kind == "local_shell_call_output" else None)
+        call_id = item.get("call_id")
+        if kind == "local_shell_call_output":  # OpenAI's schema has the call's id under this name
+            call_id = call_id or item.get("id")
         if tool not in CLIENT_TOOLS or not isinstance(call_id, str) or self._was_hosted(item, call_id):
             self._changes.note(f"input.{kind[:64]}", "left out: it needs a provider that speaks Responses")
         elif kind.endswith("_output"):

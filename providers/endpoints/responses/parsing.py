@@ -14,6 +14,7 @@ from .tools import ToolName, Toolset
 
 _LOGPROBS = "message.output_text.logprobs"
 _ALWAYS_INCLUDED = "reasoning.encrypted_content"
+_SETTING_ITEMS = ("additional_tools", "tool_search_output", "configuration_update")  # they change tools or settings
 _NEEDS_RESPONSES = "it needs a provider that speaks Responses"
 
 
@@ -72,6 +73,7 @@ class ParsedRequest(NamedTuple):
     request: Request
     items: list[Json]  # the whole conversation
     tool_names: dict[str, ToolName]  # by the name that the model sees
+    stores: bool  # the caller wants the response kept
 
 
 def _apply_reasoning(request: Request, fields: Json, path: Path, changes: Changes) -> None:
@@ -106,16 +108,14 @@ def _apply_settings(request: Request, settings: _Settings, path: Path, changes: 
         _apply_text(request, settings.text, (*path, "text"), changes)
 
 
-def _apply_item(request: Request, tools: Toolset, item: Json, path: Path, changes: Changes) -> None:
-    """Some items declare tools, or change settings."""
-    kind = item.get("type")
-    if kind in ("additional_tools", "tool_search_output"):
-        tools.declare(validate(_ToolsItem, item, *path).tools, (*path, "tools"), loads=True)
-    elif kind == "configuration_update":
+def _apply_setting_item(request: Request, tools: Toolset, item: Json, path: Path, changes: Changes) -> None:
+    if item["type"] == "configuration_update":
         update = read(_ConfigurationUpdate, item, path, changes)
         _apply_settings(request, update, path, changes)
         if update.tools:
             tools.update(update.tools, (*path, "tools"))
+    else:
+        tools.declare(validate(_ToolsItem, item, *path).tools, (*path, "tools"), loads=True)
 
 
 def _drop_unsupported(request: Request, parsed: _Responses, changes: Changes) -> None:
@@ -152,7 +152,8 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
     tools = Toolset(changes)
     tools.declare(parsed.tools or [], ("tools",))
     for index, item in enumerate(items, first_index):
-        _apply_item(request, tools, item, ("input", index), changes)
+        if item.get("type") in _SETTING_ITEMS:
+            _apply_setting_item(request, tools, item, ("input", index), changes)
     tool_names = tools.offer(request, parsed.tool_choice)
 
     conversation = Conversation(tools, changes)
@@ -163,4 +164,4 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
     request.messages += conversation.messages
     if not request.messages:
         raise bad_request("input", "is required.")
-    return ParsedRequest(request, items, tool_names)
+    return ParsedRequest(request, items, tool_names, parsed.store)

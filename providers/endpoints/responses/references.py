@@ -1,6 +1,7 @@
 """What a request refers to by id: a previous response, items, or a conversation. Each is only its owner's to use."""
 
 import hashlib
+import re
 from typing import Any
 
 from ...changes import Changes
@@ -12,12 +13,14 @@ from ...store import CallerStore
 from ..packed_state import is_packed
 from .compaction import summary_text
 from .ids import is_own_response_id, response_id_in
-from .storage import find_responses, load_input, load_outputs, load_response, pin_of
+from .storage import find_responses, has_content, load_input, load_outputs, load_response, pin_of
 
 _NOT_STORED = "is stored for this key: it expired, was deleted or was never stored."
 _MAX_CONVERSATION_ID_LENGTH = 256
-# Items that hold all that they say. A provider may fill in any other from its own store, by the id.
+# An item with one of these holds all that it says. A provider may fill in any other from its own store, by the id.
 _SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "arguments", "tools")
+# How hosts refuse an id that they have not kept: llama.cpp and vLLM name the field, the item's type or the id.
+_NOT_KEPT = re.compile(r"previous[_ ]response|item_reference|type of 'item'|not found", re.IGNORECASE)
 
 
 def unknown_response(response_id: str, param: str | None = None) -> ApiError:
@@ -42,7 +45,9 @@ def is_reference(item: Any) -> bool:
     if not is_object(item):
         return False
     kind = item.get("type")
-    return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
+    if kind is None:
+        return "id" in item and "role" not in item
+    return kind == "item_reference"
 
 
 def _references(items: list[Any]) -> dict[str, int]:
@@ -65,7 +70,7 @@ def _previous_id(body: Json) -> str | None:
     return previous if previous and isinstance(previous, str) else None
 
 
-def _load_previous(store: CallerStore, response_id: str) -> Steps[list[Json] | None]:
+def _load_previous(store: CallerStore, response_id: str, uses_copies: bool) -> Steps[list[Json] | None]:
     """The conversation up to the end of this response. None if it is a provider that has it."""
     entry = yield from load_response(store, response_id)
     if entry is None:
@@ -73,7 +78,7 @@ def _load_previous(store: CallerStore, response_id: str) -> Steps[list[Json] | N
         if store.caller or is_own_response_id(response_id):
             raise unknown_response(response_id, "previous_response_id")
         return None
-    if pin_of(entry):
+    if not has_content(entry, uses_copies):
         return None
     items = yield from load_input(store, entry)
     if items is None:
@@ -81,12 +86,16 @@ def _load_previous(store: CallerStore, response_id: str) -> Steps[list[Json] | N
     return items + entry["response"]["output"]
 
 
-def _load_referred(store: CallerStore, places: dict[str, int]) -> Steps[dict[str, Json]]:
+def _load_referred(store: CallerStore, places: dict[str, int], uses_copies: bool) -> Steps[dict[str, Json]]:
     """Those of the items that the proxy has. The others are a provider's."""
-    own = {item_id: response_id for item_id in places if (response_id := response_id_in(item_id))}
+    own: dict[str, str] = {}  # the response of each item that the proxy named
+    for item_id in places:
+        response_id = response_id_in(item_id)
+        if response_id:
+            own[item_id] = response_id
     named_by_provider = yield from find_responses(store, [item_id for item_id in places if item_id not in own])
     response_ids = list(dict.fromkeys([*own.values(), *named_by_provider.values()]))
-    stored = yield from load_outputs(store, response_ids)
+    stored = yield from load_outputs(store, response_ids, uses_copies)
     for item_id, index in places.items():
         is_lost = item_id in own and item_id not in stored
         may_be_anothers = store.caller and item_id not in own and item_id not in named_by_provider
@@ -96,13 +105,17 @@ def _load_referred(store: CallerStore, places: dict[str, int]) -> Steps[dict[str
     return {item_id: stored[item_id] for item_id in places if item_id in stored}
 
 
-def load_conversation(body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+def load_conversation(body: Json, store: CallerStore, uses_copies: bool = False) -> Steps[list[Json] | None]:
     """The whole conversation, with all that the body refers to. None if the proxy has no part of it."""
     items = input_items(body)
     previous_id = _previous_id(body)
     places = _references(items)
-    earlier = (yield from _load_previous(store, previous_id)) if previous_id else None
-    referred = (yield from _load_referred(store, places)) if places else {}
+    earlier = None
+    if previous_id:
+        earlier = yield from _load_previous(store, previous_id, uses_copies)
+    referred: dict[str, Json] = {}
+    if places:
+        referred = yield from _load_referred(store, places, uses_copies)
     if earlier is None and not referred:
         return None
     if previous_id and earlier is None:
@@ -113,6 +126,31 @@ def load_conversation(body: Json, store: CallerStore) -> Steps[list[Json] | None
             raise unknown_item(item_id, f"input[{index}].id")
         resolved[index] = referred[item_id]
     return (earlier or []) + resolved
+
+
+def _refers_to_history(body: Json) -> bool:
+    return bool(_previous_id(body)) or any(map(is_reference, input_items(body)))
+
+
+def load_copy(body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+    """The whole conversation, also where a provider should have it. None if the proxy lacks any of it."""
+    if body.get("conversation"):
+        return None
+    if not _refers_to_history(body):
+        return input_items(body)
+    try:
+        return (yield from load_conversation(body, store, uses_copies=True))
+    except ApiError:
+        return None
+
+
+def load_copy_after_refusal(body: Json, error: ApiError, store: CallerStore) -> Steps[list[Json] | None]:
+    """The conversation, if the provider's refusal shows that it has not kept what the body refers to."""
+    is_refusal = error.upstream and error.status in (400, 404, 422, 501)
+    is_about_history = error.lacks_endpoint or _NOT_KEPT.search(f"{error.param} {error.message}")
+    if not (is_refusal and is_about_history and _refers_to_history(body)):
+        return None
+    return (yield from load_copy(body, store))
 
 
 def find_pin(body: Json, store: CallerStore) -> Steps[Pin | None]:
@@ -145,7 +183,9 @@ def _looked_up_id(item: Any) -> str | None:
     """The id by which a provider might fill in this item, if it is no mere reference."""
     if not is_object(item) or not isinstance(item.get("id"), str) or is_reference(item):
         return None
-    return None if any(item.get(field) for field in _SELF_CONTAINED_FIELDS) else item["id"]
+    # Beside its text, reasoning has a hidden part, which only `encrypted_content` stands in for.
+    fields = ("encrypted_content",) if item.get("type") == "reasoning" else _SELF_CONTAINED_FIELDS
+    return None if any(item.get(field) for field in fields) else item["id"]
 
 
 def _with_unknown_ids_replaced(items: list[Any], store: CallerStore, changes: Changes) -> Steps[list[Any]]:
@@ -157,7 +197,8 @@ def _with_unknown_ids_replaced(items: list[Any], store: CallerStore, changes: Ch
         if item_id and item_id not in known:
             prefix = item_id.partition("_")[0][:8]
             replaced[index] = items[index] | {"id": f"{prefix}_{hashlib.sha256(item_id.encode()).hexdigest()[:48]}"}
-            changes.inform("input.id", "replaced: the item is not stored for this key")
+            if not items[index].get("content"):  # or else it lacks nothing
+                changes.inform("input.id", "replaced: the item is not stored for this key")
     return replaced
 
 

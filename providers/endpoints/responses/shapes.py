@@ -13,7 +13,7 @@ type Namespace = Annotated[str, Field(max_length=256)]
 type Path = tuple[str | int, ...]
 
 # These cannot affect the answer.
-_BOOKKEEPING = frozenset(
+BOOKKEEPING = frozenset(
     {
         "type",
         "id",
@@ -33,7 +33,7 @@ _BOOKKEEPING = frozenset(
 
 @cache
 def _known_fields(shape: type[Shape]) -> frozenset[str]:
-    return _BOOKKEEPING | {field.alias or name for name, field in shape.model_fields.items()}
+    return BOOKKEEPING | {field.alias or name for name, field in shape.model_fields.items()}
 
 
 def read[T: Shape](shape: type[T], fields: Json, path: Path, changes: Changes) -> T:

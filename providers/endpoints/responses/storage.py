@@ -4,7 +4,8 @@ A conversation is cut, from its start, into blocks of whole items. A block's nam
 end, so the responses of one conversation share their blocks, however the client sends its history. The entries are:
 
 response   {"response", "last_block", "tail", "new_blocks"}: `tail` has the input's items after the last block.
-           For one that a provider keeps, {"provider", "key_digest", "address"}.
+           For one that a provider keeps, {"provider", "key_digest", "address"}. If it is not sure that the provider
+           does, the entry has both sets of fields, and the first is called its copy.
            Those of earlier releases, {"response", "items"}, have the whole conversation in `items`.
 block      {"earlier", "items"}: `earlier` names the blocks 1, 2, 4, 8... before it, so that few reads find them all.
 shared     Empty. It says that more than one response needs the block of this name, and those before it.
@@ -31,20 +32,24 @@ _MAX_RESPONSES_PER_READ = 64
 
 class _Block(NamedTuple):
     name: str
-    items: list[bytes]
+    items: orjson.Fragment  # a list
 
 
 @dataclass(frozen=True, slots=True)
 class PackedInput:
     blocks: list[_Block]
-    tail: list[bytes]
+    tail: orjson.Fragment
     size: int
+
+
+def _json_list(encoded: list[bytes]) -> orjson.Fragment:
+    return orjson.Fragment(b"[%b]" % b",".join(encoded))
 
 
 def pack_input(items: list[Json]) -> PackedInput:
     digest = hashlib.sha256()
     blocks: list[_Block] = []
-    tail: list[bytes] = []
+    tail: list[bytes] = []  # never kept: each of orjson's outputs holds a buffer of several kilobytes
     tail_size = 0
     size = 0
     for item in items:
@@ -53,15 +58,11 @@ def pack_input(items: list[Json]) -> PackedInput:
         tail.append(encoded)
         tail_size += len(encoded)
         if tail_size >= _MIN_BLOCK_SIZE:
-            blocks.append(_Block(digest.hexdigest()[:24], tail))
+            blocks.append(_Block(digest.hexdigest()[:24], _json_list(tail)))
             size += tail_size + ENTRY_OVERHEAD
             tail = []
             tail_size = 0
-    return PackedInput(blocks, tail, size + tail_size)
-
-
-def _json_list(encoded: list[bytes]) -> orjson.Fragment:
-    return orjson.Fragment(b"[%b]" % b",".join(encoded))
+    return PackedInput(blocks, _json_list(tail), size + tail_size)
 
 
 def _block_entries(blocks: list[_Block], positions: list[int]) -> dict[EntryName, bytes]:
@@ -69,7 +70,7 @@ def _block_entries(blocks: list[_Block], positions: list[int]) -> dict[EntryName
     for position in positions:
         block = blocks[position]
         earlier = [blocks[position - (1 << power)].name for power in range(position.bit_length())]
-        entries["block", block.name] = orjson.dumps({"earlier": earlier, "items": _json_list(block.items)})
+        entries["block", block.name] = orjson.dumps({"earlier": earlier, "items": block.items})
     return entries
 
 
@@ -77,7 +78,9 @@ def _item_entries(response_id: str, item_ids: Iterable[str]) -> dict[EntryName, 
     return {("item", item_id): response_id.encode() for item_id in item_ids}
 
 
-def _save_response(store: CallerStore, response: Json, packed: PackedInput, item_ids: Iterable[str]) -> Steps[None]:
+def _save_response(
+    store: CallerStore, response: Json, packed: PackedInput, item_ids: Iterable[str], pin: Pin | None = None
+) -> Steps[None]:
     if packed.size > store.store.size:
         raise no_room(packed.size)
     names = [block.name for block in packed.blocks]
@@ -88,12 +91,14 @@ def _save_response(store: CallerStore, response: Json, packed: PackedInput, item
     entries = yield from compute(packed.size, lambda: _block_entries(packed.blocks, missing))
     if last_shared >= 0:
         entries["shared", names[last_shared]] = b""
-    entry = {
+    entry: Json = {
         "response": response,
         "last_block": names[-1] if names else None,
-        "tail": _json_list(packed.tail),
+        "tail": packed.tail,
         "new_blocks": names[last_shared + 1 :],
     }
+    if pin:
+        entry |= pin._asdict()
     entries["response", response["id"]] = orjson.dumps(entry)
     yield from store.put_all(entries | _item_entries(response["id"], item_ids))
 
@@ -126,8 +131,31 @@ def save_pin(store: CallerStore, response_id: str, pin: Pin, item_ids: Iterable[
     return _reporting_failure(save(), changes)
 
 
+def save_copy(
+    store: CallerStore, response: Json, packed: PackedInput, item_ids: Iterable[str], pin: Pin
+) -> Steps[bool]:
+    """Like `save_pin`, but the response and its input are stored too, in case the provider has not kept them."""
+    return _reporting_failure(_save_response(store, response, packed, item_ids, pin), Changes())
+
+
+def save_item_ids(store: CallerStore, response_id: str, item_ids: list[str]) -> Steps[bool]:
+    """Note more items of a response that a provider keeps."""
+
+    def save() -> Steps[None]:
+        yield from store.renew("response", [response_id])
+        if item_ids:
+            yield from store.put_all(_item_entries(response_id, item_ids))
+
+    return _reporting_failure(save(), Changes())
+
+
+def has_content(entry: Json, uses_copies: bool) -> bool:
+    """Whether to take the response from this entry, and not leave it to a provider."""
+    return "response" in entry and (uses_copies or "provider" not in entry)
+
+
 def pin_of(entry: Json) -> Pin | None:
-    """None if the response itself is in the entry."""
+    """None if no provider has the response."""
     if "provider" not in entry:
         return None
     return Pin(entry["provider"], entry.get("key_digest", ""), entry.get("address", ""))
@@ -146,7 +174,7 @@ def load_response(store: CallerStore, response_id: str) -> Steps[Json | None]:
     return found.get(response_id)
 
 
-def load_outputs(store: CallerStore, response_ids: list[str]) -> Steps[dict[str, Json]]:
+def load_outputs(store: CallerStore, response_ids: list[str], uses_copies: bool) -> Steps[dict[str, Json]]:
     """The output items of these responses, by id. The responses then live as long as if they were new."""
     items: dict[str, Json] = {}
     limit = store.bytes_read + store.store.size
@@ -155,7 +183,7 @@ def load_outputs(store: CallerStore, response_ids: list[str]) -> Steps[dict[str,
         if store.bytes_read > limit:
             raise ApiError(413, "input: it refers to more than store_size.", param="input", code="request_too_large")
         for entry in entries.values():
-            if "response" in entry:
+            if has_content(entry, uses_copies):
                 items |= {item["id"]: item for item in entry["response"]["output"] if isinstance(item.get("id"), str)}
     if items:
         yield from store.renew("response", response_ids)

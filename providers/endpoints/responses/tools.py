@@ -86,12 +86,14 @@ class _Declared:
 def is_hosted(definition: Json) -> bool:
     """Whether it is OpenAI that would run this tool."""
     kind = definition.get("type")
+    if kind in ("function", "custom", "namespace"):
+        return False
     if kind == "tool_search":
         return definition.get("execution") != "client"
     if kind == "shell":
         environment = definition.get("environment")
         return is_object(environment) and environment.get("type") != "local"
-    return kind not in ("function", "custom", "namespace", *CLIENT_TOOLS)
+    return not (isinstance(kind, str) and kind in CLIENT_TOOLS)
 
 
 def function_fields(definition: Json) -> Json:
@@ -172,7 +174,7 @@ class Toolset:
         reference = validate(_Reference, fields, *path)
         if reference.type == "namespace":
             return self._all_of(self._members.get(reference.name or "", ()), path)
-        if reference.type not in ("function", "custom", *CLIENT_TOOLS):
+        if reference.type not in ("function", "custom", "tool", *CLIENT_TOOLS):  # "tool" is Anthropic's word
             return []
         key = _key(ToolName(reference.type, reference.name or "", reference.namespace))
         found = self._declared.get(key)
@@ -200,13 +202,18 @@ class Toolset:
             self._declare(entry.definition, (*path, "definition"), None, loads=False)
         elif entry.reference is None:
             raise bad_request(dotted(path), "needs a definition or a reference.")
-        elif restored := self._referred_to(entry.reference, (*path, "reference")):
-            for declared in restored:
-                declared.is_removed = False
-        elif is_hosted(entry.reference):
-            self._hosted.setdefault(str(entry.reference.get("type"))[:64], dotted(path))
         else:
-            raise bad_request(dotted((*path, "reference")), "names no tool that was declared before.")
+            self._restore(entry.reference, (*path, "reference"))
+
+    def _restore(self, reference: Json, path: Path) -> None:
+        found = self._referred_to(reference, path)
+        for declared in found:
+            declared.is_removed = False
+        if found:
+            return
+        if not is_hosted(reference):
+            raise bad_request(dotted(path), "names no tool that was declared before.")
+        self._hosted.setdefault(str(reference.get("type"))[:64], dotted(path))
 
     def flat_name(self, name: ToolName) -> str:
         """One name for a namespace and a name, which no other tool has. A tool without a namespace keeps its own."""
@@ -214,13 +221,16 @@ class Toolset:
         namespace, own_name = key
         if namespace is None:
             return own_name
+        if namespace == _DEFAULT_NAMESPACE and name.namespace and key not in self._declared:
+            return own_name  # an earlier call that spells out the namespace of a tool declared with none
         if key not in self._flat_names:
             flat = own_name if namespace == _DEFAULT_NAMESPACE else f"{namespace}__{own_name}"
             is_taken = flat in self._taken_names or (None, flat) in self._declared
             if is_taken or len(flat) > _MAX_NAME_LENGTH or _ILLEGAL_IN_NAME.search(flat):
                 suffix = hashlib.sha256(f"{namespace}\n{own_name}".encode()).hexdigest()[:8]
-                # The end of a long name says more than its start.
-                flat = f"{_ILLEGAL_IN_NAME.sub('_', flat)[9 - _MAX_NAME_LENGTH :].lstrip('_-')}_{suffix}"
+                room = _MAX_NAME_LENGTH - len(suffix) - 1
+                ending = _ILLEGAL_IN_NAME.sub("_", flat)[-room:]  # the end of a long name says more than its start
+                flat = f"{ending.lstrip('_-')}_{suffix}"
             self._flat_names[key] = flat
             self._taken_names.add(flat)
         return self._flat_names[key]

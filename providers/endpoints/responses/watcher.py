@@ -10,8 +10,8 @@ from ...steps import Offload, Steps
 from ...store import CallerStore
 from ..watcher import ReplyWatcher
 from .objects import failed_event, new_response, response_event
-from .references import input_items
-from .storage import pack_input, save_pin, save_response
+from .references import load_copy
+from .storage import PackedInput, pack_input, save_copy, save_pin, save_response
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -28,8 +28,8 @@ def _finish_reason(response: Json) -> str | None:
         return "content_filter" if details.get("reason") == "content_filter" else "length"
     if response.get("status") != "completed":
         return None
-    last_item: Json = response["output"][-1] if response.get("output") else {}
-    return "tool_calls" if last_item.get("call_id") else "stop"
+    last_item = response["output"][-1] if response.get("output") else None
+    return "tool_calls" if is_object(last_item) and last_item.get("call_id") else "stop"
 
 
 class ResponsesWatcher(ReplyWatcher):
@@ -63,8 +63,7 @@ class ResponsesWatcher(ReplyWatcher):
     def _saw_failure(self) -> None:
         given = self._response.get("error")
         error = error_from_payload(given)
-        # Clients compact on this code, so a host's own word for it must be replaced.
-        if error.code == OVERFLOW_CODE and not (is_object(given) and given.get("code") == error.code):
+        if error.code == OVERFLOW_CODE:  # clients compact on the usual code and words, which this has
             raise error
         self.relayed_error = error
 
@@ -86,7 +85,10 @@ class ResponsesWatcher(ReplyWatcher):
             self._done_items.append(event["item"])
         elif kind == "response.failed":
             self._saw_failure()
-        self._next_sequence_number = event.get("sequence_number", self._next_sequence_number) + 1
+        sequence_number = event.get("sequence_number")
+        if type(sequence_number) is int:
+            self._next_sequence_number = sequence_number
+        self._next_sequence_number += 1
         self._pass_on(name, data)
         return self._is_complete
 
@@ -99,11 +101,26 @@ class ResponsesWatcher(ReplyWatcher):
         output: list[Json] = self._response.get("output") or self._done_items
         response: Json = self._response | {"output": [item for item in output if is_object(item)]}
         item_ids = output_item_ids(response)
-        if pin and response.get("store") is not False:  # or else the host says that it has not kept it
-            yield from save_pin(self._store, self._response["id"], pin, item_ids, self._changes)
-        elif self._is_complete and response.get("status") != "failed":
-            packed = yield Offload(lambda: pack_input([*filter(is_object, input_items(self._body))]))
-            yield from save_response(self._store, response, packed, self._changes, item_ids)
+        host_keeps_it = response.get("store") if pin else False  # None if the host does not say
+        packed = None
+        if not host_keeps_it and self._is_complete and response.get("status") != "failed":
+            packed = yield from self._pack_conversation()
+        if pin is None or host_keeps_it is False:
+            if packed:
+                yield from save_response(self._store, response, packed, self._changes, item_ids)
+            return
+        is_saved = False
+        if packed:
+            is_saved = yield from save_copy(self._store, response, packed, item_ids, pin)
+        if not is_saved:
+            yield from save_pin(self._store, response["id"], pin, item_ids, self._changes)
+
+    def _pack_conversation(self) -> Steps[PackedInput | None]:
+        """None if only the provider has its earlier turns."""
+        items = yield from load_copy(self._body, self._store)
+        if items is None:
+            return None
+        return (yield Offload(lambda: pack_input([item for item in items if is_object(item)])))
 
     def failure(self, error: ApiError) -> bytes:
         if self._response:

@@ -46,7 +46,9 @@ class ResponsesWriter(Writer):
         self._tool_names = parsed.tool_names
         self._streams = parsed.request.stream
         self._response = new_response(body)
-        self._packed_input = pack_input(parsed.items) if self._response["store"] else None
+        self._response["store"] = parsed.stores
+        self._response["max_output_tokens"] = parsed.request.max_tokens
+        self._packed_input = pack_input(parsed.items) if parsed.stores else None
         self._output: list[Json] = self._response["output"]
         self._item: Json = {}  # the one being written
         self._pieces: list[str] = []  # of its text or arguments
@@ -61,10 +63,21 @@ class ResponsesWriter(Writer):
             self._sequence_number += 1
 
     def _emit_in_item(self, name: str, /, **fields: Any) -> None:
-        self._emit(name, item_id=self._item["id"], output_index=len(self._output) - 1, **fields)
+        """Like `_emit`, which it does not call, because this runs for every token."""
+        if self._streams:
+            name = f"response.{name}"
+            event = {
+                "type": name,
+                "sequence_number": self._sequence_number,
+                "item_id": self._item["id"],
+                "output_index": len(self._output) - 1,
+                **fields,
+            }
+            self._unsent.append(data_event(event, name))
+            self._sequence_number += 1
 
     def _begin(self) -> None:
-        if self._sequence_number == 0:
+        if self._streams and self._sequence_number == 0:
             self._emit("created", response=self._response)
             self._emit("in_progress", response=self._response)
 
