@@ -2,14 +2,20 @@
 
 import fnmatch
 import ipaddress
+import logging
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+from ...providers.errors import ApiError
+
+logger = logging.getLogger("dragoman")
 
 type Matcher = Callable[[str], re.Match[str] | None]
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)(\*?)\}", re.ASCII)
+_MAX_REGEX_SECONDS = 0.05  # of processor time, for one text
 _MATCHES_EVERYTHING = re.compile(r"\??\*+|~\s*\^?\(?\.[*+]\)?\$?")
 
 
@@ -44,13 +50,33 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"not a valid regular expression: {error}") from None
 
 
+def _regex_matcher(pattern: str) -> Matcher:
+    """Callers choose the text, and `re` cannot be stopped once it backtracks. The `regex` package can."""
+    import regex  # slow to import
+
+    try:
+        compiled: Any = regex.compile(pattern)
+    except regex.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    is_anchored = pattern.startswith("^") or pattern.endswith("$")
+    find = compiled.search if is_anchored else compiled.fullmatch
+
+    def matches(text: str) -> re.Match[str] | None:
+        try:
+            return find(text, timeout=_MAX_REGEX_SECONDS, concurrent=False)
+        except TimeoutError:
+            logger.warning("The regular expression %r took too long on a caller's text. Simplify it.", pattern)
+            message = "A regular expression in this proxy's configuration takes too long on this request."
+            raise ApiError(400, message, code="regex_timeout") from None
+
+    return matches
+
+
 def text_matcher(pattern: str) -> Matcher:
     """For a glob or a ~regex. A regex must match the whole text, unless it has an anchor of its own."""
     if not is_regex(pattern):
         return glob([pattern])
-    regex = _compile(pattern)
-    is_anchored = regex.pattern.startswith("^") or regex.pattern.endswith("$")
-    return regex.search if is_anchored else regex.fullmatch
+    return _regex_matcher(_compile(pattern).pattern)
 
 
 def group_names(pattern: str) -> list[str]:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
+from ...providers.errors import ApiError
 from ..config.patterns import Matcher, matches_address
 from ..config.rules import Rule
 from .captures import Captures, from_path, from_text
 from .incoming import Incoming
 
 _MAX_MODEL_LENGTH = 2000
+_MAX_VALUES_OF_A_PARAMETER = 16  # a regular expression has its time limit for each
 
 
 def _groups(found: re.Match[str]) -> dict[str, str]:
@@ -31,7 +33,10 @@ def _text_conditions(rule: Rule, incoming: Incoming, caller: str | None) -> Iter
     if rule.query:
         parameters = parse_qsl(incoming.query, keep_blank_values=True)
         for name, matches in rule.query.items():
-            yield _match_any([matches], [value for key, value in parameters if key == name])
+            values = [value for key, value in parameters if key == name]
+            if len(values) > _MAX_VALUES_OF_A_PARAMETER:
+                raise ApiError(400, f"The query has {name!r} more than {_MAX_VALUES_OF_A_PARAMETER} times.")
+            yield _match_any([matches], values)
     if rule.callers is not None:
         yield _match_any(rule.callers, [caller]) if caller else None
 

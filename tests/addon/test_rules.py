@@ -154,7 +154,12 @@ def test_a_path_cannot_climb_out_of_what_a_rule_sends_elsewhere():
 
 
 def test_captured_text_stays_text():
-    edits = {"path": "/chat/{q}?a={q}", "set_headers": {"x-q": "{q}"}, "set_body": {"q": "{q}"}, "set_query": {"b": "{q}"}}
+    edits = {
+        "path": "/chat/{q}?a={q}",
+        "set_headers": {"x-q": "{q}"},
+        "set_body": {"q": "{q}"},
+        "set_query": {"b": "{q}"},
+    }
     proxy = with_rules({"match": {"query": {"q": "~(?s)(?P<q>.*)"}}, "upstream": edits})
     text = 'é/?&#"{model}%41'
     assert proxy.request("POST", f"/v1/chat/completions?q={quote(text)}", BODY).text == "ok"
@@ -169,6 +174,15 @@ def test_captured_text_stays_text():
 def test_a_group_that_took_no_part_is_empty():
     rule = {"match": {"model": "~old(?P<end>-.+)?"}, "request": {"set_body": {"model": "m{end}"}}}
     assert with_rules(rule).chat(model="old").text == "ok"
+
+
+def test_a_regex_that_backtracks_is_stopped(caplog):
+    slow = "~(a|aa)+(a|aa)+b"
+    proxy = with_rules(*({"match": {key: {"x": slow}}, "reply": {"status": 418}} for key in ("header", "query")))
+    assert proxy.post("chat/completions", {"x": "aab"}, **BODY).status == 418
+    refused = proxy.post("chat/completions", {"x": "a" * 200 + "cb"}, **BODY)
+    assert (refused.status, refused.error["code"]) == (400, "regex_timeout") and slow[1:] in caplog.text
+    assert [proxy.post(f"chat/completions?{'x=a&' * count}", **BODY).status for count in (16, 17)] == [200, 400]
 
 
 def test_a_direct_reply():
