@@ -1,13 +1,16 @@
 # Set the image to one built from deploy/Dockerfile, and make the secret:
 #   kubectl create secret generic dragoman --from-literal=TEAM_KEY=... \
 #     --from-literal=ANTHROPIC_API_KEY=... --from-literal=REDIS_URL=redis://...
+# For traces, add OTEL_EXPORTER_OTLP_ENDPOINT to it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: dragoman
 data:
   mitm.conf: |
-    client_keys: ["${TEAM_KEY}"]
+    client_keys:
+      - {key: "${TEAM_KEY}", name: team, limits: {requests: 6000/m}}
+    other_hosts: [] # no tunnels to the cluster's other services
     store: ${REDIS_URL}
     log: {format: json}
     providers:
@@ -47,7 +50,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 1Gi} # for one worker with the default max_request_memory
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
