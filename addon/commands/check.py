@@ -114,7 +114,7 @@ def _limit_warnings(setup: Setup) -> list[str]:
         )
     if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.client_keys):
         warnings += [
-            f"Rule {rule.number} passes requests on untranslated. Limits see their tokens only if the reply has usage."
+            f"Rule {rule.number} passes requests on untranslated. Limits see their output only if the reply has usage."
             for rule in setup.rules
             if rule.request.host or rule.adds_credential
         ]

@@ -1,5 +1,6 @@
 """The keys of mitm.conf. A rule's are in rule_schema.py, and each provider's own are with that provider."""
 
+import re
 import ssl
 from typing import Annotated, Any, Literal
 
@@ -12,10 +13,12 @@ from .patterns import parse_listen
 from .rule_schema import Rule
 from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by
 
+_CONTROL_OR_LINE_BREAK = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
 
 def _caller_name(name: str) -> str:
     name = name.strip()
-    if not 0 < len(name) <= 100 or not name.isprintable():
+    if not 0 < len(name) <= 100 or _CONTROL_OR_LINE_BREAK.search(name):
         raise ValueError("should be a name of up to 100 characters, on one line")
     return name
 

@@ -44,6 +44,9 @@ class Replica:
     keys: KeyPool
     health: Health = field(default_factory=Health)
     calls: int = 0  # under way
+    served_at: float = 0  # when a call last ended well, by the monotonic clock
+    frozen_at: float = 0  # when a ping last went unanswered
+    is_watched: bool = False  # pings are being sent
 
     @property
     def has_room(self) -> bool:

@@ -105,6 +105,8 @@ def cors_headers(setup: Setup, incoming: Incoming) -> dict[str, str]:
 
 
 def require_model(key: ClientKey | None, model: object) -> None:
-    if key and key.models is not None and not (isinstance(model, str) and key.allows(model)):
+    if key is None or key.models is None:
+        return
+    if not (isinstance(model, str) and key.allows(model)):
         message = f"This client key may not use the model {str(model)[:100]!r}."
         raise ApiError(403, message, param="model", code="model_not_allowed")

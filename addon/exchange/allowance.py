@@ -7,7 +7,7 @@ from ...providers.errors import ApiError
 from ...providers.steps import Steps
 from ..config.client_keys import MICRODOLLARS, ClientKey, Limit
 from ..config.counters import Counters, Reading
-from ..observe.trace import Trace
+from ..observe.trace import CALLER_LEFT, Trace
 from .report import Report
 
 _HEADER_PREFIX = "x-ratelimit-"
@@ -60,15 +60,12 @@ class Allowance:
     def __init__(self, key: ClientKey, counters: Counters) -> None:
         self._key = key
         self._counters = counters
+        self.estimated_input = 0  # tokens, for a call that is passed on and whose reply gives no usage
         self.headers: dict[str, str] = {}  # for the reply, once the request has been counted
 
     @property
     def counts_usage(self) -> bool:
-        return self._key.has_limit("tokens") or self.counts_cost
-
-    @property
-    def counts_cost(self) -> bool:
-        return self._key.has_limit("cost")
+        return self._key.has_limit("tokens") or self._key.has_limit("cost")
 
     def admit(self, report: Report) -> Steps[None]:
         """Counts the request or raises a 429. Its tokens and cost are counted when it ends, however it ends."""
@@ -79,11 +76,14 @@ class Allowance:
             raise _refusal(self._key, max(refusing, key=lambda reading: reading.ends_in))
         report.when_closed(self._charge)
 
+    def _tokens_used(self, trace: Trace) -> int:
+        if trace.usage:
+            return trace.usage.prompt + trace.usage.completion
+        was_refused = trace.status >= 400 and trace.status != CALLER_LEFT
+        return 0 if was_refused else self.estimated_input
+
     def _charge(self, trace: Trace) -> None:
-        used = {
-            "tokens": trace.usage.prompt + trace.usage.completion if trace.usage else 0,
-            "cost": math.ceil(round((trace.cost or 0) * MICRODOLLARS, 3)),
-        }
+        used = {"tokens": self._tokens_used(trace), "cost": math.ceil(round((trace.cost or 0) * MICRODOLLARS, 3))}
         self._counters.charge({limit: used[limit.kind] for limit in self._key.limits if used.get(limit.kind, 0) > 0})
 
     def in_place_of_providers(self, headers: dict[str, str]) -> dict[str, str]:

@@ -4,8 +4,10 @@ Nothing is tried again once output has gone to the caller.
 """
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ...providers.errors import ApiError
@@ -14,7 +16,7 @@ from ...providers.reply import Reply
 from ...providers.steps import HangUp, Sleep, Steps
 from ..config.routes import Target
 from ..config.upstreams import Replica
-from . import ejection, retrying
+from . import ejection, retrying, watchdog
 from .balancing import Affinity, Balancer
 from .edge import REFUSED_BY_RULE
 from .report import Report
@@ -43,6 +45,7 @@ class Attempts:
     affinity: Affinity
     reply: Reply
     report: Report
+    offline: bool  # no call reaches a provider
 
     def run(self, targets: list[Target]) -> Steps[None]:
         """`targets` is the route's own, followed by its fallbacks."""
@@ -133,15 +136,28 @@ class Attempts:
                     if not may_wait:
                         raise AllReplicasFull
                     replica = yield from balancer.wait()
-                attempt, error = yield from self._try_keys(target, replica)
-                if target.route.upstream.has_replicas:
-                    yield from _judge_replicas(replica, attempt, error, suspects)
+                if not target.route.upstream.has_replicas:
+                    _, error = yield from self._try_keys(target, replica)
+                    return error
+                if not self.offline:
+                    yield from watchdog.watch(replica, partial(balancer.can_leave, replica, has_fallback=not may_wait))
+                error = yield from self._try_and_judge(target, replica, suspects)
             finally:
                 balancer.release()
             if error is None or self.reply.started:
                 return error
             if not (retrying.suits_another_replica(error) and balancer.untried()):
                 return error
+
+    def _try_and_judge(self, target: Target, replica: Replica, suspects: list[Failure]) -> Steps[ApiError | None]:
+        began = time.monotonic()
+        try:
+            attempt, error = yield from self._try_keys(target, replica)
+        except GeneratorExit:
+            ejection.note_caller_left(replica, target.model, self.reply, time.monotonic() - began)
+            raise
+        yield from _judge_replicas(replica, attempt, error, suspects)
+        return error
 
     def _try_keys(self, target: Target, replica: Replica) -> Steps[tuple[Attempt, ApiError | None]]:
         """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""

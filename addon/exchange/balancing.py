@@ -69,6 +69,12 @@ class Balancer:
         healthy = [replica for replica in self._replicas if replica.health.takes_calls(self._model)]
         return [replica for replica in healthy or self._replicas if replica not in self._tried]
 
+    def can_leave(self, replica: Replica, has_fallback: bool) -> bool:
+        """Whether the request still waits for this replica, and has somewhere else to go."""
+        if self._held is not replica or self._reply.started:
+            return False
+        return has_fallback or bool(self.untried())
+
     def _ranked(self, replicas: list[Replica]) -> list[Replica]:
         """By rendezvous hashing: every proxy ranks them alike, and a replica that leaves moves only its own calls."""
         conversation = self._affinity.conversation

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...providers.errors import ApiError
 from ...providers.job import Job
 from ...providers.pipeline.attempt import Attempt
+from ...providers.reply import Reply
 from ...providers.steps import Background, HangUp, Sleep, Steps
 from ..config.health import Outage
 from ..config.upstreams import Replica
@@ -17,6 +18,7 @@ _DEAD_OR_HUNG = ("upstream_unreachable", "upstream_timeout", "upstream_incomplet
 _PROBE_INTERVAL = 1  # seconds, as are the following
 _PROBE_TIMEOUT = 3
 _MAX_PROBING = 60  # then a call is tried anyway, in case something in between hides the readiness paths
+_PATIENT_CALLER = 30  # one who leaves sooner says nothing about the replica
 
 
 def is_dead_or_hung(error: ApiError) -> bool:
@@ -60,6 +62,13 @@ def note_failure(replica: Replica, attempt: Attempt, error: ApiError) -> Steps[N
         yield Background(_probe(replica, replace(job, timeout=_PROBE_TIMEOUT), paths, outage))
 
 
+def note_caller_left(replica: Replica, model: str, reply: Reply, seconds_waited: float) -> None:
+    """If callers give up before the route's timeout, this is the only sign of a model that hangs in a live server."""
+    if not reply.started and seconds_waited >= _PATIENT_CALLER and replica.health.failed(model, reply):
+        logger.warning("%s is left out for %r (callers keep giving up on it).", replica.address, model)
+
+
 def note_success(replica: Replica, attempt: Attempt) -> None:
+    replica.served_at = time.monotonic()
     if replica.health.succeeded(attempt.job.model):
         logger.info("%s of %s is back for %r.", replica.address, attempt.provider_name, attempt.job.model)

@@ -10,6 +10,7 @@ import orjson
 from ...providers.endpoints import find_endpoint
 from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
 from ...providers.errors import ApiError
+from ...providers.estimates import estimate_usage
 from ...providers.jsonio import Json
 from ...providers.reply import Reply
 from ...providers.request_json import RequestJson
@@ -295,6 +296,9 @@ class Exchange:
         reply_headers = edge.reply_headers | self._cors
         if self._allowance and edge.grants_access:
             yield from self._allowance.admit(self.report)
+            if self._allowance.counts_usage and self._model_endpoint:
+                usage = yield from compute(len(raw), partial(estimate_usage, body, 0))
+                self._allowance.estimated_input = usage.prompt
             reply_headers |= self._allowance.headers
         if self._gateway.tally and not self.ours:
             self._gateway.tally.note_other_host(incoming.origin.host, incoming.origin.port)

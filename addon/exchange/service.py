@@ -141,13 +141,12 @@ class Service:
             body = with_route_fields(endpoint, body, route.defaults, route.overrides, attempt.job.changes)
         steps = serve(attempt, endpoint, body)
         if self.allowance and self.allowance.counts_usage and not isinstance(endpoint, CountingEndpoint):
-            return self._metered(steps, attempt, body, self.allowance.counts_cost)
+            return self._metered(steps, attempt, body)
         return steps
 
-    def _metered(self, steps: Steps[None], attempt: Attempt, body: Json, needs_price: bool) -> Steps[None]:
+    def _metered(self, steps: Steps[None], attempt: Attempt, body: Json) -> Steps[None]:
         """For a key with limits, a call is never free because its provider gave no count, or its caller left."""
-        if needs_price:
-            yield from self.report.wait_for_price()
+        yield from self.report.wait_for_price()  # or the charge, even for tokens, would miss the caller's next request
         has_failed = False
         try:
             yield from steps
@@ -198,7 +197,7 @@ class Service:
             affinity = yield from self._affinity(request, targets)
         start = partial(self._new_attempt, request, first)
         run = partial(self._run_attempt, request)
-        yield from Attempts(start, run, affinity, self.reply, self.report).run(targets)
+        yield from Attempts(start, run, affinity, self.reply, self.report, self.gateway.offline).run(targets)
         return True
 
     def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
@@ -230,5 +229,6 @@ class Service:
             affinity=Affinity(pin=resource.pin),
             reply=self.reply,
             report=self.report,
+            offline=self.gateway.offline,
         )
         yield from attempts.run([target])

@@ -6,7 +6,7 @@ from dragoman.addon.commands.check import check
 from dragoman.addon.config.setup import Setup
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.incoming import Incoming
-from dragoman.providers.steps import Call, Origin
+from dragoman.providers.steps import Call, Head, Origin
 from support.fakes import claude, claude_error
 from support.offline import Offline, user
 from support.process import free_port
@@ -81,6 +81,17 @@ def test_a_call_without_a_count_is_not_free():
     assert [ask(proxy, model="own", messages=[user("word " * 100)]).status for _ in range(2)] == [200, 429]
 
 
+def test_tokens_count_at_once_though_the_price_must_first_be_looked_up():
+    proxy = limited({"tokens": "1/h"})
+    assert [ask(proxy, model="up/claude-never-priced-before").status for _ in range(2)] == [200, 429]
+
+
+def test_a_name_may_be_any_text_on_one_line():
+    name = "Zo\u00eb\u00a0\U0001f469\u200d\U0001f4bb"
+    proxy = limited(None, client_keys=[{"key": "anns-key", "name": name, "limits": {"requests": "1/m"}}])
+    assert ask(proxy).status == 200 and name in ask(proxy).error["message"]
+
+
 def test_a_caller_that_leaves_is_charged_and_a_failed_call_is_not():
     proxy = limited({"tokens": "2/h"})
     proxy.play(claude_error(500))
@@ -110,6 +121,16 @@ def test_while_redis_is_down_the_process_counts(caplog):
 def test_a_request_that_a_rule_sends_on_counts():
     proxy = limited({"requests": "1/h"}, rules=[{"match": {"path": "/speech"}, "request": {"host": "tts.invalid"}}])
     assert proxy.request("POST", "/speech", {}, ANN).passed and proxy.request("POST", "/speech", {}, ANN).status == 429
+
+
+@pytest.mark.parametrize(("status", "then"), [(200, 0), (400, 100)])
+def test_a_call_that_a_rule_sends_on_is_not_free_without_a_count(status, then):
+    proxy = limited({"tokens": "100/h"}, rules=[{"request": {"host": "http://other.invalid"}}])
+    passed = ask(proxy, messages=[user("word " * 100)], stream=True).passed
+    passed.saw(Head(status, {"content-type": "text/event-stream"}))
+    passed.ended()
+    again = ask(proxy)
+    assert (again.passed.reply if again.passed else again.headers)["x-ratelimit-remaining-tokens"] == str(then)
 
 
 def test_direct_models_can_be_closed_but_fallbacks_still_use_them():

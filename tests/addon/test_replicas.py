@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.incoming import Incoming
-from dragoman.providers.errors import bad_gateway
-from dragoman.providers.steps import Call, Head, Origin, Read, ReadHead, Respond, Sleep, Wait
+from dragoman.providers.errors import ApiError, bad_gateway
+from dragoman.providers.steps import Background, Call, Head, Origin, Read, ReadHead, Respond, Sleep, Wait, Watch
 from support.fakes import claude, claude_error, openai_host, vllm_on_triton
 from support.offline import Offline, assistant, user
 from support.upstream import Reply, as_json
@@ -45,8 +45,14 @@ class Running:
         self.go_on()
 
     def go_on(self):
-        self.step = next(step for step in self.steps if isinstance(step, Call | Wait | Respond))
-        return self
+        for step in self.steps:
+            self.step = step
+            if isinstance(step, Watch):
+                self.check = step.check
+            elif isinstance(step, Background):
+                self.pings = step.steps
+            elif isinstance(step, Call | Wait | Respond):
+                return self
 
     @property
     def host(self):
@@ -158,7 +164,7 @@ def test_if_all_are_left_out_they_are_tried_anyway():
 def test_triton_is_probed_until_it_is_ready(clock):
     proxy = pool("triton", failing={A: BROKEN}, backend="vllm")
     ask_many(proxy)
-    [probe] = proxy.spawned
+    [probe] = [steps for steps in proxy.spawned if steps.__name__ == "_probe"]
 
     def run_probe(answer):
         """One round. Returns the last URL that it asked for."""
@@ -178,6 +184,46 @@ def test_triton_is_probed_until_it_is_ready(clock):
     for answer in (bad_gateway("refused", "upstream_unreachable"), Head(400, {})):
         assert run_probe(answer).startswith(f"{A}/v2/") and ask_many(proxy)[A] == 0
     assert run_probe(Head(200, {})) == f"{A}/v2/models/llm/ready" and ask_many(proxy)[A] > 3
+
+
+TIMED_OUT = ApiError(504, "silent", code="upstream_timeout", upstream=True)
+
+
+def ping(running, clock, answer):
+    """Runs the watchdog through one ping, and returns that call."""
+    call = next(step for step in running.pings if isinstance(step, Call))
+    next(running.pings)
+    clock(15)
+    if isinstance(answer, Exception):
+        running.pings.throw(answer)
+    else:
+        running.pings.send(answer)
+    next(running.pings)
+    return call
+
+
+def test_a_call_leaves_a_frozen_replica_but_not_a_slow_one_or_the_last_one(clock):
+    proxy = pool(addresses=[A, B], api_key="secret")
+    running = Running(proxy, question(1))
+    frozen = running.host
+    next(running.steps)
+    for answer in (Head(404, {}), bad_gateway("refused", "upstream_unreachable")):
+        assert ping(running, clock, answer).headers == {} and running.check() is None
+    assert ping(running, clock, TIMED_OUT).url == f"{frozen}/v1/"
+    running.steps.throw(running.check())
+    assert running.go_on().host != frozen
+    ping(running, clock, TIMED_OUT)
+    assert running.check() is None
+
+
+@pytest.mark.parametrize(("patience", "is_left_out"), [(5, False), (30, True)])
+def test_a_replica_on_which_callers_keep_giving_up_is_left_out(clock, patience, is_left_out):
+    proxy = pool()
+    for _ in range(3):
+        running = Running(proxy, later_turn(1))
+        clock(patience)
+        running.steps.close()
+    assert (ask_many(proxy)[running.host] == 0) == is_left_out
 
 
 def test_the_queue_is_served_in_order_and_is_bounded():

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -92,6 +93,25 @@ def test_limits_hold_across_replicas_and_outlive_a_restart(team):
     assert status(newcomer, "caller-key") == 200
 
 
+def test_a_frozen_triton_costs_no_caller_an_error(team):
+    """The route's timeout is ten minutes, and the callers' is one."""
+    port, server = list(team.tritons.items())[-1]
+    proxy = team.proxies[0]
+
+    def echo(words):
+        return ask(proxy.sdk(), "m", True, f"[[{words}]]").choices[0].message.content
+
+    questions = [f"question {number}" for number in range(24)]
+    os.killpg(server.pid, signal.SIGSTOP)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(echo, questions)) == questions
+    finally:
+        os.killpg(server.pid, signal.SIGCONT)
+    assert proxy.metric("attempts_total", address=f"127.0.0.1:{port}", outcome="timeout") >= 1
+    eventually(lambda: echo(uuid.uuid4().hex) and f"127.0.0.1:{port} of gpu is back" in proxy.log, PATIENCE)
+
+
 def test_a_triton_is_killed_under_load_and_comes_back(team):
     (victim, server), (survivor, _) = team.tritons.items()
     finished = threading.Event()
@@ -139,4 +159,5 @@ def test_a_triton_is_killed_under_load_and_comes_back(team):
             finished.set()
         assert max(caller.result() for caller in callers) <= 1
     for proxy in team.proxies:
-        assert f"127.0.0.1:{victim} of gpu is left out" in proxy.log and "is back" in proxy.log
+        assert f"127.0.0.1:{victim} of gpu is left out" in proxy.log
+        assert f"127.0.0.1:{victim} of gpu is back" in proxy.log
