@@ -26,6 +26,17 @@ def _estimate(request: Request) -> int:
     return text_tokens + _TOKENS_PER_MESSAGE * len(request.messages) + _media_tokens(request)
 
 
+def _unless_unserved[T](asking: Steps[T]) -> Steps[T | None]:
+    """None if the host does not serve the path. Many that copy an API leave its counting out."""
+    try:
+        return (yield from asking)
+    except ApiError as error:
+        if not error.lacks_endpoint:
+            raise
+    yield HangUp()
+    return None
+
+
 def _ask_natively(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> Steps[Json | None]:
     """The provider's own answer to this very body, if it has the endpoint."""
     job = attempt.job
@@ -39,13 +50,7 @@ def _ask_natively(attempt: Attempt, endpoint: CountingEndpoint, body: Json) -> S
     sent = endpoint.passthrough_body(body) | {"model": job.model}
     call = yield from job.compute(lambda: provider.passthrough_call(job, endpoint.name, path, sent))
     call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
-    try:
-        return (yield from job.fetch(call))
-    except ApiError as error:
-        if not error.lacks_endpoint:
-            raise
-    yield HangUp()
-    return None
+    return (yield from _unless_unserved(job.fetch(call)))
 
 
 def _count(attempt: Attempt, request: Request) -> Steps[tuple[int, str]]:
@@ -54,13 +59,7 @@ def _count(attempt: Attempt, request: Request) -> Steps[tuple[int, str]]:
     if prompt_format:
         prompted = yield Offload(lambda: build_prompt(attempt, request, prompt_format), "template")
         request = prompted.request
-    try:
-        tokens = yield from attempt.provider.count_tokens(attempt.job, request)
-    except ApiError as error:
-        if not error.lacks_endpoint:
-            raise
-        yield HangUp()
-        tokens = None
+    tokens = yield from _unless_unserved(attempt.provider.count_tokens(attempt.job, request))
     if tokens is not None:
         return tokens, "provider"
     counter = attempt.plan.counter

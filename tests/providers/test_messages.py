@@ -7,11 +7,22 @@ import random
 import pytest
 from dragoman.providers.changes import Changes
 from dragoman.providers.endpoints import guess_endpoint
-from dragoman.providers.endpoints.messages_parser import parse_messages
-from dragoman.providers.endpoints.messages_writer import MessagesWriter
+from dragoman.providers.endpoints.messages.parsing import parse_messages
+from dragoman.providers.endpoints.messages.writer import MessagesWriter, ReplyOptions
 from dragoman.providers.events import CallArguments, CallEnd, CallStart, Finish, Reasoning, Signature, Text, Usage
 from dragoman.providers.request import ProviderState
-from support.fakes import claude_error, claude_events, converse, openai_host, text, thought, use, vllm_on_triton
+from support.fakes import (
+    claude_error,
+    claude_events,
+    converse,
+    openai_host,
+    pieces_of,
+    text,
+    thought,
+    use,
+    vllm_on_triton,
+)
+from support.native_fakes import message_item, reasoning_item, responses_host
 from support.offline import routed, user
 from support.upstream import as_events, as_json
 
@@ -80,7 +91,7 @@ def message_of(answer):
 
 
 def written(events, stream, earlier_ids=(), shows_thinking=True):
-    writer = MessagesWriter("m", frozenset(earlier_ids), shows_thinking)
+    writer = MessagesWriter("m", ReplyOptions(frozenset(earlier_ids), shows_thinking))
     try:
         next(writer.conclude(events, stream))
     except StopIteration as stop:
@@ -196,6 +207,52 @@ def test_a_call_with_broken_input_is_a_failure(stream):
     reply = as_events([{"choices": [choice]}, "[DONE]"]) if stream else as_json({"choices": [choice]})
     last = ask(compatible(reply, retries=0), tools=[TOOL], stream=stream).events[-1]
     assert (last["type"], last["error"]["type"]) == ("error", "api_error")
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 200])
+def test_an_odd_value_in_a_calls_input_costs_only_that_value(stream, size):
+    arguments = r'{"a": [-1, -Infinity, NaN], "b": "cut \ud83d, whole \ud83d\ude00", "c": "\" NaN \\ud83d"}'
+    pieces = [CallArguments("c", piece) for piece in pieces_of(arguments, size)]
+    [block] = written([CallStart("c", "f"), *pieces, CallEnd("c"), Finish("tool_calls")], stream)["content"]
+    assert block["input"] == {"a": [-1, None, None], "b": "cut \ufffd, whole \U0001f600", "c": '" NaN \\ud83d'}
+
+
+def test_a_calls_input_is_streamed_as_it_comes():
+    writer = MessagesWriter("m", ReplyOptions())
+    writer.stream([CallStart("c", "f"), CallArguments("c", '{"text": "N')])
+    assert b'"partial_json":"No, I-beams"' in writer.stream([CallArguments("c", "o, I-beams")])
+
+
+def test_a_plain_question_gets_no_block_of_thinking_without_text(stream):
+    host = responses_host(reasoning_item(summary=""), message_item("Yes."))
+    proxy = routed("openai", "gpt-5.5", host, provider={"api": "responses"})
+    for fields in ({}, {"thinking": {"type": "disabled"}}):
+        assert types_in(message_of(ask(proxy, stream=stream, **fields))) == ["text"]
+    for fields in ({"tools": [TOOL]}, {"thinking": {"type": "adaptive"}}):
+        assert types_in(message_of(ask(proxy, stream=stream, **fields))) == ["thinking", "text"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"thinking": {"type": "enabled", "budget_tokens": 2000}},
+        {"output_config": {"effort": "high"}},
+        {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}},
+    ],
+)
+def test_a_change_is_reported_under_the_callers_name_for_the_field(fields):
+    [name] = fields
+    nova = ("bedrock", "us.amazon.nova-pro-v1:0", converse("{}"))
+    assert ask(routed(*nova), **fields).changed == {name}
+    assert ask(routed(*nova, strict=True), **fields).error["message"].startswith(f"{name}: ")
+
+
+def test_a_whole_number_with_a_decimal_point_is_sent_as_an_integer():
+    proxy = routed("bedrock", BEDROCK_CLAUDE, converse("ok"))
+    ask(proxy, max_tokens=4000.0, thinking={"type": "enabled", "budget_tokens": 1500.0})
+    assert b'"maxTokens":4000}' in proxy.last.body and b'"budget_tokens":1500}' in proxy.last.body
+    ask(proxy, top_k=20.0)
+    assert b'"top_k":20}' in proxy.last.body
 
 
 def test_what_another_provider_gets():
@@ -401,6 +458,12 @@ def test_counting_asks_anthropic_and_estimates_elsewhere():
     )
     assert full.json["input_tokens"] > bare.json["input_tokens"] + 120
     assert bare.headers["x-dragoman-token-count"] == "estimate" and not proxy.asked
+
+
+def test_a_host_that_lacks_the_path_for_counting_gives_an_estimate():
+    proxy = native(claude_error(404, "Not found", "not_found_error"))
+    answer = proxy.post("messages/count_tokens", model="m", messages=[user("Hi")])
+    assert answer.json["input_tokens"] > 0 and answer.headers["x-dragoman-token-count"] == "estimate"
 
 
 def test_models_take_the_callers_shape():

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from ..errors import ApiError, bad_gateway
-from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Signature, Text, Usage
-from ..ids import new_id
-from ..jsonio import Json, load_object
-from ..request import ProviderState
-from .messages_errors import PING, error_event
-from .messages_signatures import CLAUDE_FORMAT, STATELESS_SIGNATURE, signature_for, signature_for_call
-from .writer import Writer, data_event
+from ...errors import ApiError
+from ...events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Signature, Text, Usage
+from ...ids import new_id
+from ...jsonio import Json, load_object
+from ...request import ProviderState
+from ..writer import Writer, data_event
+from .errors import PING, error_event
+from .signatures import CLAUDE_FORMAT, STATELESS_SIGNATURE, signature_for, signature_for_call
+from .tool_input import ToolInput
 
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 _LEGAL_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -24,6 +25,16 @@ _DELTAS = {
     "thinking": ("thinking_delta", "thinking"),
     "tool_use": ("input_json_delta", "partial_json"),
 }
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyOptions:
+    """What the request says about its reply."""
+
+    earlier_call_ids: frozenset[str] = frozenset()
+    shows_thinking: bool = True
+    # A caller that has neither tools nor thinking reads `content[0].text`, and has no use for a signature alone.
+    takes_empty_thinking: bool = True
 
 
 def _usage_fields(usage: Usage | None) -> Json:
@@ -108,14 +119,14 @@ class _CollectedBlocks:
 class _BlockBuilder:
     """Decides where one content block ends and the next begins."""
 
-    def __init__(self, blocks: _StreamedBlocks | _CollectedBlocks, used_ids: set[str], shows_thinking: bool) -> None:
+    def __init__(self, blocks: _StreamedBlocks | _CollectedBlocks, options: ReplyOptions) -> None:
         self._blocks = blocks
-        self._used_ids = used_ids
-        self._shows_thinking = shows_thinking
+        self._options = options
+        self._used_ids = set(options.earlier_call_ids)
         self._open_type: str | None = None
-        self._arguments: list[str] = []  # of the open call
+        self._input = ToolInput()  # of the open call
         self._leading_space: list[str] = []  # held back, as Anthropic refuses a blank text block in a later turn
-        self._late_states: list[ProviderState] = []
+        self._states_after_text: list[ProviderState] = []  # they wait for a call
 
     def feed(self, event: Event) -> None:
         if type(event) is Text:
@@ -123,14 +134,14 @@ class _BlockBuilder:
         elif type(event) is Reasoning:
             self._reasoning(event.text)
         elif type(event) is CallArguments:
-            self._arguments.append(event.text)
-            self._blocks.add(event.text)
+            self._add_input(self._input.feed(event.text))
         elif type(event) is Signature:
             self._signature(event.state)
         elif type(event) is CallStart:
             self._start_call(event)
         elif type(event) is CallEnd:
-            self._end_call()
+            self._add_input(self._input.finish())
+            self._close()
         elif type(event) is Finish:
             self._close()
 
@@ -158,17 +169,19 @@ class _BlockBuilder:
         self._open({"type": "thinking", "thinking": "", "signature": ""})
 
     def _reasoning(self, text: str) -> None:
-        if not self._shows_thinking:
+        if not self._options.shows_thinking:
             return
         if self._open_type != "thinking":
             self._open_thinking()
         self._blocks.add(text)
 
     def _signature(self, state: ProviderState) -> None:
-        if self._open_type == "text" and state.format != CLAUDE_FORMAT:
+        if self._open_type == "thinking" or state.format == CLAUDE_FORMAT:
+            self._sign(state)
+        elif self._open_type == "text":
             # Claude Code loses an answer that a thinking block follows. Providers need the state only for a call.
-            self._late_states.append(state)
-        else:
+            self._states_after_text.append(state)
+        elif self._options.takes_empty_thinking:
             self._sign(state)
 
     def _sign(self, state: ProviderState) -> None:
@@ -190,42 +203,36 @@ class _BlockBuilder:
         return call_id
 
     def _start_call(self, call: CallStart) -> None:
-        for state in self._late_states:
+        for state in self._states_after_text:
             self._sign(state)
-        self._late_states = []
+        self._states_after_text = []
         call_id = self._unique_id(call.id)
         if call.state:
             if self._open_type != "thinking":
                 self._open_thinking()
             self._close(signature_for_call(call_id, call.state))
         self._open({"type": "tool_use", "id": call_id, "name": call.name, "input": {}})
-        self._arguments = []
+        self._input = ToolInput()
 
-    def _end_call(self) -> None:
-        # The SDKs would mend JSON that is cut off, and the caller would run the tool on half of its input.
-        if load_object("".join(self._arguments)) is None:
-            raise bad_gateway("The model wrote a tool call whose input is not a JSON object.", "malformed_tool_use")
-        self._close()
+    def _add_input(self, text: str) -> None:
+        if text:
+            self._blocks.add(text)
 
 
 class MessagesWriter(Writer):
     keep_alive = PING
 
-    def __init__(self, model: str, earlier_call_ids: frozenset[str], shows_thinking: bool) -> None:
+    def __init__(self, model: str, options: ReplyOptions) -> None:
         super().__init__()
         self._envelope: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
-        self._earlier_call_ids = earlier_call_ids
-        self._shows_thinking = shows_thinking
+        self._options = options
         self._streamed = _StreamedBlocks()
         self._stream_builder: _BlockBuilder | None = None
-
-    def _builder(self, blocks: _StreamedBlocks | _CollectedBlocks) -> _BlockBuilder:
-        return _BlockBuilder(blocks, set(self._earlier_call_ids), self._shows_thinking)
 
     def stream(self, events: Iterable[Event]) -> bytes:
         streamed = self._streamed
         if self._stream_builder is None:
-            self._stream_builder = self._builder(streamed)
+            self._stream_builder = _BlockBuilder(streamed, self._options)
             empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage_fields(None)}
             streamed.event("message_start", message=self._envelope | empty)
         for event in events:
@@ -240,7 +247,7 @@ class MessagesWriter(Writer):
 
     def whole(self, events: list[Event]) -> Json:
         collected = _CollectedBlocks()
-        builder = self._builder(collected)
+        builder = _BlockBuilder(collected, self._options)
         for event in events:
             builder.feed(event)
         finish = events[-1]

@@ -6,9 +6,9 @@ that it returns only to the provider that made it.
 
 from typing import NamedTuple
 
-from ..jsonio import Json, is_object
-from ..request import ProviderState, Thinking
-from .packed_state import is_packed, pack_state, unpack_state
+from ...jsonio import Json, is_object
+from ...request import ProviderState, Thinking
+from ..packed_state import is_packed, pack_state, unpack_state
 
 CLAUDE_FORMAT = "messages"  # the tag of state that is one of Claude's own blocks
 _STATELESS_FORMAT = "none"

@@ -1,15 +1,15 @@
-"""Anthropic's API for callers: /v1/messages, /v1/messages/count_tokens, and /v1/models in that API's shape."""
+"""/v1/messages, /v1/messages/count_tokens, and /v1/models in Anthropic's shape."""
 
 import re
 from collections.abc import Mapping
 from functools import cached_property
 
-from ..changes import Changes
-from ..errors import bad_request
-from ..jsonio import Json, is_list, is_object
-from ..request import Request
-from ..store import CallerStore
-from .base import (
+from ...changes import Changes
+from ...errors import bad_request
+from ...jsonio import Json, is_list, is_object
+from ...request import Request
+from ...store import CallerStore
+from ..base import (
     TOKEN_LIMIT_FIELDS,
     CountingEndpoint,
     EndpointMatch,
@@ -18,12 +18,12 @@ from .base import (
     ModelInfo,
     Translation,
 )
-from .messages_errors import AnthropicEndpoint
-from .messages_parser import PROVIDER_OPTIONS, parse_messages
-from .messages_passthrough import native_body, report_native_changes
-from .messages_watcher import MessagesWatcher
-from .messages_writer import MessagesWriter
-from .models import Models
+from ..models import Models
+from .errors import AnthropicEndpoint
+from .parsing import PROVIDER_OPTIONS, parse_messages
+from .passthrough import native_body, report_native_changes
+from .watcher import MessagesWatcher
+from .writer import MessagesWriter
 
 _OWN_BLOCK_TYPES = ("tool_use", "tool_result", "image", "document")  # Chat Completions has none of these
 # A route's `defaults` and `overrides` may have these as they are. Any that is not listed is a provider's option.
@@ -96,10 +96,10 @@ class Messages(_MessagesEndpoint, GenerationEndpoint):
         return _RENAMED_FIELDS.get(name) or [(PROVIDER_OPTIONS, name)]
 
     def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
-        request, call_ids, shows_thinking = parse_messages(body, changes)
+        request, reply_options = parse_messages(body, changes)
         if request.max_tokens is None:
             raise bad_request("max_tokens", "is required.")
-        return Translation(request, MessagesWriter(body["model"], call_ids, shows_thinking))
+        return Translation(request, MessagesWriter(body["model"], reply_options))
 
     def passthrough_body(self, body: Json, context: str | None) -> Json:
         return native_body(body, context)

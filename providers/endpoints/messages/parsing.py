@@ -5,14 +5,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from ..changes import Changes
-from ..errors import ApiError, bad_request
-from ..jsonio import Json, is_list, is_object, without_none
-from ..request import JsonFormat, Message, Part, Request, TextPart
-from .fields import Count, Effort, Integer, Items, Number, Shape, stop_list, validate
-from .messages_blocks import content_parts, read_shape
-from .messages_history import HistoryReader
-from .messages_tools import Toolbox, ToolChoice
+from ...changes import Changes
+from ...errors import ApiError, bad_request
+from ...jsonio import Json, is_list, is_object, without_none
+from ...request import JsonFormat, Message, Part, Request, TextPart
+from ..fields import Count, Effort, Integer, Items, Number, Shape, stop_list, validate
+from .blocks import content_parts, read_shape
+from .history import HistoryReader
+from .tools import Toolbox, ToolChoice
+from .writer import ReplyOptions
 
 PROVIDER_OPTIONS = "provider_options"  # holds fields that Anthropic's API lacks, such as a route's `seed`
 ATTRIBUTION_START = "x-anthropic-billing-header:"  # of Claude Code's first system block
@@ -23,10 +24,19 @@ _SAME_AS_IN_CHAT = ("temperature", "top_p", "top_k", "cache_control", "max_promp
 _NEED_ANTHROPIC = ("mcp_servers", "compaction", "container")
 _BOOKKEEPING = ("model", "diagnostics", "betas")
 _DEFAULTS = {"speed": "standard", "service_tier": "auto", "mcp_servers": list[Any]()}
+# The rest of the proxy reports changes under the names of Chat Completions.
+_OWN_NAMES = {
+    "parallel_tool_calls": "tool_choice",
+    "reasoning_content": "thinking",
+    "response_format": "output_config",
+    "stop": "stop_sequences",
+}
 _EFFORT_BY_BUDGET: tuple[tuple[int, Effort], ...] = ((16384, "high"), (4096, "medium"), (0, "low"))
 
 
 class _Thinking(Shape):
+    model_config = ConfigDict(extra="allow")  # Claude gets the other fields too
+
     type: Literal["enabled", "adaptive", "disabled", "between_tools"]
     budget_tokens: Count | None = None
 
@@ -74,8 +84,7 @@ class _Body(Shape):
 
 class ParsedMessages(NamedTuple):
     request: Request
-    call_ids: frozenset[str]  # those that the conversation has used
-    shows_thinking: bool
+    reply_options: ReplyOptions
 
 
 def _keeps_all_context(management: Any) -> bool:
@@ -109,16 +118,20 @@ def _effort_of_thinking(thinking: _Thinking | None) -> Effort | None:
     return next(effort for least, effort in _EFFORT_BY_BUDGET if budget >= least)
 
 
-def _set_thinking(request: Request, fields: Json, thinking: _Thinking | None, effort: Effort | None) -> None:
+def _set_thinking(request: Request, thinking: _Thinking | None, effort: Effort | None, changes: Changes) -> None:
     """`effort` is the caller's. The request's options may already have the route's, which counts if it has none."""
     implied = _effort_of_thinking(thinking)
     if implied == "none":
-        request.options["reasoning_effort"] = "none"
+        if effort:
+            changes.inform("output_config", "dropped the effort, as thinking is off")
+        effort = None
     elif effort is None and "reasoning_effort" in request.options:
         return
-    elif effort or implied:
+    if effort or implied:
         request.options["reasoning_effort"] = effort or implied
-    request.claude_thinking = fields.get("thinking")
+    changes.callers_names["reasoning_effort"] = "output_config" if effort else "thinking"
+    if thinking:
+        request.claude_thinking = thinking.model_dump(exclude_none=True)
 
 
 def _take_attribution(system: list[Part]) -> str | None:
@@ -136,6 +149,16 @@ def _is_prefill(last: Message) -> bool:
 
 def _user(user_id: str) -> str:
     return user_id if len(user_id) <= _MAX_USER_LENGTH else hashlib.sha256(user_id.encode()).hexdigest()
+
+
+def _reply_options(request: Request, thinking: _Thinking | None, call_ids: set[str]) -> ReplyOptions:
+    is_disabled = thinking is not None and thinking.type == "disabled"
+    asks_for_thinking = thinking is not None and not is_disabled
+    return ReplyOptions(
+        earlier_call_ids=frozenset(call_ids),
+        shows_thinking=not is_disabled,
+        takes_empty_thinking=asks_for_thinking or bool(request.tools),
+    )
 
 
 def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
@@ -164,7 +187,7 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
         stream=parsed.stream,
         is_prefilled=_is_prefill(messages[-1]),
         claude_attribution=attribution,
-        options=options | {name: fields[name] for name in _SAME_AS_IN_CHAT if name in fields},
+        options=options | {name: getattr(parsed, name) for name in _SAME_AS_IN_CHAT if name in fields},
     )
     toolbox.offer(request, parsed.tool_choice)
     request.take("parallel_tool_calls")
@@ -177,6 +200,7 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
         request.options["user"] = _user(parsed.metadata.user_id)
     # A route's override has removed the effort at the top, and must beat those of the messages too.
     is_overridden = output.effort is None and known_options.reasoning_effort is not None
-    _set_thinking(request, fields, parsed.thinking, None if is_overridden else history.effort or output.effort)
-    shows_thinking = parsed.thinking is None or parsed.thinking.type != "disabled"
-    return ParsedMessages(request, frozenset(history.call_ids), shows_thinking)
+    effort = None if is_overridden else history.effort or output.effort
+    _set_thinking(request, parsed.thinking, effort, changes)
+    changes.callers_names |= _OWN_NAMES
+    return ParsedMessages(request, _reply_options(request, parsed.thinking, history.call_ids))

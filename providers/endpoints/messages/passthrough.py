@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ..changes import Changes
-from ..errors import bad_request
-from ..jsonio import Json, is_list, is_object
-from .messages_parser import ATTRIBUTION_START, PROVIDER_OPTIONS
-from .messages_signatures import is_foreign_thinking
+from ...changes import Changes
+from ...errors import bad_request
+from ...jsonio import Json, is_list, is_object
+from .parsing import ATTRIBUTION_START, PROVIDER_OPTIONS
+from .signatures import is_foreign_thinking
 
 
 def _has_foreign_thinking(message: Any) -> bool:

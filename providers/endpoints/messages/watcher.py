@@ -1,10 +1,10 @@
 """Watches an untranslated reply of /v1/messages."""
 
-from ..errors import ApiError, cut_short
-from ..jsonio import Json, is_list, is_object, without_none
-from ..payloads import load_payload, raise_if_error_event, read_count, usage_with_cache
-from .messages_errors import PING, error_event
-from .watcher import ReplyWatcher
+from ...errors import ApiError, cut_short
+from ...jsonio import Json, is_list, is_object, without_none
+from ...payloads import load_payload, raise_if_error_event, read_count, usage_with_cache
+from ..watcher import ReplyWatcher
+from .errors import PING, error_event
 
 _FINISH_REASONS = {
     "end_turn": "stop",

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ..changes import Changes
-from ..errors import bad_request
-from ..jsonio import Json, compact, is_object
-from ..request import Request, Tool
-from .fields import Shape, validate
-from .messages_blocks import OpenShape, Place, read_shape
+from ...changes import Changes
+from ...errors import bad_request
+from ...jsonio import Json, compact, is_object
+from ...request import Request, Tool
+from ..fields import Shape, validate
+from .blocks import OpenShape, Place, read_shape
 
 _ONLY_ANTHROPIC = "is one of Anthropic's own tools, which this provider lacks"
 

@@ -2,13 +2,13 @@
 
 from typing import Any, Literal
 
-from ..changes import Changes
-from ..errors import bad_request
-from ..field_paths import dotted
-from ..jsonio import Json, compact, is_list, is_object
-from ..request import Block, Message, Part, ProviderState, TextPart, Thinking, ToolCall, ToolResult
-from .fields import Effort, Shape, validate
-from .messages_blocks import (
+from ...changes import Changes
+from ...errors import bad_request
+from ...field_paths import dotted
+from ...jsonio import Json, compact, is_list, is_object
+from ...request import Block, Message, Part, ProviderState, TextPart, Thinking, ToolCall, ToolResult
+from ..fields import Effort, Shape, validate
+from .blocks import (
     CompactionBlock,
     OpenShape,
     Place,
@@ -23,8 +23,8 @@ from .messages_blocks import (
     read_shape,
     with_cache_mark,
 )
-from .messages_signatures import CallState, read_redacted_thinking, read_thinking
-from .messages_tools import Toolbox
+from .signatures import CallState, read_redacted_thinking, read_thinking
+from .tools import Toolbox
 
 _SERVER_BLOCKS = ("server_tool_use", "mcp_tool_use", "mcp_tool_listing")  # and their results, named *_tool_result
 _ROLE_OF_BLOCK = {
@@ -59,10 +59,10 @@ class HistoryReader:
         self.effort: Effort | None = None  # the last that a message has set
 
     def read_all(self, given: list[Any]) -> None:
-        of_user = (index for index, message in enumerate(given) if is_object(message) and message.get("role") == "user")
-        last_of_user = max(of_user, default=-1)
+        roles = (message.get("role") if is_object(message) else None for message in given)
+        last_user_index = max((index for index, role in enumerate(roles) if role == "user"), default=-1)
         for index, message in enumerate(given):
-            self._read(message, index, precedes_user=index < last_of_user)
+            self._read(message, index, precedes_user=index < last_user_index)
 
     def _read(self, given: Any, index: int, precedes_user: bool) -> None:
         """`precedes_user` says that a message of the user's comes somewhere after this one."""
@@ -114,7 +114,7 @@ class HistoryReader:
         elif kind == "compaction":
             self._compact(block, place, blocks)
         elif kind in _SERVER_BLOCKS or kind.endswith("_tool_result"):
-            self._leave_out(block)
+            self._leave_out_server_block(block)
         elif kind != "fallback":  # it only says which model answered
             blocks += block_parts(block, place, self._changes)
 
@@ -176,7 +176,7 @@ class HistoryReader:
         self.messages = [Message("user", [summary])]
         blocks.clear()
 
-    def _leave_out(self, block: Json) -> None:
+    def _leave_out_server_block(self, block: Json) -> None:
         self._changes.note("messages", "left out earlier calls of Anthropic's own tools, and their results")
         found = block.get("content")
         references = found.get("tool_references") if is_object(found) else None

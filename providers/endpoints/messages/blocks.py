@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..changes import Changes
-from ..errors import bad_request
-from ..field_paths import dotted
-from ..jsonio import Json, compact, is_object
-from ..request import MediaPart, Part, TextPart
-from .fields import Shape, media, validate
+from ...changes import Changes
+from ...errors import bad_request
+from ...field_paths import dotted
+from ...jsonio import Json, compact, is_object
+from ...request import MediaPart, Part, TextPart
+from ..fields import Shape, media, validate
 
 type Place = tuple[str | int, ...]  # of a value in the body
 

@@ -2,11 +2,11 @@
 
 import re
 
-from ..errors import ApiError
-from ..jsonio import Json
-from ..overflow import OVERFLOW_CODE, in_providers_words
-from .base import Endpoint
-from .writer import data_event
+from ...errors import ApiError
+from ...jsonio import Json
+from ...overflow import OVERFLOW_CODE, in_providers_words
+from ..base import Endpoint
+from ..writer import data_event
 
 PING = data_event({"type": "ping"}, "ping")
 
