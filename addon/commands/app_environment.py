@@ -18,9 +18,19 @@ PLACEHOLDER_KEY = "dragoman-placeholder"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 _ANY_CLAUDE = "claude-of-any-name"  # only a route for all of Claude's models matches it
 _ANY_GPT = "gpt-of-any-name"
-_CODEX_PROVIDER = (
+_CODEX_AT_OPENAI = ("model_provider=openai", 'openai_base_url="https://api.openai.com/v1"')
+_CODEX_WITHOUT_LOGIN = (
     "model_provider=dragoman",
     'model_providers.dragoman={name="Dragoman", base_url="https://api.openai.com/v1", env_key="CODEX_API_KEY"}',
+)
+# With one of these, Claude Code calls that cloud in its own format, which no route could take.
+_CLAUDE_CLOUD_VARIABLES = (
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
 )
 _CLAUDE_MODEL_VARIABLES = (
     "ANTHROPIC_MODEL",
@@ -112,15 +122,25 @@ def app_environment(
     for name, value in defaults.items():
         if not environment.get(name):
             environment[name] = value
+    if app is CLAUDE_CODE and setup.router.routes_every_name:
+        for name in _CLAUDE_CLOUD_VARIABLES:
+            environment.pop(name, None)
     return environment
 
 
+def _codex_settings(setup: Setup, command: list[str], replays: bool) -> tuple[str, ...]:
+    if "exec" in command:
+        # Its own configuration may name another host. And without a base URL, it waits for chatgpt.com's model list.
+        return _CODEX_AT_OPENAI if setup.router.routes_every_name else ()
+    # Only `codex exec` reads CODEX_API_KEY by itself. On a terminal, Codex would ask for a login, or use its own.
+    is_routed = replays or setup.router.find(_ANY_GPT) is not None
+    return _CODEX_WITHOUT_LOGIN if is_routed and os.isatty(1) else ()
+
+
 def app_command(setup: Setup, app: KnownApp, command: list[str], replays: bool) -> list[str]:
-    """Only `codex exec` reads CODEX_API_KEY by itself. On a terminal, Codex would ask for a login, or use its own."""
-    if app is not CODEX or "exec" in command or not os.isatty(1):
+    """The command, with the settings that its app takes from no variable. The user's own flags come later, and win."""
+    if app is not CODEX:
         return command
-    if not replays and setup.router.find(_ANY_GPT) is None:
-        return command
-    flags = [argument for setting in _CODEX_PROVIDER for argument in ("-c", setting)]
+    flags = [argument for setting in _codex_settings(setup, command, replays) for argument in ("-c", setting)]
     first_argument = app_position(command) + 1
     return [*command[:first_argument], *flags, *command[first_argument:]]

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from dragoman.addon.commands.app_environment import PLACEHOLDER_KEY, app_environment
+from dragoman.addon.commands.app_environment import PLACEHOLDER_KEY, app_command, app_environment
 from dragoman.addon.commands.known_apps import app_hosts, find_app
 from dragoman.addon.config.setup import ConfigSource, Setup
 from support.fakes import claude
@@ -119,11 +119,15 @@ def test_the_log_stays_off_a_terminal_that_the_app_draws_on(config, tmp_path, dr
 ROUTED = {"providers": {"up": {"type": "anthropic", "api_key": "k"}}}
 
 
+def setup_for(argv, to=None, routes=()):
+    defaults = ROUTED | {"routes": [{"model": model, "to": "up/x"} for model in routes]}
+    return Setup(ConfigSource(None, to, defaults=defaults, more_hosts=app_hosts(argv)))
+
+
 def variables_for(monkeypatch, argv, to=None, routes=(), **env):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
-    defaults = ROUTED | {"routes": [{"model": model, "to": "up/x"} for model in routes]}
-    setup = Setup(ConfigSource(None, to, defaults=defaults, more_hosts=app_hosts(argv)))
+    setup = setup_for(argv, to, routes)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return app_environment(setup, find_app(argv), listener, Path("roots.pem"), replays=False)
 
@@ -132,6 +136,20 @@ def test_codex_gets_a_placeholder_key_only_when_calls_are_routed(monkeypatch):
     assert "CODEX_API_KEY" not in variables_for(monkeypatch, ["codex"])
     assert variables_for(monkeypatch, ["codex"], "up/x")["CODEX_API_KEY"] == PLACEHOLDER_KEY
     assert variables_for(monkeypatch, ["codex"], routes=["gpt-*"], CODEX_API_KEY="mine")["CODEX_API_KEY"] == "mine"
+
+
+def test_codex_keeps_its_own_provider_unless_every_name_is_routed():
+    argv = ["npx", "@openai/codex", "exec", "Hi"]
+    assert app_command(setup_for(argv, routes=["gpt-*"]), find_app(argv), argv, replays=False) == argv
+    changed = app_command(setup_for(argv, "up/x"), find_app(argv), argv, replays=False)
+    assert changed[:4] == [*argv[:2], "-c", "model_provider=openai"] and changed[-2:] == argv[2:]
+
+
+def test_claude_code_keeps_its_own_cloud_unless_every_name_is_routed(monkeypatch):
+    name = "CLAUDE_CODE_USE_BEDROCK"
+    monkeypatch.setenv(name, "1")
+    assert name in variables_for(monkeypatch, ["claude"], routes=["claude-haiku-*"])
+    assert name not in variables_for(monkeypatch, ["claude"], "up/x")
 
 
 def test_claude_code_keeps_its_login_unless_all_its_models_are_routed(monkeypatch):
