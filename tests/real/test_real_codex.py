@@ -1,4 +1,4 @@
-"""The real Codex, on Claude."""
+"""The real Codex, on Claude and on other models."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import select
 import termios
 
 import pytest
-from support.apps import BEDROCK, SECONDS_FOR_AN_APP
+from support.apps import BEDROCK, OTHER_MODELS, SECONDS_FOR_AN_APP
 from support.fakes import thought, use
 from support.process import eventually, serving
 
@@ -27,31 +27,59 @@ EDITS = {
 }
 
 
+def configure(sandbox, lines=""):
+    (sandbox.home / ".codex").mkdir()
+    (sandbox.home / ".codex" / "config.toml").write_text(f"{lines}\n{QUIET}")
+
+
+@pytest.fixture
+def file(sandbox):
+    path = sandbox.project / "a.txt"
+    path.write_text("old\n")
+    return path
+
+
 @pytest.fixture(params=["base-url", "run"])
 def codex(request, sandbox, host, stand_in):
     """Runs `codex exec` with these arguments, in one of the two ways to put Dragoman in front of it."""
-    settings = sandbox.home / ".codex" / "config.toml"
-    settings.parent.mkdir()
     if request.param == "run":
-        settings.write_text(QUIET)
+        configure(sandbox)
         run = ["dragoman", "run", "--to", host.to, "--"]
         yield lambda *arguments: sandbox.run(*run, *EXEC, *arguments, env=host.variables(stand_in))
         return
     with serving(sandbox.folder, host.config(stand_in)) as proxy:
-        settings.write_text(f'openai_base_url = "{proxy.url}/v1"\n{QUIET}')
+        configure(sandbox, f'openai_base_url = "{proxy.url}/v1"')
         yield lambda *arguments: sandbox.run(*EXEC, *arguments, env={"CODEX_API_KEY": "x"})
 
 
 @pytest.mark.parametrize("model", EDITS)
-def test_it_edits_a_file(codex, sandbox, host, stand_in, model):
+def test_it_edits_a_file(codex, file, host, stand_in, model):
     flags, call = EDITS[model]
-    file = sandbox.project / "a.txt"
-    file.write_text("old\n")
     stand_in.play(host.says(thought("Patch it."), call), host.says("All done."))
     done = codex(*flags, "Change old to new in a.txt.")
     assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr
     assert len(stand_in.asked) == 2 and b'"sig-1"' in stand_in.last.body
     assert b"cache_control" in stand_in.last.body or b"cachePoint" in stand_in.last.body
+
+
+@pytest.mark.parametrize("kind", ["chat", "gemini", "triton"])
+def test_it_edits_a_file_on_another_model(sandbox, file, stand_in, kind):
+    model = OTHER_MODELS[kind]
+    _, call = EDITS["default"]
+    stand_in.play(model.calls(call["name"], call["input"]), model.says("All done."))
+    with serving(sandbox.folder, model.config(stand_in)) as proxy:
+        configure(sandbox, f'openai_base_url = "{proxy.url}/v1"')
+        done = sandbox.run(*EXEC, "Change old to new in a.txt.", env={"CODEX_API_KEY": "x"})
+    assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr
+    assert model.state in stand_in.last.body
+
+
+def test_to_beats_a_provider_in_its_own_configuration(sandbox, stand_in):
+    configure(sandbox, 'model_provider = "own"\nmodel_providers.own = {name = "Own", base_url = "https://own.invalid"}')
+    stand_in.play(BEDROCK.says("A heron."))
+    argv = ["dragoman", "run", "--to", BEDROCK.to, "--", *EXEC, "Name a bird."]
+    done = sandbox.run(*argv, env=BEDROCK.variables(stand_in))
+    assert done.stdout == "A heron.\n" and done.stderr.endswith(" 1 call translated, 0 passed on.\n"), done.stderr
 
 
 def test_it_resumes_and_compacts(codex, host, stand_in):

@@ -30,14 +30,14 @@ def run(config, script, scheme="https", **env):
 
 
 @pytest.mark.parametrize("scheme", ["https", "http"])
-def test_the_sdks_stream_helpers(tmp_path, upstream, scheme):
-    upstream.play(claude(use("weather", {"city": "Oslo"})), claude("one"), claude("two"), claude("three"))
-    done = run(write_config(tmp_path, claude_at(upstream)), HELPERS, scheme)
+def test_the_sdks_stream_helpers(tmp_path, stand_in, scheme):
+    stand_in.play(claude(use("weather", {"city": "Oslo"})), claude("one"), claude("two"), claude("three"))
+    done = run(write_config(tmp_path, claude_at(stand_in)), HELPERS, scheme)
     assert (done.stdout, done.returncode) == ("one\ntwo\nthree\n", 0), done.stderr
-    assert b"rain in Oslo" in upstream.asked[1].body
+    assert b"rain in Oslo" in stand_in.asked[1].body
 
 
-def test_other_requests_reach_their_own_host_and_port(tmp_path, upstream, private_ca):
+def test_other_requests_reach_their_own_host_and_port(tmp_path, stand_in, private_ca):
     with Upstream(private_ca.server) as intercepted, Upstream(private_ca.server) as other:
         intercepted.play(as_json("passed on"))
         other.play(as_json("direct"))
@@ -46,6 +46,6 @@ def test_other_requests_reach_their_own_host_and_port(tmp_path, upstream, privat
           for (const url of {json.dumps(urls)}) console.log(await (await fetch(url)).json());
           require("https").get("{urls[0]}", (reply) => reply.pipe(process.stdout));
         }})()"""
-        config = write_config(tmp_path, claude_at(upstream, intercept=[f"localhost:{intercepted.port}"]))
+        config = write_config(tmp_path, claude_at(stand_in, intercept=[f"localhost:{intercepted.port}"]))
         done = run(config, script, SSL_CERT_FILE=private_ca.ca)
     assert done.stdout == 'passed on\ndirect\n"passed on"' and "0 calls translated, 2 passed on." in done.stderr

@@ -1,6 +1,7 @@
 """Runs real apps where they can reach nothing but the test: in a network namespace that has only loopback."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -8,10 +9,11 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .fakes import claude, claude_error, converse
+from .fakes import claude, claude_error, converse, openai_host, vllm_on_triton
+from .native_fakes import call_item, gemini, message_item, reasoning_item, responses_host
 from .process import DRAGOMAN
 from .servers import installed, program
-from .upstream import as_json
+from .upstream import as_events, as_json
 
 SECONDS_FOR_AN_APP = 300  # far above the usual few, for a slow and busy machine
 
@@ -66,6 +68,65 @@ class Host:
 
 ANTHROPIC = Host("anthropic", "claude-sonnet-4-5", claude)
 BEDROCK = Host("bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", converse)
+
+
+@dataclass(frozen=True)
+class OtherModel:
+    """A model that is not Claude, on a stand-in."""
+
+    provider: dict
+    route: dict
+    calls: object  # makes a reply from a tool's name and its arguments
+    says: object  # makes a reply from a text
+    state: bytes  # what the provider wants back from the turn with the call
+
+    def config(self, upstream):
+        provider = self.provider | {"base_url": upstream.url}
+        return {"providers": {"up": provider}, "routes": [{"model": "*"} | self.route]}
+
+
+def _chat_call(name, arguments):
+    call = {"index": 0, "id": "call_0", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    choice = {"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
+    return as_events([{"choices": [choice]}, "[DONE]"])
+
+
+def _gemini_call(name, arguments):
+    return gemini({"functionCall": {"name": name, "args": arguments}, "thoughtSignature": "c2lnbmVk"})
+
+
+def _responses_call(name, arguments):
+    return responses_host(reasoning_item(sealed="c2VhbGVk"), call_item(name, **arguments))
+
+
+def _hermes_call(name, arguments):
+    return vllm_on_triton(f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>")
+
+
+OTHER_MODELS = {
+    "chat": OtherModel({"type": "openai", "responses": False}, {"to": "up/qwen"}, _chat_call, openai_host, b"call_0"),
+    "gemini": OtherModel(
+        {"type": "google", "api_key": "provider-key"},
+        {"to": "up/gemini-3-pro"},
+        _gemini_call,
+        lambda words: gemini({"text": words}),
+        b"c2lnbmVk",
+    ),
+    "responses": OtherModel(
+        {"type": "openai", "api": "responses"},
+        {"to": "up/gpt-5.5"},
+        _responses_call,
+        lambda words: responses_host(message_item(words)),
+        b"c2VhbGVk",
+    ),
+    "triton": OtherModel(
+        {"type": "triton", "backend": "vllm"},
+        {"to": "up/llm", "tools": "hermes"},
+        _hermes_call,
+        vllm_on_triton,
+        b"<tool_response>",
+    ),
+}
 
 
 class Sandbox:
