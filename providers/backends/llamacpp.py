@@ -7,8 +7,8 @@ from ..errors import ApiError, bad_request
 from ..formats.decoder import Decoder
 from ..formats.llamacpp import CompletionDecoder, encode_completion
 from ..job import Job
-from ..jsonio import Json
-from ..request import Request
+from ..jsonio import Json, is_list
+from ..request import MediaPart, Request
 from ..steps import Call, Steps
 from .openai import OpenAICompatible, OpenAISettings
 from .presets import Preset
@@ -68,6 +68,23 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
             raise bad_request(
                 "tools", "this model's template ignores tools. Give the route a dialect, like `tools: hermes`."
             )
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        parts = (part for message in request.messages for part in message.parts)
+        if request.images or any(type(part) is MediaPart for part in parts):
+            return None  # the server's tokenizer counts only text
+        prompt = request.prompt
+        if prompt is None:
+            call, _ = yield from job.compute(lambda: self.encode(job, request))
+            call.path = f"{self.base_path}/apply-template"
+            prompt = (yield from job.fetch(call)).get("prompt")
+        if not isinstance(prompt, str):
+            return None
+        reply = yield from job.fetch(
+            self.call("/tokenize", {"model": job.model, "content": prompt, "add_special": True})
+        )
+        tokens = reply.get("tokens")
+        return len(tokens) if is_list(tokens) else None
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         if request.prompt is None:

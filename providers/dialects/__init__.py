@@ -7,10 +7,10 @@ from .channels import Harmony, Inkling, Muse
 from .claude_xml import ClaudeXml
 from .firefunction import FireFunctionV1, FireFunctionV2
 from .functionary import FunctionaryV2, FunctionaryV3
-from .gemma import Gemma4
+from .gemma import FunctionGemma, Gemma4
 from .gorilla import Gorilla
 from .hermes import Hermes
-from .llama3 import Llama3
+from .llama3 import Llama3, Pythonic
 from .minimax_m3 import MiniMaxM3
 from .mistral import Ministral, Mistral
 from .qwen_coder import QwenCoder
@@ -41,6 +41,7 @@ DIALECTS = Registry[type[Dialect]](
         "apriel": families.Apriel,
         "cohere": families.Cohere,
         "command-r": families.CommandR,
+        "functiongemma": FunctionGemma,
         "gigachat-3": families.GigaChat3,
         "gigachat-3.1": families.GigaChat31,
         "granite-3": families.Granite3,
@@ -50,6 +51,7 @@ DIALECTS = Registry[type[Dialect]](
         "minicpm": families.MiniCpm,
         "muse": Muse,
         "nemotron-v2": families.NemotronV2,
+        "pythonic": Pythonic,
         "seed-oss": families.SeedOss,
         "solar": families.Solar,
         "claude-xml": ClaudeXml,

@@ -19,8 +19,9 @@ class Harmony(Delimited):
     call = " to=functions.{name}<|channel|>commentary json<|message|>{arguments}"
     separator = "<|end|><|start|>assistant"
     answer = "<|channel|>final<|message|>{text}"
-    markup = ("<|start|>assistant", "<|end|>")
-    thinking = (("<|channel|>analysis<|message|>", "<|end|>"),)
+    # Some tokenizers, such as LLM-jp's, decode a space after each special token.
+    markup = ("<|start|>assistant", "<|start|> assistant", "<|end|>")
+    thinking = (("<|channel|>analysis<|message|>", "<|end|>"), ("<|channel|> analysis<|message|>", "<|end|>"))
     efforts = ("low", "medium", "high")
     special_tokens = ("<|constrain|>",)
     first_openers = ("to=",)
@@ -28,6 +29,7 @@ class Harmony(Delimited):
     def __init__(self) -> None:
         super().__init__()
         self.openers = ("<|channel|>",)
+        self.closers = ("<|call|>",)
 
     def write_arguments(self, call: Called) -> str:
         return call.json
@@ -41,10 +43,19 @@ class Harmony(Delimited):
         return (*self.openers, *self.first_openers)
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
-        recipient = _RECIPIENT.search((yield from scanner.text_until("<|message|>")))
-        if recipient is None or recipient[1] in ("assistant", "user"):
-            return []
-        return [Parsed(recipient[1], (yield from read_arguments(scanner, "<|call|>", *self.markup)))]
+        pieces = [scanner.skip(len(opener))]
+        found = yield from scanner.until(("<|message|>", "<|channel|>"), pieces.append)
+        header = "".join(pieces)
+        recipient = _RECIPIENT.search(header)
+        is_call = recipient is not None and recipient[1] not in ("assistant", "user")
+        if found == "<|channel|>" and not is_call:
+            return []  # that channel says what the message is
+        yield from scanner.text_until("<|message|>")
+        if recipient and is_call:
+            return [Parsed(recipient[1], (yield from read_arguments(scanner, *self.closers, *self.markup)))]
+        if header.startswith("<|channel|> "):
+            yield from scanner.accept(" ")
+        return []
 
 
 class Muse(TaggedArguments):

@@ -22,6 +22,7 @@ from .base import Dialect
 from .derived import derived_dialects
 from .firefunction import FireFunctionV1, FireFunctionV2
 from .hermes import Hermes
+from .llama3 import Pythonic
 from .output_format import USUAL_THINKING, OutputFormat
 from .samples import Samples, read_answer, read_call, take_samples
 from .tool_fields import with_optional_fields
@@ -57,7 +58,7 @@ def _thinking_markers(source: TemplateSource, samples: Samples) -> dict[str, str
     markers = {tag: f"{tag[0]}/{tag[1:]}" for tag in _THINKING_TAG.findall(source.default + source.tool_use)}
     before, _, after = samples.reasoned.partition(probing.THOUGHT)
     last_line = before.rstrip().rpartition("\n")[2]
-    opener = next((token for token in TOKEN.findall(last_line)[-1:] if last_line.endswith(token)), last_line)
+    opener = next((token for token in TOKEN.findall(last_line)[-1:] if last_line.endswith(token)), last_line.strip())
     closer = _first_token(after)
     # Before a call, the next token may be the call's own.
     is_closer = probing.ANSWER in after or "/" in closer or "end" in closer.lower()
@@ -93,7 +94,8 @@ def _bare_call(samples: Samples, thinking: dict[str, str]) -> str:
 
 
 def _dialect_for_call(samples: Samples, thinking: dict[str, str]) -> tuple[str, Dialect] | None:
-    derived = (("derived", each) for each in derived_dialects(_bare_call(samples, thinking)))
+    bare_call = _bare_call(samples, thinking)
+    derived = (("derived", each) for each in derived_dialects(bare_call))
     for candidates in (_known_dialects(), derived):
         fitting: list[tuple[tuple[int, int], str, Dialect]] = []
         for name, dialect in candidates:
@@ -103,18 +105,23 @@ def _dialect_for_call(samples: Samples, thinking: dict[str, str]) -> tuple[str, 
         if fitting:
             _, name, dialect = min(fitting, key=lambda entry: entry[0])
             return name, dialect
+    # Templates for this form often leave the quotes or commas out of earlier calls. Their models don't.
+    if bare_call.startswith(f"[{probing.TOOL_NAME}(zkey1="):
+        return "pythonic", Pythonic()
     return None
 
 
 def _dialect_without_call(prober: Prober, samples: Samples) -> tuple[str, Dialect] | None:
-    """A template that writes no calls may still frame its answers as a dialect does, or ask for its marker."""
-    instructions = set(TOKEN.findall(prober.render(probing.ASKING, tools=True)))
-    instructions -= set(TOKEN.findall(prober.render(probing.ASKING)))
+    """A template that writes no calls may still frame its answers or list its tools as a family does."""
+    with_tools = prober.render(probing.ASKING, tools=True)
+    instructions = set(TOKEN.findall(with_tools)) - set(TOKEN.findall(prober.render(probing.ASKING)))
     for name, dialect in _known_dialects():
         frames_answer = dialect.markup and dialect.write_answer(probing.ANSWER, []) in samples.last_answer
         if frames_answer and dialect.write_answer("", []):
             return name, dialect
         if dialect.openers and dialect.openers[0] in instructions:
+            return name, dialect
+        if any(heading in with_tools for heading in dialect.tool_list_headings):
             return name, dialect
     return None
 
@@ -157,6 +164,11 @@ def _stops(template: ChatTemplate, samples: Samples, output_format: OutputFormat
     return tuple(dict.fromkeys(filter(None, stops)))
 
 
+def _numbered_tokens_pattern(token: str) -> str:
+    """A tokenizer may have thousands like <SPECIAL_17>. A pattern for each would make every search that much slower."""
+    return re.sub(r"\d+", r"\\d{1,9}", re.escape(token))
+
+
 def _markers(prober: Prober, stops: tuple[str, ...], thinking: dict[str, str]) -> tuple[str, ...]:
     """Patterns for what could forge a turn, a call or a result. The tags in which tools are listed cannot."""
     template = prober.template
@@ -173,14 +185,19 @@ def _markers(prober: Prober, stops: tuple[str, ...], thinking: dict[str, str]) -
     tokens.update(token for token in TOKEN.findall(call_and_result) if not is_everyday_tag(token))
     tokens.update(token for token in in_source if has_bar(token) or token.startswith(("[", "<<")))
     tokens -= {marker for marker in (*thinking, *thinking.values()) if not has_bar(marker)}
-    tokens.update(template.source.special_tokens, filter(_first_token, stops))
+    tokens.update(filter(_first_token, stops))
     tokens.update(str(template.variables[name]) for name in ("bos_token", "eos_token"))
 
     general = (SPECIAL_TOKEN, WIDE_SPECIAL_TOKEN)
-    others = (token for token in sorted(tokens) if len(token) > 1 and not re.fullmatch("|".join(general), token))
+
+    def needs_pattern(token: str) -> bool:
+        return len(token) > 1 and not re.fullmatch("|".join(general), token)
+
+    patterns = {re.escape(token) for token in tokens if needs_pattern(token)}
+    patterns.update(_numbered_tokens_pattern(token) for token in template.source.special_tokens if needs_pattern(token))
     # Plain words count only where no token parts the turns.
     cues = [] if TOKEN.search(between_turns) else sorted(set(_CUE.findall(turns)))
-    return (*general, *map(re.escape, others), *(rf"(?<!\w){re.escape(cue)}" for cue in cues))
+    return (*general, *sorted(patterns), *(rf"(?<!\w){re.escape(cue)}" for cue in cues))
 
 
 def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] | None) -> Findings:

@@ -93,6 +93,7 @@ class Solar(NameThenJson):
 
 class Lfm2(PythonList):
     section = "<|tool_call_start|>[{calls}]<|tool_call_end|>"
+    tool_list_headings = ("<|tool_list_start|>", "List of tools: [")
 
 
 class Apertus(JsonObjects):

@@ -1,4 +1,4 @@
-"""Gemma 4: arguments are like JSON, but keys are bare, and strings stand raw between two special tokens."""
+"""Gemma 4 and FunctionGemma: arguments are like JSON, with bare keys, and raw strings between two special tokens."""
 
 import re
 from typing import Any
@@ -11,19 +11,16 @@ from .json_calls import at_bracket
 from .literals import read_value
 from .scanner import NAME, SPACE, Malformed, Scanner
 
-_QUOTE = '<|"|>'
-_CALL_OPENER = "<|tool_call>"
-_CALL_CLOSER = "<tool_call|>"
 _WORDS = re.compile(r"""("(?:[^"\\]++|\\.)*+"?)|([^{}\[\],:"\s][^{}\[\],:"]*+)(:?)""", re.DOTALL)
 
 
-def _write(value: Any) -> str:
+def _write(value: Any, quote: str) -> str:
     if isinstance(value, str):
-        return f"{_QUOTE}{value}{_QUOTE}"
+        return f"{quote}{value}{quote}"
     if is_object(value):
-        return "{" + ",".join(f"{key}:{_write(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{_write(each, quote)}" for key, each in value.items()) + "}"
     if is_list(value):
-        return "[" + ",".join(map(_write, value)) + "]"
+        return "[" + ",".join(_write(each, quote) for each in value) + "]"
     return spaced(value)
 
 
@@ -49,28 +46,41 @@ def _read_object(text: str) -> Any:
 
 
 class Gemma4(Delimited):
-    call = _CALL_OPENER + "call:{name}{arguments}" + _CALL_CLOSER
+    call = "<|tool_call>call:{name}{arguments}<tool_call|>"
+    quote = '<|"|>'
     thinking = (("<|channel>thought", "<channel|>"),)
-    special_tokens = (_QUOTE,)
+    markup = ("<|channel>", "<channel|>")  # the model leaves stray ones
+    special_tokens = (quote,)
 
     def __init__(self) -> None:
         super().__init__()
-        self.call_opener = _CALL_OPENER
-        self.openers = (_CALL_OPENER,)
+        self.call_opener = self.call_opener.removesuffix("call:")
+        self.openers = (self.call_opener,)
 
     def write_arguments(self, call: Called) -> str:
-        return _write(call.values)
+        return _write(call.values, self.quote)
 
     def read_call(self, scanner: Scanner, tools: Tools) -> CallScan:
-        yield from scanner.after_space("call:")
+        yield from scanner.after_space("call:", ":")
         yield from scanner.run(SPACE)
         name = yield from scanner.run(NAME)
         if not name or not (yield from at_bracket(scanner, "{")):
             raise Malformed
         pieces: list[str] = []
-        while (found := (yield from scanner.until((_QUOTE, _CALL_CLOSER, _CALL_OPENER), pieces.append))) == _QUOTE:
-            scanner.skip(len(_QUOTE))
-            pieces.append(spaced((yield from scanner.text_until(_QUOTE))))
+        markers = (self.quote, self.call_closer, self.call_opener)
+        while (found := (yield from scanner.until(markers, pieces.append))) == self.quote:
+            scanner.skip(len(self.quote))
+            pieces.append(spaced((yield from scanner.text_until(self.quote))))
         if found is None and scanner.cut:
             raise Malformed
         return [Parsed(name, _read_object("".join(pieces)))]
+
+
+class FunctionGemma(Gemma4):
+    call = "<start_function_call>call:{name}{arguments}<end_function_call>"
+    quote = "<escape>"
+    thinking = ()
+    markup = ()
+    stops = ("<start_function_response>",)
+    special_tokens = (quote, "<start_function_call>", "<end_function_call>", *stops)
+    quotes_every_value = True

@@ -5,6 +5,7 @@ from ..prompts.messages import Called, Result
 from ..prompts.templates import LLAMA3, SPECIAL_TOKEN, Turn
 from ..request import Tool
 from .base import CallScan, Dialect, Tools
+from .delimited import PythonList
 from .json_calls import call_object, call_object_start, read_call_objects
 from .python_calls import read_python_list
 from .scanner import Scanner
@@ -26,6 +27,12 @@ def read_untagged_calls(scanner: Scanner, tools: Tools) -> CallScan:
     if (yield from scanner.peek("[")):
         return (yield from read_python_list(scanner, tools, _PYTHON_END))
     return None
+
+
+def _read_after_opener(scanner: Scanner, tools: Tools) -> CallScan:
+    if (yield from scanner.accept(_PYTHON_TAG, _PYTHON_START)):
+        return []
+    return (yield from read_untagged_calls(scanner, tools))
 
 
 class Llama3(Dialect):
@@ -68,6 +75,19 @@ class Llama3(Dialect):
         return (_PYTHON_TAG, _PYTHON_START, *starts)
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
-        if (yield from scanner.accept(_PYTHON_TAG, _PYTHON_START)):
-            return []
-        return (yield from read_untagged_calls(scanner, tools))
+        return _read_after_opener(scanner, tools)
+
+
+class Pythonic(PythonList):
+    """Reads what `Llama3` reads, but writes the list in Python's syntax."""
+
+    section = "[{calls}]"
+    quotes_every_value = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.openers = Llama3.openers
+        self.closers = Llama3.closers
+
+    def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
+        return _read_after_opener(scanner, tools)

@@ -45,8 +45,9 @@ class Mistral(Dialect):
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
+        yield from scanner.after_space(_MARKER)  # it may be doubled
         if (yield from at_bracket(scanner)):
-            return (yield from read_call_objects(scanner, _MARKER))
+            return (yield from self._read_objects(scanner))
         name = yield from scanner.run(NAME)
         if not name:
             return None
@@ -54,6 +55,13 @@ class Mistral(Dialect):
             yield from scanner.run(NAME)
         yield from scanner.after_space("[ARGS]")
         return [Parsed(name, (yield from read_arguments(scanner, _MARKER)))]
+
+    def _read_objects(self, scanner: Scanner) -> CallScan:
+        """A list of calls, whose brackets may be missing."""
+        calls = yield from read_call_objects(scanner, _MARKER)
+        while (yield from scanner.accept(",")) and (yield from at_bracket(scanner, "{")):
+            calls += yield from read_call_objects(scanner, _MARKER)
+        return calls
 
 
 class Ministral(Mistral):

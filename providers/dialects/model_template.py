@@ -71,10 +71,13 @@ class ModelTemplate:
         name = findings.dialect_name if dialect else "none"
         if dialect and name == "derived":
             name = f"derived from the template; a call starts with {spaced(dialect.openers[0])}"
-        thinking = ", ".join(f"{opener} ... {closer}" for opener, closer in findings.thinking.items())
+        # A dialect may list an opener a second time, with a space after its token.
+        pairs = dict.fromkeys(
+            f"{opener.replace('> ', '>')} ... {closer}" for opener, closer in findings.thinking.items()
+        )
         lines = [
             f"dialect: {name}",
-            f"reasoning: {thinking or 'no markers in the template'}",
+            f"reasoning: {', '.join(pairs) or 'no markers in the template'}",
             f"stop strings: {', '.join(map(spaced, template.stops)) or 'none'}",
         ]
         if dialect and self.is_auto and template.traits.writes_calls and not template.traits.lists_tools:

@@ -5,7 +5,7 @@ import re
 from ..events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from ..ids import new_id
 from ..jsonio import Json, spaced
-from ..prompts.escaping import unescape
+from ..prompts.escaping import has_bar, unescape
 from .base import CallScan, Dialect, Parsed, Tools, offered_name, parameters_of
 from .json_calls import read_arguments
 from .llama3 import read_untagged_calls
@@ -28,9 +28,10 @@ def _read_stripped_calls(scanner: Scanner, tools: Tools) -> CallScan:
     return None
 
 
-def _with_containers_unquoted(call: Parsed, tools: Tools) -> Json:
-    """Models often write a list or an object as a string."""
-    quoted = [key for key, value in call.arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))]
+def _unquoted_arguments(call: Parsed, tools: Tools, dialect: Dialect | None) -> Json:
+    """Models often write a list or an object as a string, and some any value."""
+    starts = "" if dialect and dialect.quotes_every_value else ("[", "{")
+    quoted = [key for key, value in call.arguments.items() if isinstance(value, str) and value.startswith(starts)]
     if not quoted:
         return call.arguments
     parameters = parameters_of(call.name, tools)
@@ -96,7 +97,9 @@ class OutputParser:
         yield from self._read_reasoning(self._circumstances.thinking_closer)
         if self._circumstances.start:
             yield from self._resume()
-        markers = (*self._format.markup, *self._openers)
+        # Reasoning opens in the midst of prose only with a special token, which cannot be a mere mention.
+        thinking_openers = tuple(filter(has_bar, self._format.thinking))
+        markers = (*self._format.markup, *thinking_openers, *self._openers)
         at_boundary = True  # at the start, or after markup or a call
         while True:
             marker = None
@@ -110,6 +113,10 @@ class OutputParser:
                 return
             if marker in self._format.markup:
                 self._pass_over(scanner.skip(len(marker)))
+                at_boundary = True
+            elif marker in thinking_openers:
+                scanner.skip(len(marker))
+                yield from self._read_reasoning(self._format.thinking[marker])
                 at_boundary = True
             else:
                 at_boundary = yield from self._read_marked(marker)
@@ -148,7 +155,8 @@ class OutputParser:
         self._pass_over(written)
         self._is_reasoning = False
         for call in calls:
-            arguments = _SURROGATE.sub("\ufffd", spaced(_with_containers_unquoted(call, self._tools)))
+            values = _unquoted_arguments(call, self._tools, self._format.dialect)
+            arguments = _SURROGATE.sub("\ufffd", spaced(values))
             if self._circumstances.has_escapes:
                 arguments = unescape(arguments)
             if call.name in self._tools:
@@ -201,9 +209,11 @@ class OutputParser:
         """A call inside reasoning is a draft if the closer follows, and else a real call. So it is held back."""
         scanner = self._scanner
         call_openers = [opener for opener in self._openers if len(opener) > 1 and self._tools]
-        found = yield from scanner.until((closer, *call_openers), self._emit_reasoning)
-        if found in (closer, None):
-            return found is not None
+        # Where special tokens frame reasoning, any other part's frame ends it too, such as the answer's opener.
+        frames = filter(has_bar, self._format.markup if has_bar(closer) else ())
+        found = yield from scanner.until((closer, *call_openers, *frames), self._emit_reasoning)
+        if found == closer or found not in call_openers:
+            return found == closer
         if closer in self._missing_closers:
             self._is_reasoning = True
             return False

@@ -60,11 +60,10 @@ class TaggedArguments(Delimited):
 
     def read(self, scanner: Scanner, opener: str, tools: Tools) -> CallScan:
         scanner.skip(len(opener))
+        is_in_call = opener == self.call_opener or (yield from scanner.after_space(self.call_opener))
         if (yield from at_bracket(scanner, "{")):  # the model has slipped into JSON
             return (yield from read_call_objects(scanner, *self.closers))
-        if opener != self.call_opener and not (yield from scanner.accept(self.call_opener)):
-            return None
-        return (yield from self.read_call(scanner, tools))
+        return (yield from self.read_call(scanner, tools)) if is_in_call else None
 
     def read_call(self, scanner: Scanner, tools: Tools) -> CallScan:
         yield from scanner.run(_SPACE_OR_QUOTES)

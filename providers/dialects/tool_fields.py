@@ -4,7 +4,7 @@ from typing import Any
 
 from ..jsonio import Json, is_list, is_object, spaced
 from ..request import Tool
-from .parameters import Parameters, required_names
+from .parameters import ExpansionBudget, Parameters, required_names
 
 
 class _CompleteTool(Tool):
@@ -36,8 +36,13 @@ def _complete(schema: Any, parameters: Parameters) -> Json:
     return complete
 
 
-def with_optional_fields(tool: Tool) -> Tool:
-    schema = _complete(tool.parameters | {"type": "object"}, Parameters(tool.parameters))
+def _complete_tool(tool: Tool, budget: ExpansionBudget) -> Tool:
+    schema = _complete(tool.parameters | {"type": "object"}, Parameters(tool.parameters, budget))
     if not schema["description"]:
         del schema["description"]
     return _CompleteTool(tool.name, tool.description, schema)
+
+
+def with_optional_fields(tools: list[Tool]) -> list[Tool]:
+    budget = ExpansionBudget()
+    return [_complete_tool(tool, budget) for tool in tools]

@@ -114,6 +114,18 @@ def escaped_tools(tools: list[Tool], escaper: Escaper, changes: Changes) -> list
     return escaped
 
 
+def with_calls_as_text(messages: list[PromptMessage], dialect: Dialect) -> list[PromptMessage]:
+    """For a template that writes no calls, but has a role for their results."""
+    written: list[PromptMessage] = []
+    for message in messages:
+        if message.role != "assistant":
+            written.append(message)
+            continue
+        written.append(PromptMessage("assistant", dialect.write_answer(message.text, list(message.calls))))
+        written += (PromptMessage("tool", result.text) for result in message.results)
+    return written
+
+
 def as_turns(messages: list[PromptMessage], dialect: Dialect | None) -> list[Turn]:
     """With calls and results in the dialect's words."""
     turns: list[Turn] = []

@@ -17,7 +17,7 @@ from ..request import JsonFormat, Request, Role, Tool, text_message
 from .attempt import Attempt
 from .forced_calls import ForcedCall, force_call
 from .prompt_format import PromptFormat
-from .prompt_messages import MessageReader, as_turns, escaped_tools
+from .prompt_messages import MessageReader, as_turns, escaped_tools, with_calls_as_text
 
 _CHAT_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
 _MAX_OPENER_DISTANCE = 200  # from the end of a prompt
@@ -135,11 +135,16 @@ class _PromptBuilder:
 
     def _fill(self, template: Published, messages: list[PromptMessage], tools: list[Tool], escaper: Escaper) -> str:
         variables = template.controls.take_variables(self._sent.options, escaper, self._changes)
-        if self._dialect and not template.traits.writes_calls:
-            turns = self._with_tools(as_turns(messages, self._dialect), tools)
-            messages = [PromptMessage(turn.role, turn.text) for turn in turns]
-            tools = []
-        elif tools and not template.traits.lists_tools:
+        traits = template.traits
+        if self._dialect and not traits.writes_calls:
+            # These families were trained on their template's list of tools, and have no words of their own for it.
+            if self._dialect.needs_own_template and traits.lists_tools and "tool" in traits.other_roles:
+                messages = with_calls_as_text(messages, self._dialect)
+            else:
+                turns = self._with_tools(as_turns(messages, self._dialect), tools)
+                messages = [PromptMessage(turn.role, turn.text) for turn in turns]
+                tools = []
+        elif tools and not traits.lists_tools:
             if self._format.is_auto:
                 self._changes.inform("tools", "the template never shows them; name the dialect, and Dragoman does")
             else:

@@ -32,9 +32,8 @@ def unescape(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _compile(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    either = "|".join(markers) or "(?!)"
-    return re.compile(either, re.MULTILINE), re.compile(f"(?=({either}))", re.MULTILINE)
+def _compile(markers: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(markers) or "(?!)", re.MULTILINE)
 
 
 def _with_break(character: str, is_last: bool) -> str:
@@ -49,23 +48,25 @@ class Escaper:
     """`markers` are regular expressions. `changed` says whether any text had to be altered."""
 
     def __init__(self, markers: tuple[str, ...]) -> None:
-        self._any_marker, self._overlapping_markers = _compile(markers)
+        self._any_marker = _compile(markers)
         self.changed = False
 
     def _rewrite(self, text: str, replace: Callable[[str, bool], str]) -> str:
         """Replace the first punctuation mark of each marker."""
-        if not self._any_marker.search(text):
+        match = self._any_marker.search(text)
+        if match is None:
             return text
         pieces: list[str] = []
         done = 0
-        for match in self._overlapping_markers.finditer(text):  # as in >>>>
-            start, end = match.span(1)
+        while match and match.start() < len(text):
+            start, end = match.span()
             punctuation = _PUNCTUATION.search(text, start, end)
             position = punctuation.start() if punctuation else start
             if position >= done:
                 pieces.append(text[done:position])
                 pieces.append(replace(text[position], position == end - 1))
                 done = position + 1
+            match = self._any_marker.search(text, start + 1)  # markers may overlap, as in >>>>
         return "".join(pieces) + text[done:]
 
     def text(self, text: str) -> str:

@@ -38,6 +38,7 @@ ANSWERING = PromptMessage("assistant", ANSWER)
 ASKING_AGAIN = PromptMessage("user", FOLLOW_UP)
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan", THINKING_PART)
+_THINKING_ON = {"enable_thinking": True, "thinking": True}
 _OTHER_ROLES = ("tool", "tools", "ipython", "functions")
 _MAX_PLACEHOLDER_LENGTH = 200
 _PRINTED_PART = re.compile(r"""["'](?:text|thinking)["']: ?["']Z""")  # a template that doesn't know parts prints them
@@ -105,7 +106,9 @@ class Prober:
         answering = replace(ANSWERING, reasoning=THOUGHT)
         prompts = [self.render(ASKING, answering, goes_on=False)]
         if self.traits.writes_calls:
-            prompts.append(self.render(ASKING, calling(ARGUMENTS, reasoning=THOUGHT)))
+            call = encode_messages([ASKING, calling(ARGUMENTS, reasoning=THOUGHT)], self.traits)
+            prompts.append(self._run(call, True, {}))
+            prompts.append(self._run(call, True, _THINKING_ON))  # DeepSeek's show it only then
         return any(THOUGHT in prompt and not _PRINTED_PART.search(prompt) for prompt in prompts)
 
     def _always_shows(self, messages: list[PromptMessage], *words: str) -> bool:

@@ -1,7 +1,7 @@
 """A model's own chat template, with what was learnt about it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from .variables import Controls
 
 _COMPLETED = ("tools", "filled in optional fields of their schemas, which the template assumes")
 _ALTERNATED = ("messages", "merged or added turns, since the template wants them to alternate")
-_FIRST_WORDS = re.compile(r"[\w ]{8,40}")
+_FIRST_WORDS = re.compile(r"\w(?:[\w ]{0,38}\w)?")
 
 
 class _Variant(NamedTuple):
@@ -27,11 +27,32 @@ class _Variant(NamedTuple):
     changes: tuple[tuple[str, str], ...] = ()  # each field, and the reason
 
 
-def _report_lost_instructions(messages: list[PromptMessage], prompt: str, changes: Changes) -> None:
-    """Mistral Nemo's template, for one, shows the system message only if a question comes last."""
-    words = _FIRST_WORDS.search(messages[0].text) if messages and messages[0].role == "system" else None
-    if words and words[0].strip() not in prompt:
-        changes.inform("messages", "the template left out the system message")
+def _lacks_any(prompt: str, texts: Iterable[str]) -> bool:
+    """Looks for the first words of each text. They are expected in order, which keeps the search linear."""
+    position = 0
+    for text in texts:
+        words = _FIRST_WORDS.search(text)
+        if words is None:
+            continue
+        position = prompt.find(words[0], position)
+        if position < 0:
+            return words[0] not in prompt
+    return False
+
+
+def _report_losses(variant: _Variant, prompt: str, traits: Traits, changes: Changes) -> None:
+    """What a template shows may depend on the rest of the conversation, so no probe can foresee it all."""
+    messages = variant.messages
+    if _lacks_any(prompt, (message.text for message in messages if message.role == "system")):
+        changes.inform("messages", "the template left out a system message")
+    if _lacks_any(prompt, (message.text for message in messages if message.role != "system")):
+        changes.inform("messages", "the template left out text of a message")
+    if _lacks_any(prompt, (result.text for message in messages for result in message.results)):
+        changes.inform("messages", "the template left out a tool's result")
+    if traits.reasoning_key and _lacks_any(prompt, (last.reasoning for last in messages[-1:] if last.calls)):
+        changes.inform("reasoning_content", "dropped: the template left it out")
+    if traits.lists_tools and _lacks_any(prompt, (tool.name for tool in variant.tools)):
+        changes.inform("tools", "the template left them out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +62,7 @@ class Published(Template):
     traits: Traits
     controls: Controls
     for_publisher: ForPublisher
-    with_optional_fields: Callable[[Tool], Tool]
+    with_optional_fields: Callable[[list[Tool]], list[Tool]]
 
     def _variants(self, messages: list[PromptMessage], tools: list[Tool], changes: Changes) -> Iterator[_Variant]:
         """The conversation as it is, and then in stricter forms, for as long as the template refuses it."""
@@ -51,7 +72,7 @@ class Published(Template):
         if alternating != fitted:
             yield _Variant(alternating, tools, (_ALTERNATED,))
         if tools:
-            complete_tools = [self.with_optional_fields(tool) for tool in tools]
+            complete_tools = self.with_optional_fields(tools)
             yield _Variant(fitted, complete_tools, (_COMPLETED,))
             if alternating != fitted:
                 yield _Variant(alternating, complete_tools, (_ALTERNATED, _COMPLETED))
@@ -73,6 +94,6 @@ class Published(Template):
                 continue
             for name, reason in variant.changes:
                 changes.inform(name, reason)
-            _report_lost_instructions(variant.messages, prompt, changes)
+            _report_losses(variant, prompt, self.traits, changes)
             return prompt
         raise bad_request("messages", f"the model's chat template refuses this conversation: {refusal}")

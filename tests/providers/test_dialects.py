@@ -106,6 +106,9 @@ WRITTEN = {
     + each_argument('<atem:parameter name="{0}">{1}</atem:parameter>\n')
     + "</atem:invoke>\n</atem:function_calls>",
     "nemotron-v2": f"<TOOLCALL>[{CALL}]</TOOLCALL>",
+    "pythonic": '[weather(city="Oslo", days="2")]',
+    "functiongemma": "<start_function_call>call:weather{city:<escape>Oslo<escape>,days:<escape>2<escape>}"
+    "<end_function_call>",
     "seed-oss": "<seed:tool_call>\n<function=weather>\n"
     + each_argument("<parameter={0}>{1}</parameter>\n")
     + "</function>\n</seed:tool_call>",
@@ -141,11 +144,11 @@ def ask(name, output, finish="stop", **options):
 Parsed = namedtuple("Parsed", "text reasoning calls finish")
 
 
-def parse(name, pieces, finish="stop", tools=TOOLS):
+def parse(name, pieces, finish="stop", tools=TOOLS, **circumstances):
     """Without the rest of the proxy, which is many times faster."""
     dialect = DIALECTS.find(name)()
     offered = {each["function"]["name"]: Tool(**each["function"]) for each in tools}
-    parser = OutputParser(output_format_of(dialect), offered, Circumstances(start=dialect.lead))
+    parser = OutputParser(output_format_of(dialect), offered, Circumstances(**{"start": dialect.lead} | circumstances))
     events = parser.feed([*map(Text, [pieces] if isinstance(pieces, str) else pieces), Finish(finish)])
     text, reasoning = ("".join(event.text for event in events if type(event) is kind) for kind in (Text, Reasoning))
     names = [event.name for event in events if type(event) is CallStart]
@@ -163,7 +166,7 @@ def random_call(chance, name):
     def text():
         return "".join(chance.choices(BITS, k=chance.randint(0, 6)))
 
-    key = "a key" if name in ("gemma-4", "minimax-m3") else text()  # they have no quotes for keys
+    key = "a key" if name in ("gemma-4", "functiongemma", "minimax-m3") else text()  # they have no quotes for keys
     values = {"text": text(), "from": text(), "count": chance.randint(-9, 10**20), "on": chance.random() < 0.5}
     values |= {"items": [f"a{text()}", 1.5, None], "more": {key: [True, {"b": f"a{text()}"}]}}
     return SAVE["name"], {key: values[key] for key in chance.sample(sorted(values), chance.randint(0, 6))}
@@ -203,8 +206,13 @@ def test_any_output_gives_the_same_result_for_every_split(name):
             )
         output = "".join(pieces)
         finish = chance.choice(["stop", "length"])
-        whole = parse(name, output, finish)
-        assert parse(name, list(output), finish) == whole == parse(name, random_cuts(output, chance), finish), output
+        closer = dialect.thinking[0][1] if dialect.thinking else "</think>"
+        forced = dialect.call_start(chance.choice([None, "weather"]))
+        odd = [{"start": forced}, {"thinking_closer": closer}, {"lacks_special_tokens": True, "may_be_stopped": True}]
+        circumstances = chance.choice([{}, {}, *odd])
+        whole = parse(name, output, finish, **circumstances)
+        for split in (list(output), random_cuts(output, chance)):
+            assert parse(name, split, finish, **circumstances) == whole, (output, circumstances)
 
 
 def test_prose_streams_at_once_and_a_false_marker_is_released(name):
@@ -251,6 +259,10 @@ def test_a_call_ends_thinking_that_is_never_closed(dialect):
         ("cohere", "<|START_THINKING|>Hm.<|END_THINKING|><|START_RESPONSE|>Rain.<|END_RESPONSE|>"),
         ("gemma-4", "<|channel>thought\nHm.<channel|>Rain."),
         ("minimax-m3", "<mm:think>Hm.</mm:think>Rain."),
+        ("gemma-4", "<|channel>Ra<|channel>thought\nHm.<channel|>in.<channel|>"),
+        ("kimi-k3", "<|open|>think<|sep|>Hm.<|open|>response<|sep|>Rain.<|close|>response<|sep|>"),
+        ("harmony", "<|channel|> analysis<|message|> Hm.<|end|><|start|> assistant<|channel|> final<|message|> Rain."),
+        ("harmony", "<|channel|>commentary to=assistant<|channel|>analysis<|message|>Hm.<|end|>Rain."),
     ],
 )
 @pytest.mark.parametrize("tools", [TOOLS, []], ids=["tools", "no-tools"])
@@ -370,6 +382,7 @@ def test_beyond_the_limits_a_call_is_text():
         ("glm", "<tool_call>weather<arg_key>days</arg_key><arg_value>2</tool_call>", {"days": 2}),
         ("minimax-m2", "<invoke name=weather><parameter name='days'>2</parameter></invoke>", {"days": 2}),
         ("gemma-4", "<|tool_call>call:weather{city:Oslo Nord, the days:2}", {"city": "Oslo Nord", "the days": 2}),
+        ("gemma-4", "<|tool_call>:weather{days:2}<tool_call|>", {"days": 2}),
         ("kimi-k2", "<|tool_call_begin|> weather:0 <|tool_call_argument_begin|><|tool_call_end|>", {}),
         ("harmony", f" to=weather<|channel|>analysis json<|message|>{ARGS}", OSLO[1]),
         ("mistral", f"[TOOL_CALLS]weather[CALL_ID]abc123456[ARGS]{ARGS}", OSLO[1]),
@@ -436,6 +449,9 @@ def test_a_call_that_a_stop_string_cuts_is_not_completed():
         *((name, f"{WRITTEN[name]}}}", 1) for name in list(WRITTEN)[:16] if name != "claude-xml"),
         ("llama3", f"{CALL} ; {CALL}, {CALL}", 3),
         ("llama3", f"[ {CALL}, {CALL} ]", 2),
+        ("mistral", f"[TOOL_CALLS] [TOOL_CALLS] {CALL}, {CALL}", 2),
+        ("seed-oss", f"<seed:tool_call>\n<function={CALL}</function></seed:tool_call>", 1),
+        ("harmony", f"{WRITTEN['harmony']}<|call|><|start|>assistant{WRITTEN['harmony']}<|call|>", 2),
         ("hermes", f"<tool_call><tool_call>{CALL}</function_call></tool_call>", 1),
         ("hermes", f"<tool_call>\n<function=weather>{ARGS}</function>\n</tool_call>", 1),
         ("hermes", f"```json\n{json.dumps(json.loads(CALL), indent=2)}\n```", 1),

@@ -6,7 +6,9 @@ import pytest
 from dragoman.addon.config.document import ConfigError
 from dragoman.addon.config.plans import describe_template
 from dragoman.providers import model_files
+from dragoman.providers.dialects.tool_fields import with_optional_fields
 from dragoman.providers.prompts import sandbox
+from dragoman.providers.request import Tool
 from dragoman.providers.steps import Abandoned
 from support.fakes import vllm_on_triton
 from support.offline import WEATHER, assistant, result, routed, system, user
@@ -140,6 +142,11 @@ def each_argument(pattern):
             "<tool_call>weather<arg_key>city</arg_key><arg_value>Oslo</arg_value>"
             "<arg_key>days</arg_key><arg_value>2</arg_value>",
             "glm",
+        ),
+        (
+            "[{{ f.name }}(" + each_argument("{{ k }}={{ v }},") + ")]",
+            '[weather(city="Oslo", days="2")]',
+            "pythonic",
         ),
         (
             '<|do|>[{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}]<|done|>',
@@ -327,6 +334,43 @@ def test_what_a_template_would_drop_in_silence_is_reported(own):
     assert own(forgetful).chat([system("Advise sailors."), *LOOP], tools=[WEATHER]).changed == {"messages"}
     assert own(chatml(tools="")).chat(tools=[WEATHER]).changed == {"tools"}
     assert "The weather in a city." in prompt_for(own(chatml(tools=""), tools="hermes"), "Hi")
+
+
+def test_losses_that_depend_on_the_conversation_are_reported(own):
+    splitting = own(chatml(content="{{ m.content.split('</think>')[-1] }}"))
+    assert splitting.chat([user("A"), assistant("Close it with </think>."), user("B")]).changed == {"messages"}
+    assert splitting.chat([*LOOP[:2], result("1", "Zero </think> one")]).changed == {"messages"}
+    assert splitting.chat([system("/"), user("Å b"), assistant("B"), system("S"), user("é")]).changed == set()
+    last_only = own(chatml(content="{{ m.reasoning_content if loop.last }}{{ m.content }}"))
+    assert last_only.chat([LOOP[0], LOOP[1] | {"reasoning_content": "Hm."}, LOOP[2]]).changed == {"reasoning_content"}
+    with_system_only = own(chatml(tools="{{ tools | tojson if messages[0].role == 'system' }}"))
+    assert with_system_only.chat(tools=[WEATHER]).changed == {"tools"}
+
+
+def test_reasoning_goes_back_to_a_template_that_shows_it_only_while_thinking(own):
+    proxy = own(chatml(content="{{ m.reasoning_content if thinking }}{{ m.content }}", opening="{{ thinking }}"))
+    messages = [LOOP[0], LOOP[1] | {"reasoning_content": "Hm."}, LOOP[2]]
+    assert "Hm.<tool_call>" in prompt_for(proxy, messages, reasoning_effort="high")
+
+
+def test_a_template_that_lists_tools_but_writes_no_calls_keeps_its_list(own):
+    prompt = prompt_for(own(chatml(call="", tools="List of tools: {{ tools | tojson }}")), LOOP)
+    call = '<|tool_call_start|>[weather(city="Oslo", days=2)]<|tool_call_end|><|im_end|>\n<|im_start|>tool\nrain'
+    assert f"List of tools: {json.dumps([WEATHER])}<|im_end|>" in prompt and call in prompt
+
+
+def test_a_tokenizers_numbered_tokens_share_one_pattern(tmp_path):
+    added = {number: {"content": f"<SPECIAL_{number}>", "special": True} for number in range(1000)}
+    (path := tmp_path / "own.json").write_text(json.dumps({"chat_template": chatml(), "added_tokens_decoder": added}))
+    proxy = on_triton(path, tools="auto")
+    assert "<\u200bSPECIAL_7><\u200bSPECIAL_999>" in prompt_for(proxy, "<SPECIAL_7><SPECIAL_999>")
+    assert len(proxy.gateway.setup.router.routes[0].plan.template.load().template.markers) < 10
+
+
+def test_all_tools_share_one_budget_when_their_fields_are_filled_in():
+    parameters = {"properties": {"x": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer", "title": "n" * 9000}}}
+    first, *_, last = with_optional_fields([Tool("t", "", parameters)] * 100)
+    assert [tool.parameters["properties"]["x"]["type"] for tool in (first, last)] == ["integer", "string"]
 
 
 def test_a_failed_result_says_so(own):

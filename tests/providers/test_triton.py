@@ -10,7 +10,7 @@ from dragoman.providers.formats.triton import encode_request
 from dragoman.providers.formats.triton_models import CURRENT_MODELS
 from dragoman.providers.request import MediaPart, Request
 from support.fakes import vllm_on_triton
-from support.offline import routed, user
+from support.offline import WEATHER, routed, user
 from support.upstream import Reply, as_events, as_json
 
 VLLM = ["text_input", "stream", "sampling_parameters", "return_finish_reason", "return_logprobs"]
@@ -153,6 +153,48 @@ def test_each_release_of_the_vllm_backend_gets_a_schema_its_own_way(inputs, sett
     proxy = triton(inputs, OK, **settings)
     assert proxy.chat(response_format=SCHEMA).changed == (set() if key else {"response_format"})
     assert sampling(proxy).keys() & {"guided_decoding", "structured_outputs"} == ({key} if key else set())
+
+
+NAMED_CALL = {"tools": [WEATHER], "tool_choice": {"type": "function", "function": {"name": "weather"}}}
+UNKNOWN_KEY = "'NoneType' object has no attribute 'lora_name'"
+
+
+def refusing_keys(refusals, **settings):
+    """A named vLLM backend. `refusals` has the error for each key of a schema that it refuses."""
+
+    def answer(asked):
+        for key in refusals.keys() & json.loads(asked.json["sampling_parameters"]).keys():
+            return as_json({"error": refusals[key]}, 400)
+        return vllm_on_triton('{"city": "Oslo"}')(asked)
+
+    return routed("triton", "llm", answer, provider=settings, tools="hermes", strict=True)
+
+
+@pytest.mark.parametrize("fields", [NAMED_CALL, {"response_format": SCHEMA}], ids=["call", "json"])
+def test_a_named_backend_learns_its_key_for_a_schema_from_a_refusal(fields, stream):
+    refusals = {"structured_outputs": UNKNOWN_KEY}
+    proxy = refusing_keys(refusals)
+    for count in (2, 3):
+        answer = proxy.chat(stream=stream, **fields)
+        assert (answer.status, answer.changed, len(proxy.asked)) == (200, set(), count)
+        assert "guided_decoding" in sampling(proxy)
+    refusals["guided_decoding"] = refusals.pop("structured_outputs")  # the server is upgraded
+    assert proxy.chat(stream=stream, **fields).status == 200 and "structured_outputs" in sampling(proxy)
+
+
+@pytest.mark.parametrize(("error", "count"), [(UNKNOWN_KEY, 2), ("Grammar error: no type 'dict'", 1)])
+def test_a_forced_call_goes_without_a_schema_that_is_refused_but_json_does_not(error, count, stream):
+    proxy = refusing_keys({"structured_outputs": error, "guided_decoding": error})
+    refused = proxy.chat(stream=stream, response_format=SCHEMA)
+    assert (refused.status, len(proxy.asked)) == (400, count) and error in refused.error["message"]
+    answer = proxy.chat(stream=stream, **NAMED_CALL)
+    assert (answer.calls, answer.changed) == ([("weather", {"city": "Oslo"})], {"tool_choice"})
+
+
+@pytest.mark.parametrize("error", ["EngineDeadError", "LoRA feature is not enabled."])
+def test_an_error_with_another_cause_is_not_asked_again(error):
+    proxy = refusing_keys({"structured_outputs": error})
+    assert error in proxy.chat(**NAMED_CALL).error["message"] and len(proxy.asked) == 1
 
 
 def test_the_release_is_looked_up_again_after_vllm_refuses_its_parameters():

@@ -73,9 +73,11 @@ def proxy(tmp_path_factory):
             "first": gpu | {"version": 1},
             "ninth": gpu | {"version": 9},
             "named": gpu | {"backend": "tensorrt-llm-api"},
+            "named-vllm": gpu | {"backend": "vllm"},
         },
         "routes": [{"model": f"agent-{name}", "to": f"gpu/{name}", "tools": "hermes"} for name in MODELS],
     }
+    config["routes"].append({"model": "agent-named-25.05", "to": "named-vllm/vllm-25.05", "tools": "hermes"})
     with tritonserver(folder / "models", port, folder / "triton.log"), serving(folder, config) as running:
         yield running
 
@@ -108,7 +110,7 @@ def test_tensorrt_samples_anew_for_each_request(proxy):
     assert answer_of(proxy, "gpu/trtllm", "dice", temperature=0) == "greedy"
 
 
-@pytest.mark.parametrize("model", ["vllm", "vllm-25.05"])
+@pytest.mark.parametrize("model", ["vllm", "vllm-25.05", "named-25.05"])
 def test_a_named_call_is_held_to_its_schema(proxy, model, stream):
     named = {"type": "function", "function": {"name": "weather"}}
     [call] = (
