@@ -16,9 +16,11 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from ...providers.errors import ApiError
-from ...providers.jsonio import load_object
+from ...providers.jsonio import Json, is_object, load_object
 from ...providers.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
 from ..compression import decompress, is_encoded
+from .conversations.blocks import read_item
+from .loose_json import objects_in
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker
@@ -27,6 +29,9 @@ _EXCERPT_LENGTH = 120
 _MAX_REQUEST_SIZE = 256 * 1024 * 1024
 # A replay makes new ids for responses, items and calls, which the caller then sends back.
 _PROXYS_ID = re.compile(rb"\b(resp|msg|rs|fc|ctc|tsc|cmp|call)_(?:dgm)?[0-9a-f]{24}[0-9a-z]{0,8}\b")
+# An app makes these anew in each run, and they cannot affect the answer.
+_LABELS = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")
+_LABELS_OF_AN_ITEM = ("id", "internal_chat_message_metadata_passthrough")
 
 type Result = Head | bytes | ApiError
 
@@ -38,10 +43,29 @@ class CallersRequest(NamedTuple):
     body: bytes
 
 
+def _without(fields: Json, names: tuple[str, ...]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _essence(item: Any) -> Any:
+    """Of an entry of a history. A caller sends earlier replies back, and each release writes those in its own way."""
+    if not is_object(item) or item.get("type") == "item_reference":
+        return item
+    blocks = read_item(item)
+    if blocks and blocks[0].role == "assistant":
+        said = [block for block in blocks if block.kind != "thinking"]
+        return [(block.name, block.call_id, load_object(block.text.encode()) or block.text) for block in said]
+    return _without(item, _LABELS_OF_AN_ITEM)
+
+
 def _request_key(method: str, url: str, body: bytes) -> bytes:
-    """The same for any host, and however the JSON is laid out."""
+    """The same for any host, however the JSON is laid out, and whatever the caller's labels on it are."""
     document = load_object(body)
     if document is not None:
+        document = _without(document, _LABELS)
+        for name in ("messages", "input"):
+            if objects_in(document.get(name)):
+                document[name] = list(filter(None, map(_essence, document[name])))
         body = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
     parts = urlsplit(url)
     first_line = f"{method} {parts.path}?{parts.query}\n".encode(errors="replace")

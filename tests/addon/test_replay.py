@@ -63,3 +63,18 @@ def test_a_follow_up_replays_although_its_response_id_is_new():
     recorded = recording("anthropic", "claude-sonnet-4-5", claude("first"), claude("second"))
     converse(recorded)
     assert converse(replaying(recorded))["output"][0]["content"][0]["text"] == "second"
+
+
+def test_a_history_replays_although_earlier_replies_were_written_in_another_way():
+    def follow_up(proxy, earlier_reply, question="two", **labels):
+        history = [{"role": "user", "content": "one"}, *earlier_reply, {"role": "user", "content": question}]
+        return proxy.post("responses", model="m", input=history, **labels)
+
+    recorded = recording("anthropic", "claude-sonnet-4-5", claude("second"))
+    follow_up(recorded, [{"role": "assistant", "content": "first"}], prompt_cache_key="monday")
+    thinking = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "first"}]}
+    proxy = replaying(recorded)
+    assert follow_up(proxy, [thinking, message], prompt_cache_key="tuesday").status == 200
+    assert follow_up(proxy, [message], question="three").status == 404
+    assert follow_up(proxy, [{"role": "assistant", "content": "another"}]).status == 404
