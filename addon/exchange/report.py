@@ -6,12 +6,13 @@ from functools import partial
 
 from ...providers.endpoints.base import GenerationEndpoint, ModelEndpoint
 from ...providers.errors import ApiError
+from ...providers.estimates import estimate_usage
 from ...providers.jsonio import Json
 from ...providers.pipeline.attempt import Attempt, Outcome
 from ...providers.reply import Reply
 from ...providers.steps import Offload, Origin, Respond, Steps, through
 from ..observe.backlog import Backlog
-from ..observe.call_warnings import call_warnings
+from ..observe.call_warnings import call_warnings, offers_search_unasked
 from ..observe.log import dollars, log_call
 from ..observe.prices import PriceOptions, Rates, RatesLookup, look_up_rates, presumed_type, price_options
 from ..observe.recording import Recording
@@ -48,6 +49,8 @@ class Report:
         self.stream_wanted = False
         self._headers: Mapping[str, str] = {}  # the caller's
         self._span_attributes: Json = {}
+        self._body: Json | None = None  # the caller's, kept only to estimate the usage of a stream that is passed on
+        self._search_is_unasked = False
         self._outcome: Outcome | None = None  # of the latest attempt
         self._reply: Reply | None = None
         self._price_options: PriceOptions = ()
@@ -84,7 +87,9 @@ class Report:
     def routed(self, endpoint: ModelEndpoint, body: Json) -> None:
         """The request is for a model, whether or not a route takes it."""
         self.stream_wanted = body.get("stream") is True
+        self._body = body
         self._price_options = price_options(body)
+        self._search_is_unasked = "client_metadata" in body and offers_search_unasked(body)
         if isinstance(endpoint, GenerationEndpoint):
             session = find_session(self._headers, body)
             self.trace.conversation = conversation_id(session or endpoint.conversation_key(body))
@@ -110,6 +115,7 @@ class Report:
                 began=trace.elapsed(),
             )
         )
+        self._body = None
         self._outcome = attempt.outcome
         self._reply = attempt.reply
         self._routes_price = price
@@ -148,6 +154,8 @@ class Report:
         """The request goes on, untranslated, to the host that the caller or a rule chose."""
         trace = self.trace
         model = trace.asked or ""
+        if not self.stream_wanted:
+            self._body = None
         trace.history.append(
             AttemptTrace(
                 route="",
@@ -165,7 +173,11 @@ class Report:
         trace = self.trace
         trace.usage = facts.usage
         trace.finish_reason = facts.finish_reason
-        trace.usage_is_estimate = bool(trace.usage and self.stream_wanted and not trace.finish_reason)
+        has_final_count = facts.usage and facts.finish_reason
+        if self.stream_wanted and not has_final_count and (facts.usage or facts.output_size):
+            # The caller asked for no count, or left before it came. The provider bills for the call all the same.
+            trace.usage = estimate_usage(self._body, facts.output_size, facts.usage)
+            trace.usage_is_estimate = True
         if facts.error:
             status = trace.error_status or 502  # inside a stream, it has no status of its own
             self.failed(ApiError(status, facts.error, upstream=True))
@@ -235,11 +247,12 @@ class Report:
         if self._is_closed:
             return
         self._is_closed = True
+        self._body = None
         trace = self.trace
         trace.duration = trace.elapsed()
         if trace.history and not trace.history[-1].outcome:
             self.attempt_ended(None, "cancelled" if self._caller_has_left() else outcome_of_status(trace.status))
-        trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed)
+        trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed, self._search_is_unasked)
         if self._is_streaming:
             self._gateway.metrics.open_streams.dec()
         self._gateway.metrics.count(trace)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +22,10 @@ class LogOutput:
         with contextlib.suppress(OSError):  # there is nowhere left to report it
             descriptor = self._descriptor()
             while data:
-                data = data[os.write(descriptor, data) :]
+                try:
+                    data = data[os.write(descriptor, data) :]
+                except BlockingIOError:  # an app that shares the pipe has made it non-blocking, as Node.js does
+                    select.select([], [descriptor], [])
 
 
 class LogFile(LogOutput):

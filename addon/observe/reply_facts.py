@@ -32,6 +32,9 @@ _MAX_KEPT_BODY = 512 * 1024
 _MAX_EVENT_SIZE = 16 * 1024 * 1024
 _MAX_DECOMPRESSED = 128 * 1024 * 1024
 _may_hold_facts = re.compile(rb'"(?:usage|error|response)": ?\{|_reason": ?"|"error"').search
+_find_output = re.compile(
+    rb'"(?:delta|content|text|thinking|reasoning|reasoning_content|arguments|partial_json)": ?"((?:[^"\\]++|\\.)*+)'
+).findall
 
 
 def _usage(counts: Json) -> Usage | None:
@@ -75,6 +78,7 @@ class ReplyFacts:
         self.model = ""
         self.finish_reason: str | None = None  # in the words of Chat Completions
         self.error = ""
+        self.output_size = 0  # of a stream that `ReplyMeter` follows: about how many characters the model wrote
         self._counts: Json = {}
 
     @property
@@ -130,6 +134,8 @@ class ReplyMeter:
     def _see_event(self, event: bytes) -> None:
         if _may_hold_facts(event):
             self._facts.see(load_object(event) or {})
+        if b'"delta"' in event or b'"text_completion"' in event:
+            self._facts.output_size += sum(map(len, _find_output(event)))
 
     def _trailing_usage(self) -> Json:
         """Of a reply that is too large to parse between two others, such as a batch of embeddings."""

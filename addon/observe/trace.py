@@ -70,7 +70,7 @@ class Trace:
     attempts: int = 0
     history: list[AttemptTrace] = field(default_factory=list[AttemptTrace])
     usage: Usage | None = None
-    usage_is_estimate: bool = False  # the call ended before the provider gave its count
+    usage_is_estimate: bool = False  # the provider gave no count, or the call ended before it came
     cost: float | None = None  # in dollars; None if the price or the usage is unknown
     finish_reason: str | None = None
     changed: dict[str, str] = field(default_factory=dict[str, str])

@@ -221,6 +221,27 @@ def test_retries_and_dropped_fields_are_warned_of(read):
     assert "logit_bias" in dropped and not harmless
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_search_that_codex_offers_unasked_is_not_warned_of(is_live):
+    proxy = recording()
+    tools = [{"type": "function", **WEATHER["function"]}, {"type": "web_search", "external_web_access": is_live}]
+    answer = proxy.post("responses", model="m", input="Hi", tools=tools, client_metadata={"session_id": "s"})
+    assert "tools.web_search" in answer.changed
+    assert bool(proxy.gateway.records[0]["warnings"]) == is_live
+
+
+def test_requests_that_the_record_has_cut_stay_in_their_conversation():
+    proxy = recording()
+    history = [user("a"), assistant("ok"), user("b"), assistant("ok"), user("c"), assistant("ok"), user("d")]
+    side_call = [system("Write a title."), user("e")]
+    for messages in (history[:1], history[:3], side_call, history[:5], history):
+        proxy.post("chat/completions", {"session-id": "s"}, model="m", messages=messages)
+    records = proxy.gateway.records
+    for record in records[3:]:
+        record["request"] |= {"body": record["request"]["body"][:30], "omitted_bytes": 100}
+    assert previous_calls(index_of(records)) == [None, 1, None, 2, 4]
+
+
 def test_a_list_tells_of_a_dropped_field_once_in_a_conversation():
     proxy = recording()
     proxy.chat("a", logit_bias={"1": 5})

@@ -70,6 +70,15 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
             "stop",
         )
         assert (cut["error"], cut["usage_is_estimate"]) == ("Overloaded", True)
+
+        uncounted = [{"choices": [{"delta": {"content": "four" * 10}, "finish_reason": "stop"}]}, "[DONE]"]
+        upstream.play(as_events(uncounted))
+        stream = logged(proxy, relayed.post(upstream.url + PATH, json=chat("gpt-4o", True, "four" * 100)))
+        assert (stream["completion_tokens"], stream["usage_is_estimate"]) == (10, True)
+        assert 100 <= stream["prompt_tokens"] < 110 and stream["cost"] > 0
+
+        upstream.play(claude("ok"))
+        assert http.post("/v1/messages", json=chat(max_tokens=9)).headers["x-dragoman-cost"] == "0.000035"
     recorded = json.loads(record.read_text().splitlines()[0])
     assert (recorded["id"], recorded["cost"]) == (first.headers["x-dragoman-request-id"], pytest.approx(HAIKU))
 

@@ -27,6 +27,15 @@ class _Item(NamedTuple):
     marks: frozenset[int]  # of an assistant's texts and calls, which a later request may repeat in another form
 
 
+class CallRequest(NamedTuple):
+    number: int
+    caller: str
+    session: Session | None
+    logged_id: str  # of its conversation, as the running proxy saw it; empty in an older record
+    prompt: Prompt
+    is_cut: bool  # the record has too little of it to be read
+
+
 @dataclass(slots=True)
 class Conversation:
     id: str
@@ -109,6 +118,26 @@ def _added(items: list[_Item], previous: _Call) -> list[int]:
     return added
 
 
+def _histories(turns: list[_Item]) -> list[int]:
+    """For each turn, a hash of the history up to it."""
+    histories: list[int] = []
+    history = 0
+    for turn in turns:
+        history = hash((history, turn.key))
+        histories.append(history)
+    return histories
+
+
+def _remember_history(scope: _Scope, call: _Call, answer: Answer, last_turn: _Item, history: int) -> None:
+    same_history = scope.by_history.setdefault(history, [])
+    same_history.append(call)
+    del same_history[:-_MAX_CANDIDATES]
+    for mark in call.reply_marks:
+        scope.by_reply[hash((last_turn.key, mark))] = call
+    for mark in _marks(answer.blocks, only_distinct=True):
+        scope.by_reply[mark] = call
+
+
 class Grouper:
     """Give it a record's calls in their order."""
 
@@ -117,6 +146,7 @@ class Grouper:
         self._calls: dict[int, _Call] = {}
         self._by_response_id: dict[str, _Call] = {}
         self._scopes: dict[tuple[str, Session | None], _Scope] = {}
+        self._longest_calls: dict[tuple[str, str], _Call] = {}  # by the caller and the conversation's id in the log
         self._ids: set[str] = set()
 
     def _item(self, raw: Any) -> _Item:
@@ -134,6 +164,7 @@ class Grouper:
 
     def _by_shared_history(self, scope: _Scope, turns: list[_Item], histories: list[int]) -> _Call | None:
         """The call whose whole history this one begins with. Failing that, the one whose reply it holds."""
+        callers_keys = {turn.key for turn in turns if turn.role != "assistant"}
         for index in reversed(range(len(turns))):
             candidates = scope.by_history.get(histories[index], [])
             if index == len(turns) - 1:
@@ -147,7 +178,7 @@ class Grouper:
                 return (answered_so or candidates)[-1]
             for mark in following.marks:  # the app has edited or shortened its history
                 call = scope.by_reply.get(hash((turns[index].key, mark))) or scope.by_reply.get(mark)
-                if call and not {turn.key for turn in turns if turn.role != "assistant"}.isdisjoint(call.keys):
+                if call and not callers_keys.isdisjoint(call.keys):
                     return call
         return None
 
@@ -166,56 +197,62 @@ class Grouper:
         self._ids.add(chosen)
         return chosen
 
-    def place(
-        self, number: int, prompt: Prompt, answer: Answer, caller: str, session: Session | None, logged_id: str
-    ) -> Placement:
-        scope = self._scopes.setdefault((caller, session), _Scope())
-        items = [self._item(raw) for raw in prompt.items]
-        turns = [item for item in items if item.role != "system"]  # apps rewrite their system prompts as they go
-        histories: list[int] = []  # for each turn, a hash of the history up to it
-        history = 0
-        for turn in turns:
-            history = hash((history, turn.key))
-            histories.append(history)
+    def _new_conversation(self, scope: _Scope, request: CallRequest, items: list[_Item]) -> Conversation:
+        conversation = Conversation(
+            id=self._new_id(request.logged_id, request.number),
+            title=_title(request.prompt, items),
+            is_subagent=bool(request.session and request.session.agent),
+            instructions=_instructions(request.prompt, items) if request.session else frozenset(),
+        )
+        scope.conversations.append(conversation)
+        return conversation
 
-        previous = self._by_response_id.get(prompt.previous_response_id)
-        if not prompt.previous_response_id:
-            previous = self._by_shared_history(scope, turns, histories)
-        instructions = frozenset[int]()
-        if previous is None and session:
-            instructions = _instructions(prompt, items)
-            previous = self._by_instructions(scope, instructions)
-        if previous:
-            conversation = previous.conversation
+    def _find_previous(
+        self, scope: _Scope, request: CallRequest, items: list[_Item], turns: list[_Item], histories: list[int]
+    ) -> _Call | None:
+        prompt = request.prompt
+        if request.is_cut:
+            longest = self._longest_calls.get((request.caller, request.logged_id))
+            return longest and self._calls[longest.conversation.last_call]
+        if prompt.previous_response_id:
+            previous = self._by_response_id.get(prompt.previous_response_id)
         else:
-            is_subagent = bool(session and session.agent)
-            title = _title(prompt, items)
-            conversation = Conversation(self._new_id(logged_id, number), title, is_subagent, instructions)
-            scope.conversations.append(conversation)
+            previous = self._by_shared_history(scope, turns, histories)
+        if previous is None and request.session:
+            return self._by_instructions(scope, _instructions(prompt, items))
+        return previous
 
-        keys = array("q", [item.key for item in items])
-        call = _Call(number, conversation, keys, _marks(answer.blocks), has_failed=not answer.facts.finish_reason)
-        self._remember(scope, call, answer, turns, history)
+    def place(self, request: CallRequest, answer: Answer) -> Placement:
+        scope = self._scopes.setdefault((request.caller, request.session), _Scope())
+        items = [self._item(raw) for raw in request.prompt.items]
+        turns = [item for item in items if item.role != "system"]  # apps rewrite their system prompts as they go
+        histories = _histories(turns)
+        previous = self._find_previous(scope, request, items, turns, histories)
+        call = _Call(
+            number=request.number,
+            conversation=previous.conversation if previous else self._new_conversation(scope, request, items),
+            keys=array("q", [item.key for item in items]),
+            reply_marks=_marks(answer.blocks),
+            has_failed=not answer.facts.finish_reason,
+        )
+        self._remember(request, call, answer)
+        if turns:
+            _remember_history(scope, call, answer, turns[-1], histories[-1])
         if previous is None:
-            return Placement(conversation, None, list(range(len(items))))
-        if prompt.previous_response_id:  # it repeats only its instructions
-            added = [
-                index for index, item in enumerate(items) if item.role != "system" or item.key not in previous.keys
-            ]
-            return Placement(conversation, previous.number, added)
-        return Placement(conversation, previous.number, _added(items, previous))
+            added = list(range(len(items)))
+        elif request.prompt.previous_response_id:  # it repeats only its instructions
+            repeated = set(previous.keys)
+            added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in repeated]
+        else:
+            added = _added(items, previous)
+        return Placement(call.conversation, previous and previous.number, added)
 
-    def _remember(self, scope: _Scope, call: _Call, answer: Answer, turns: list[_Item], history: int) -> None:
+    def _remember(self, request: CallRequest, call: _Call, answer: Answer) -> None:
         self._calls[call.number] = call
         call.conversation.last_call = call.number
         if answer.facts.id:
             self._by_response_id[answer.facts.id] = call
-        if not turns:
-            return
-        same_history = scope.by_history.setdefault(history, [])
-        same_history.append(call)
-        del same_history[:-_MAX_CANDIDATES]
-        for mark in call.reply_marks:
-            scope.by_reply[hash((turns[-1].key, mark))] = call
-        for mark in _marks(answer.blocks, only_distinct=True):
-            scope.by_reply[mark] = call
+        if request.logged_id:
+            name = (request.caller, request.logged_id)
+            if len(call.keys) >= len(self._longest_calls.get(name, call).keys):
+                self._longest_calls[name] = call

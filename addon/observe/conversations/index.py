@@ -15,7 +15,7 @@ from .answers import Answer, read_answer
 from .blocks import Block
 from .differences import Difference
 from .findings import all_differences, cache_warning, cacheable_tokens, reads_less_than, reply_warnings
-from .grouping import Conversation, Grouper
+from .grouping import CallRequest, Conversation, Grouper
 from .prompts import Prompt
 from .summaries import CallSummary, path_of, summarize
 
@@ -121,8 +121,15 @@ class RecordIndex:
 
     def _place(self, entry: _Entry, record: Record, prompt: Prompt, answer: Answer) -> None:
         summary = entry.summary
-        session = find_session(record.request.headers, prompt.body)
-        placement = self._grouper.place(summary.number, prompt, answer, record.caller, session, record.conversation)
+        request = CallRequest(
+            number=summary.number,
+            caller=record.caller,
+            session=find_session(record.request.headers, prompt.body),
+            logged_id=record.conversation,
+            prompt=prompt,
+            is_cut=record.request.omitted_bytes > 0,
+        )
+        placement = self._grouper.place(request, answer)
         self.conversations[placement.conversation.id] = placement.conversation
         entry.added = placement.added
         summary.conversation = placement.conversation.id

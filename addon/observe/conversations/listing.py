@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from ..secrets import printable
-from ..trace import PASSED_ON
+from ..trace import UPGRADE_REQUIRED
 from .blocks import Block
 from .grouping import Conversation
 from .index import Turn
@@ -36,11 +36,20 @@ def _tokens(calls: list[CallSummary]) -> str:
     return f"about {text}" if any(call.usage_is_estimate for call in calls) else text
 
 
+def _destination(call: CallSummary) -> str:
+    if call.status == UPGRADE_REQUIRED:
+        return "a WebSocket was declined, so that the app uses HTTP"
+    if not call.route:
+        model = call.asked or call.model or "-"
+        return f"{model} -> {call.provider or 'no provider'}"
+    target = f"{call.provider}/{call.model}"
+    return target if call.asked in (target, call.model) else f"{call.asked} -> {target}"
+
+
 def call_lines(call: CallSummary) -> list[str]:
     """Its facts on one line, and then a line for each warning."""
     facts = [f"{call.status} {call.path if call.endpoint == 'other' else call.endpoint}"]
-    target = f"{call.provider}/{call.model}" if call.route else call.provider or "no provider"
-    facts.append(f"{call.asked or (call.provider == PASSED_ON and call.model) or '-'} -> {target}")
+    facts.append(_destination(call))
     facts.append(f"{call.total_ms:.0f} ms")
     if call.prompt_tokens is not None:
         facts.append(_tokens([call]))

@@ -33,6 +33,7 @@ def _differences(found: list[Difference], pack: Packer) -> list[Json]:
 def turn(index: RecordIndex, number: int, record: Record, pack: Packer = str) -> Json:
     edits, sent, reply = index.turn(number, record)
     return {
+        "is_cut": record.request.omitted_bytes > 0,
         "edits": _differences(edits, pack),
         "sent": [asdict(block) | {"text": pack(block.text)} for block in sent],
         "reply": [asdict(block) | {"text": pack(block.text)} for block in reply],

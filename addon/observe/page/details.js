@@ -6,9 +6,18 @@ const MAX_OPEN_DEPTH = 6;
 const OPEN_LAST_ITEMS = 2; // of a list, since a history's news is at its end
 const FOLDED_FIELDS = ["tools", "toolConfig", "system", "systemInstruction"];
 const MAX_CHILDREN = 500;
+const FIRST_WORDS = /"(?:text|content|output|thinking|description)":"((?:[^"\\]|\\.){1,200})/;
 
 let detailed = null; // the call in the dialog
 let selectedTab = 0;
+
+/** What tells one message, block or tool from its neighbours. Their JSON mostly begins alike. */
+function gist(value, inline) {
+  const labels = [value.role ?? value.type, value.name ?? value.function?.name];
+  const words = inline.match(FIRST_WORDS)?.[1];
+  if (Array.isArray(value) || !labels.some((label) => typeof label === "string")) return inline.slice(0, 200);
+  return [...labels, words].filter((text) => typeof text === "string").join(" · ");
+}
 
 /** JSON as folding lines, with a text's real line breaks. */
 function tree(label, value, depth, isOpen) {
@@ -17,7 +26,7 @@ function tree(label, value, depth, isOpen) {
   const inline = JSON.stringify(value);
   if (typeof value !== "object" || inline.length <= MAX_INLINE_LENGTH) return element("div", {}, key, inline);
   const size = Array.isArray(value) ? `${counted(value.length, "item")} ` : "";
-  const summary = [key, size, element("span.preview", {}, inline.slice(0, 200))];
+  const summary = [key, size, element("span.preview", {}, gist(value, inline))];
   return folded(summary, () => element("div.nested", {}, branches(value, depth + 1)), isOpen && depth < MAX_OPEN_DEPTH);
 }
 
@@ -72,12 +81,11 @@ function messagesPanel(details) {
 }
 
 const padded = (...children) => element("div.padded", {}, children);
-const remark = (text) => element("p.faint", {}, text);
 
 function promptPanel(details) {
   const prompt = source.text(details.prompt);
   if (prompt) return padded(element("pre", {}, prompt));
-  return padded(remark("No prompt was rendered here. The four messages show what the provider got."));
+  return padded(remark("Dragoman rendered no prompt for this call. The four messages show what the provider got."));
 }
 
 function changesPanel(details) {
@@ -94,10 +102,11 @@ function changesPanel(details) {
 function differencePanel(details, call, turn) {
   if (call.previous === null) return padded(remark("No call comes before this one in its conversation."));
   const edits = details.differences.map(({ place, lines }) => [element("h3", {}, place), diff(source.text(lines))]);
+  const added = withContextJoined(turn.sent).map((block) => row(...blockContent(block, null)));
   return padded(
     edits.length ? edits : remark(`Nothing that call ${call.previous} sent has changed.`),
     element("h3", {}, `New since call ${call.previous} and its reply`),
-    turn.sent.length ? turn.sent.map((block) => row(...blockContent(block, null))) : remark("Nothing."),
+    added.length ? added : remark("Nothing."),
   );
 }
 

@@ -30,6 +30,7 @@ const grouped = (number) => number.toLocaleString("en-US");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const dollars = (amount) => `$${amount.toFixed(amount > 0 && amount < 0.001 ? 6 : amount < 10 ? 4 : 2)}`;
+const remark = (text) => element("p.faint", {}, text);
 const facts = (...texts) => element("span.facts", {}, texts.map((text) => text && element("span", {}, text)));
 
 /** Null if no call has a price. An unknown price is never shown as zero. */

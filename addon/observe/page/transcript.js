@@ -4,6 +4,8 @@ const SAFE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,/;
 const ROLE_NAMES = { system: "System", user: "User", assistant: "Assistant", tool: "Tool" };
 const EAGER_TURNS = 20; // later ones are loaded as they scroll into view
 const OPEN_PROBLEMS = 5;
+const MAX_OPEN_CONTEXT = 200; // characters
+const UPGRADE_REQUIRED = 426;
 
 function preview(text) {
   const start = text.slice(0, 200).replace(/\s+/g, " ");
@@ -11,15 +13,23 @@ function preview(text) {
   return `${grouped(text.length)} characters: ${openingTag ?? start}`;
 }
 
-/** Agents send a system prompt in many parts. */
-function withSystemJoined(blocks) {
-  const isSystemText = (block) => block?.role === "system" && block.kind === "text";
+/** Agents put text of their own into the user's turn, between tags or under this heading. */
+const INJECTED_TEXT = /^\s*(<([\w-]+)[ >][^]*<\/\2>\s*$|# AGENTS\.md )/;
+
+/** Agents send a system prompt, and what they add to the user's words, in many parts. Each run becomes one block. */
+function withContextJoined(blocks) {
   const joined = [];
   for (const block of blocks) {
-    if (isSystemText(block) && isSystemText(joined.at(-1))) joined.at(-1).text += `\n\n${block.text}`;
-    else joined.push({ ...block });
+    const isContext = block.kind === "text" && (block.role === "system" || isInjected(block));
+    const last = joined.at(-1);
+    if (isContext && last?.isContext && last.role === block.role) last.text += `\n\n${block.text}`;
+    else joined.push({ ...block, isContext });
   }
   return joined;
+}
+
+function isInjected(block) {
+  return block.role === "user" && INJECTED_TEXT.test(block.text);
 }
 
 /** Each argument on its own line, with a text's real line breaks. */
@@ -45,8 +55,7 @@ function blockContent(block, query) {
   const name = element("div.tool-name", { title: block.call_id || null }, block.name);
   switch (block.kind) {
     case "text": {
-      const isBoilerplate = block.role === "system" || (block.role === "user" && block.text.startsWith("<"));
-      const isFolded = isBoilerplate && block.text.length > 200;
+      const isFolded = block.isContext && block.text.length > MAX_OPEN_CONTEXT;
       return [role, isFolded ? foldedText(block.text, query) : excerpt("div.prose", block.text, query)];
     }
     case "thinking":
@@ -80,7 +89,8 @@ async function showTurns(nodes, query = null) {
         row("System", folded(`${edit.place} has changed`, () => diff(edit.lines), edit.lines.length < EXCERPT_LENGTH)),
       );
       const reply = turn.reply.length ? rows(turn.reply) : row("Assistant", element("span.faint", {}, "No output"));
-      fill(nodes[index], edits, rows(withSystemJoined(turn.sent)), element("div.reply", {}, reply));
+      const cut = turn.is_cut && row("Request", remark("The record has only its start; see max_record_size."));
+      fill(nodes[index], cut, edits, rows(withContextJoined(turn.sent)), element("div.reply", {}, reply));
     });
   } catch (error) {
     for (const node of nodes) fill(node, notice("p", "error", `It could not be loaded: ${error.message}`));
@@ -96,8 +106,14 @@ const turnLoader = new IntersectionObserver(
   { rootMargin: "600px", scrollMargin: "600px" },
 );
 
+function destination(call) {
+  if (call.status === UPGRADE_REQUIRED) return "a WebSocket was declined, so that the app uses HTTP";
+  if (!call.route) return [call.asked ?? call.model, call.provider].filter(Boolean).join(" ");
+  const target = `${call.provider}/${call.model}`;
+  return [target, call.model].includes(call.asked) ? target : `${call.asked} → ${target}`;
+}
+
 function callFacts(call, ...more) {
-  const asked = call.asked ?? call.model;
   const about = call.usage_is_estimate ? "about " : "";
   const cached = call.cached_tokens ? ` (${grouped(call.cached_tokens)} cached)` : "";
   const hasUsage = call.prompt_tokens !== null;
@@ -105,7 +121,7 @@ function callFacts(call, ...more) {
     new Date(call.time).toLocaleTimeString([], { hour12: false }),
     !call.conversation && call.path,
     call.status !== 200 && `status ${call.status}`,
-    call.route ? `${asked} → ${call.provider}/${call.model}` : [asked, call.provider].filter(Boolean).join(" "),
+    destination(call),
     hasUsage && `${about}${grouped(call.prompt_tokens)} in${cached}`,
     hasUsage && `${grouped(call.completion_tokens ?? 0)} out`,
     call.cost !== null && dollars(call.cost),
