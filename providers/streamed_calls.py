@@ -1,16 +1,31 @@
-"""Tidies the tool calls of an OpenAI-compatible host. What comes out is what OpenAI would send, or an error."""
+"""Tidies the calls and finish reasons of an OpenAI-compatible host. Out comes what OpenAI sends, or an error."""
 
 import io
 import re
 from dataclasses import dataclass, field
 
 from .errors import ApiError, bad_gateway
+from .events import FinishReason
 from .ids import new_id
 from .json_scanner import JsonScanner
 from .jsonio import Json, compact, is_object, load_object
 
-_EMPTY_OBJECTS = re.compile(r"(?:\s*+\{\s*+\})++\s*+")
+_EMPTY_OBJECTS = re.compile(r"(?:\s*+(?:\{\s*+\}|null))++\s*+")  # some hosts write no arguments as null
 _OWN_FIELDS = ("index", "id", "type", "function")
+_FINISH_REASONS: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
+}
+
+
+def tidy_finish_reason(reason: str) -> str:
+    """A host's reason by OpenAI's name for it, if it has one."""
+    if "MALFORMED" in reason:  # Gemini
+        raise bad_gateway(f"The model's output is unusable: {reason[:200]}.")
+    name, _, _ = reason.lower().partition(":")  # Gemini adds the filter's name
+    return _FINISH_REASONS.get(name, reason)
 
 
 def _bad_call(cause: str) -> ApiError:
@@ -187,6 +202,11 @@ class StreamedCalls:
         if text or extras or not given:
             return {"index": call.index, "function": {"arguments": text}, **extras}
         return None
+
+    def check_complete(self) -> None:
+        """For a stream that gave no finish reason, where arguments that break off can only have been cut."""
+        if any(call.arguments.has_begun and not call.arguments.is_complete for call in self._calls):
+            raise _bad_call("whose arguments break off")
 
     def finish(self, is_cut: bool) -> list[Json]:
         """The pieces that were held back. `is_cut` says that the answer was stopped before its end."""

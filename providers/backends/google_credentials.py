@@ -4,7 +4,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from ..errors import ApiError, missing_extra
+from ..errors import ApiError, bad_gateway, missing_extra
 from ..steps import Offload, Steps
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -41,6 +41,8 @@ class GoogleCredentials:
                 message = f"Google's token service cannot be reached: {error}"
                 raise ApiError(502, message, code="upstream_unreachable", upstream=True) from None
             except (GoogleAuthError, OSError, ValueError) as error:
+                if getattr(error, "retryable", False):
+                    raise bad_gateway(f"Google's token service has failed: {error}") from None
                 advice = "Set GOOGLE_APPLICATION_CREDENTIALS, or the provider's credentials_file or api_key."
                 message = f"Dragoman has no Google credentials: {error} {advice}"
                 raise ApiError(401, message, code="provider_key_missing", upstream=True) from None

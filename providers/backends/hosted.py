@@ -21,15 +21,25 @@ _OWN_TROUBLE = [
     (r"your credit balance is too low", 402),  # Anthropic, recorded replies
     (r"you have reached your specified [\w ]{0,20}usage limits", 402),  # Anthropic, "Rate limits"
     (r"this organization has been disabled", 403),  # Anthropic, Claude Code's reports
-    (r"api key (not valid|expired)|please pass a valid api key", 401),  # Gemini, recorded replies
-    (r"user location is not supported", 403),  # Gemini, "Troubleshooting"
+    (r"api key (not valid|not found|expired)|please pass a valid api key", 401),  # Gemini, recorded replies
+    (r"user location is not supported|gemini api free tier is not available", 403),  # Gemini, "Troubleshooting"
     (r"(incorrect|invalid) api[ _-]?key", 401),  # xAI, users' reports
     (r"billing hard limit|you exceeded your current quota", 402),  # OpenAI, "Error codes"
     (r"access denied, please make sure your account is in good standing", 402),  # Qwen, its code Arrearage
     (r"insufficient (account )?(balance|credits?|funds|quota)", 402),  # DeepSeek's words, which resellers send as 400
     (r"operation not allowed|access to \w+ models is not allowed", 403),  # Bedrock, accounts that are held back
 ]
-_STATUS_BY_CODE = {"API_KEY_INVALID": 401, "invalid_api_key": 401, "insufficient_quota": 402, "Arrearage": 402}
+_STATUS_BY_CODE = {
+    "API_KEY_INVALID": 401,  # Gemini, recorded replies
+    "invalid_api_key": 401,  # OpenAI, "Error codes", and so the next two
+    "insufficient_quota": 402,
+    "billing_hard_limit_reached": 402,
+    "Arrearage": 402,  # Qwen, "Error messages"
+    "blocked_api_access": 402,  # Groq, "Spend limits"
+    "organization_restricted": 403,  # Groq, users' reports
+    "tool_use_failed": 502,  # Groq, when its model writes a call that cannot be read
+    "ServiceQuotaExceededException": 429,  # Bedrock's service model
+}
 _STATUS_BY_STATUS = {
     424: 502,  # Bedrock's ModelErrorException
     498: 503,  # Groq's flex tier has no capacity

@@ -13,7 +13,7 @@ from pydantic import Field
 from ..changes import Changes
 from ..errors import ApiError
 from ..formats.body_fields import drop_fields
-from ..formats.chat_fitting import fit_chat_body, fit_common_fields
+from ..formats.chat_fitting import fit_chat_body, fit_responses_body
 from ..formats.compatible_hosts import NO_QUIRKS, compatible_quirks
 from ..formats.decoder import Decoder
 from ..formats.openai_chat import STATE_FORMAT, OpenAIDecoder, encode_openai
@@ -22,6 +22,7 @@ from ..formats.responses import encode_responses
 from ..formats.responses_models import needs_responses, responses_quirks
 from ..job import Job
 from ..jsonio import Json, is_list, is_object, without_none
+from ..payloads import read_count
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Steps
@@ -31,6 +32,7 @@ from .presets import PRESETS, Preset
 
 _MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI
 _MAX_TOKENS_PER_INPUT = 8192
+_COUNTED_FIELDS = ("input", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text")
 _OPENAI_TYPES = ("openai", "azure")
 _RESPONSES_EXTRAS = ("responses/compact", "responses/input_tokens")  # not every host of Responses has these
 
@@ -146,15 +148,38 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         return self.call(path, _fitted(body, fit_chat_body, quirks, job))
 
     def _fit_responses_body(self, job: Job, body: Json) -> Json:
+        if body.get("previous_response_id") and not self.keeps_responses:  # the host might answer without the history
+            message = "previous_response_id: No such response is stored: it expired, was deleted or was never stored."
+            raise ApiError(400, message, param="previous_response_id", code="previous_response_not_found")
         if body.get("store") and not self.keeps_responses:  # the proxy stores the response itself
             body = {name: value for name, value in body.items() if name != "store"}
         quirks = compatible_quirks(self._table_name(job, is_translated=False), job.quirks, is_responses=True)
-        return _fitted(body, fit_common_fields, quirks, job)
+        return _fitted(body, fit_responses_body, quirks, job)
+
+    def _goes_to_responses(self, job: Job, request: Request) -> bool:
+        effort = request.options.get("reasoning_effort")
+        return request.prompt is None and self._uses_responses(job, bool(request.tools), effort)
+
+    def _responses_fields(self, job: Job, request: Request) -> tuple[Json, Decoder]:
+        host = compatible_quirks(self._table_name(job, is_translated=False), {}, is_responses=True)
+        overrides = {"drop_fields": host.drop_fields} | job.quirks if host.drop_fields else job.quirks
+        return encode_responses(request, responses_quirks(job.model, overrides), job.changes)
+
+    def _count_call(self, job: Job, request: Request) -> Call:
+        fields, _ = self._responses_fields(job, request)
+        counted = {name: fields[name] for name in _COUNTED_FIELDS if name in fields}
+        return self.call(self.path(job.model, "responses/input_tokens"), {"model": job.model} | counted)
+
+    def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
+        if not self._goes_to_responses(job, request):
+            return None
+        call = yield from job.compute(lambda: self._count_call(job, request))
+        reply = yield from job.fetch(call)
+        return read_count(reply.get("input_tokens"))
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        effort = request.options.get("reasoning_effort")
-        if request.prompt is None and self._uses_responses(job, bool(request.tools), effort):
-            fields, decoder = encode_responses(request, responses_quirks(job.model, job.quirks), job.changes)
+        if self._goes_to_responses(job, request):
+            fields, decoder = self._responses_fields(job, request)
             return self.call(self.path(job.model, "responses"), {"model": job.model} | fields), decoder
         quirks = self._quirks(job, is_translated=True)
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"

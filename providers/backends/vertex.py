@@ -103,6 +103,7 @@ class Vertex(ClaudeHost[VertexSettings]):
         raise bad_request("model", "name the Vertex model in the route.")
 
     def _publisher_call(self, publisher: str, model: str, action: str, body: Json) -> Call:
+        model = model.rpartition("/")[2]  # Google's lists write `publishers/google/models/NAME` or `google/NAME`
         version = "v1" if publisher == "anthropic" else "v1beta1"
         place = f"/projects/{self._project}/locations/{self._location}" if self._project else ""
         return self.call(f"/{version}{place}/publishers/{publisher}/models/{quote(model, safe='@')}:{action}", body)

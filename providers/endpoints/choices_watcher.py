@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import cut_short
-from ..jsonio import Json, compact, is_object
+from ..jsonio import Json, compact, is_list, is_object
 from ..payloads import SurrogateJoiner, load_payload, openai_usage, raise_if_error_event, raise_if_failed_choice
-from ..streamed_calls import StreamedCalls, tidy_whole_calls
+from ..streamed_calls import StreamedCalls, tidy_finish_reason, tidy_whole_calls
 from .watcher import ReplyWatcher
 from .writer import DONE
 
-_COMPLETE_REASONS = ("stop", "tool_calls")
+_COMPLETE_REASONS = ("stop", "tool_calls", "function_call")
+_OPENAIS_REASONS = (*_COMPLETE_REASONS, "length", "content_filter")
 _CHUNK_FIELDS = ("id", "object", "created", "model")
 
 
@@ -28,6 +29,27 @@ def _essentials(piece: Json) -> tuple[Any, ...]:
     return piece.get("index"), call_id or None, kind, function.get("name") or None, function.get("arguments") or ""
 
 
+def _rename_reason(choice: Json) -> bool:
+    """This and the `_tidy` methods change their argument, and return whether they did."""
+    reason = choice.get("finish_reason")
+    if not reason or reason in _OPENAIS_REASONS:
+        return False
+    choice["finish_reason"] = tidy_finish_reason(reason)
+    return choice["finish_reason"] != reason
+
+
+def _join_content(message: Json) -> bool:
+    """Mistral's reasoning models send a list of parts, where OpenAI's clients expect a text."""
+    parts = message.get("content")
+    if not is_list(parts) or any(part.get("type") not in ("text", "thinking") for part in parts):
+        return False
+    message["content"] = "".join(part.get("text") or "" for part in parts)
+    reasoning = "".join(each["text"] for part in parts for each in part.get("thinking") or ())
+    if reasoning:
+        message["reasoning_content"] = reasoning
+    return True
+
+
 class ChoicesWatcher(ReplyWatcher):
     def __init__(self, body: Json) -> None:
         super().__init__()
@@ -41,7 +63,6 @@ class ChoicesWatcher(ReplyWatcher):
         self._saw_done = False
 
     def _tidy_reason(self, choice: Json, has_calls: bool) -> bool:
-        """This and the other `_tidy` methods change their argument, and return whether they did."""
         is_misnamed = has_calls and choice.get("finish_reason") == "stop" and not self._names_a_tool
         if is_misnamed:
             choice["finish_reason"] = "tool_calls"
@@ -50,16 +71,20 @@ class ChoicesWatcher(ReplyWatcher):
         return is_misnamed
 
     def _tidy_whole_choice(self, choice: Json) -> bool:
+        changed = _rename_reason(choice)
         reason = choice.get("finish_reason")
         lacks_message = self._is_chat and bool(reason) and choice.get("message") is None
         if lacks_message:  # as when a filter has removed it
+            changed = True
             choice["message"] = {"role": "assistant", "content": None}
         message: Json = choice.get("message") or {}
         given: list[Json] = message.get("tool_calls") or []
         calls = tidy_whole_calls(given, is_cut=reason not in (None, *_COMPLETE_REASONS))
         if calls != given:
             message["tool_calls"] = calls
-        return self._tidy_reason(choice, bool(calls)) or lacks_message or calls != given
+            changed = True
+        changed |= _join_content(message)
+        return self._tidy_reason(choice, bool(calls)) or changed
 
     def whole(self, reply: Json) -> None:
         choices: list[Json] = reply["choices"]
@@ -95,16 +120,20 @@ class ChoicesWatcher(ReplyWatcher):
         index = choice.get("index", 0)
         state = self._choices.get(index)
         if state is None:
-            state = self._choices[index] = _Choice()
+            state = _Choice()
+            self._choices[index] = state
         changed = self._is_chat and choice.get("delta") is None
         if changed:
             choice["delta"] = {}
         delta: Json = choice.get("delta") or {}
+        if type(delta.get("content")) is list:
+            changed |= _join_content(delta)
         self.output_size += len(delta.get("content") or delta.get("reasoning_content") or choice.get("text") or "")
         reason = choice.get("finish_reason")
         if not (reason or delta.get("tool_calls")):
             return changed
-        if self._tidy_calls(delta, state, reason):
+        changed |= _rename_reason(choice)
+        if self._tidy_calls(delta, state, choice.get("finish_reason")):
             choice["delta"] = delta
             changed = True
         if reason:
@@ -136,7 +165,10 @@ class ChoicesWatcher(ReplyWatcher):
     def _close_calls(self, index: int, state: _Choice) -> None:
         """The host gave no finish reason, or went on with a call after it."""
         choice: Json = {"index": index, "delta": {}, "finish_reason": "tool_calls"}
-        if self._tidy_calls(choice["delta"], state, "tool_calls") or (state.calls.count and not state.is_finished):
+        has_more = self._tidy_calls(choice["delta"], state, "tool_calls")
+        if not state.is_finished:
+            state.calls.check_complete()
+        if has_more or (state.calls.count and not state.is_finished):
             self.finish_reason = "tool_calls"
             chunk = {name: self._last_chunk[name] for name in _CHUNK_FIELDS if name in self._last_chunk}
             self._pass_on("", compact(chunk | {"choices": [choice]}).encode())

@@ -12,7 +12,7 @@ from .body_fields import drop_fields, rename_fields
 from .chat_history import fit_messages, with_instruction
 from .fitting import SAMPLING_FIELDS, fit_limit, fit_sampling, forced_call_wish
 from .quirks import Quirks
-from .reasoning import nearest_effort
+from .reasoning import EFFORTS, nearest_effort
 from .tool_fitting import without_refused_keywords
 
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -44,20 +44,42 @@ def _fit_effort(body: Json, quirks: Quirks, changes: Changes) -> None:
         del body["reasoning_effort"]
         if effort != "none":
             changes.note("reasoning_effort", "dropped: the model has no such setting")
-    elif quirks.efforts:
+    elif quirks.efforts and effort in EFFORTS:
         body["reasoning_effort"] = nearest_effort(effort, quirks, changes)
 
 
-def _fit_tool(tool: Any, quirks: Quirks, changes: Changes) -> Any:
-    given = _field(tool, "function")
-    if not is_object(given):
-        return tool
+def _fit_function(given: Json, quirks: Quirks, changes: Changes) -> Json:
     function = dict(given)
     if not quirks.strict_tools and function.pop("strict", None):
         changes.note("tools", "dropped strict, which the model cannot enforce here")
     if is_object(function.get("parameters")):
         function["parameters"] = without_refused_keywords(function["parameters"], quirks, changes, "tools")
-    return tool | {"function": function}
+    return function
+
+
+def _fit_tool(tool: Any, quirks: Quirks, changes: Changes) -> Any:
+    """Chat nests a function in its tool, and Responses doesn't."""
+    if is_object(_field(tool, "function")):
+        return tool | {"function": _fit_function(tool["function"], quirks, changes)}
+    return _fit_function(tool, quirks, changes) if _field(tool, "type") == "function" else tool
+
+
+def _fit_tools(body: Json, quirks: Quirks, changes: Changes) -> None:
+    if is_list(body.get("tools")) and (quirks.drop_keywords or not quirks.strict_tools):
+        body["tools"] = [_fit_tool(tool, quirks, changes) for tool in body["tools"]]
+
+
+def fit_responses_body(body: Json, quirks: Quirks, changes: Changes) -> Json:
+    """For a caller's body that passes through to the host's own Responses API."""
+    body = fit_common_fields(body, quirks, changes)
+    _fit_tools(body, quirks, changes)
+    effort = _field(body, "reasoning", "effort")
+    if effort in EFFORTS and quirks.thinking == "none":
+        del body["reasoning"]
+        changes.note("reasoning", "dropped: the model has no such setting")
+    elif effort in EFFORTS and quirks.efforts:
+        body["reasoning"] = body["reasoning"] | {"effort": nearest_effort(effort, quirks, changes)}
+    return body
 
 
 def _fit_forced_call(body: Json, quirks: Quirks, changes: Changes) -> None:
@@ -100,8 +122,7 @@ def fit_chat_body(body: Json, quirks: Quirks, changes: Changes) -> Json:
     _fit_effort(body, quirks, changes)
     if not is_list(body.get("messages")):
         return body
-    if is_list(body.get("tools")) and (quirks.drop_keywords or not quirks.strict_tools):
-        body["tools"] = [_fit_tool(tool, quirks, changes) for tool in body["tools"]]
+    _fit_tools(body, quirks, changes)
     if not quirks.forced_tools:
         _fit_forced_call(body, quirks, changes)
     _fit_response_format(body, quirks, changes)

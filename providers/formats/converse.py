@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..changes import Changes
 from ..errors import bad_request
@@ -222,14 +223,14 @@ class ConverseDecoder(FittedRequestDecoder):
     def __init__(self, fitted: FittedRequest, state_format: str) -> None:
         super().__init__(fitted)
         self.state_format = state_format
-        self._in_call = False
         self._thinking = io.StringIO()
         self._signature = ""
 
-    def _start_call(self, use: Json) -> None:
-        self._in_call = use.get("type") != "server_tool_use"
-        if self._in_call:
-            self.call(use["toolUseId"], use["name"])
+    def _start_call(self, index: Any, use: Json) -> None:
+        if use.get("type") == "server_tool_use":
+            self.start_server_block(index)
+        else:
+            self.start_call_block(index, use.get("toolUseId"), use["name"], use.get("input"))
 
     def _add_thinking(self, content: Json) -> None:
         if "redactedContent" in content:
@@ -238,13 +239,11 @@ class ConverseDecoder(FittedRequestDecoder):
         self._signature += content.get("signature") or ""
         self.reasoning(content.get("text"))
 
-    def _close_block(self) -> None:
-        if self._in_call:
-            self.end_call()
+    def _close_block(self, index: Any) -> None:
+        self.stop_block(index)
         if self._signature:
             text = {"text": self._thinking.getvalue(), "signature": self._signature}
             self.signed({"reasoningContent": {"reasoningText": text}})
-        self._in_call = False
         self._thinking = io.StringIO()
         self._signature = ""
 
@@ -262,16 +261,16 @@ class ConverseDecoder(FittedRequestDecoder):
             self.text(block.get("text"))
             for cited in block.get("citationsContent", {}).get("content", ()):
                 self.text(cited.get("text"))
-            if content := block.get("reasoningContent"):
-                self._add_thinking(content.get("reasoningText", content))
-            if use := block.get("toolUse"):
-                self._start_call(use)
-                if self._in_call and use.get("input"):
-                    self.arguments(compact(use["input"]))
-            self._close_block()
+            thinking = block.get("reasoningContent")
+            if thinking:
+                self._add_thinking(thinking.get("reasoningText", thinking))
+            if block.get("toolUse"):
+                self._start_call(0, block["toolUse"])
+            self._close_block(0)
         self._set_usage(reply.get("usage", {}))
 
     def event(self, name: str, payload: Json) -> None:
+        index = payload.get("contentBlockIndex")
         match name:
             case "contentBlockDelta":
                 delta = payload["delta"]
@@ -279,12 +278,12 @@ class ConverseDecoder(FittedRequestDecoder):
                     self.text(delta["text"])
                 elif "reasoningContent" in delta:
                     self._add_thinking(delta["reasoningContent"])
-                elif "toolUse" in delta and self._in_call:
-                    self.arguments(delta["toolUse"].get("input"))
+                elif "toolUse" in delta:
+                    self.add_input(index, delta["toolUse"].get("input"))
             case "contentBlockStart" if "toolUse" in payload["start"]:
-                self._start_call(payload["start"]["toolUse"])
+                self._start_call(index, payload["start"]["toolUse"])
             case "contentBlockStop":
-                self._close_block()
+                self._close_block(index)
             case "messageStop":
                 set_stop_reason(self, payload["stopReason"])
             case "metadata":

@@ -1,102 +1,89 @@
-"""Undoes, in the reply, what fitting did to the request."""
+"""Reads the calls in a reply of Messages or Converse, and undoes what fitting did to the request."""
 
-import io
-import re
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..json_scanner import JsonScanner
-from ..jsonio import Json, load_object
-from .decoder import Decoder
+from ..ids import new_id
+from ..jsonio import compact
 from .fitting import FittedRequest
+from .json_answers import JsonAnswerDecoder
 from .names import rename_keys
 
-_OPENING = re.compile(r"\s*(?:```[A-Za-z]*\s*)?(?=\{)|\s*```[A-Za-z]*\s*(?=\[)")
-_MAX_OPENING_LENGTH = 64
-_FENCED = re.compile(r"```[A-Za-z]*\n(.*?)(?:\n```|\Z)", re.DOTALL)
+
+@dataclass(slots=True)
+class _CallBlock:
+    id: str
+    name: str
+    whole_input: Any  # from the block's start. Some hosts send it there, and then again in pieces.
+    callers_properties: dict[str, str]  # by the names that were sent
+    held: list[str] = field(default_factory=list[str])  # pieces that are not passed on yet
+    has_pieces: bool = False
+    is_stopped: bool = False
 
 
-class JsonExtractor:
-    """Takes the JSON out of an answer that may have a code fence, or words, around it.
+class FittedRequestDecoder(JsonAnswerDecoder):
+    """Blocks are told apart by their indices, since some hosts interleave them. A call waits for those before it."""
 
-    An answer that begins with an object, bare or fenced, streams. Any other is held until its end.
-    """
-
-    def __init__(self) -> None:
-        self._held = io.StringIO()
-        self._scanner: JsonScanner | None = None  # once the JSON has begun
-        self._is_over = False
-
-    def feed(self, text: str) -> str:
-        if self._is_over:
-            return ""
-        if self._scanner is None:
-            may_be_opening = self._held.tell() < _MAX_OPENING_LENGTH
-            self._held.write(text)
-            opening = _OPENING.match(self._held.getvalue()) if may_be_opening else None
-            if opening is None:
-                return ""
-            text = self.take_held()[opening.end() :]
-            self._scanner = JsonScanner()
-        end = self._scanner.find_end(text)
-        self._is_over = end is not None
-        return text[:end]
-
-    def take_held(self) -> str:
-        held = self._held.getvalue()
-        self._held = io.StringIO()
-        return held
-
-    def finish(self) -> str:
-        """An answer with no JSON in it, such as a refusal, comes out as it is."""
-        held = self.take_held()
-        fenced = _FENCED.search(held)
-        if fenced:
-            return fenced[1].strip()
-        braced = held[held.find("{") : held.rfind("}") + 1]
-        is_array = held.lstrip().startswith("[")
-        return held if is_array or load_object(braced) is None else braced
-
-
-class FittedRequestDecoder(Decoder):
     def __init__(self, fitted: FittedRequest) -> None:
-        super().__init__(fitted.callers_tool_names, fitted.answer_tool)
+        super().__init__(fitted.callers_tool_names, fitted.asks_for_json, fitted.answer_tool)
         self.keeps_thinking = fitted.is_prefix_stable
         self._property_names = fitted.property_names
-        self._extractor = JsonExtractor() if fitted.asks_for_json else None
-        self._callers_properties: dict[str, str] = {}  # of the open call, by the names that were sent
-        self._held_arguments: list[str] = []
+        self._open_blocks: dict[Any, _CallBlock | None] = {}  # by index; None for a tool that the server runs
+        self._queue: deque[_CallBlock] = deque()  # the first is being passed on
+        self._call_ids: set[str] = set()
 
-    def text(self, text: Any) -> None:
-        if self._extractor and text:
-            text = self._extractor.feed(text)
-        super().text(text)
+    def start_call_block(self, index: Any, call_id: Any, name: Any, whole_input: Any) -> None:
+        if not name:
+            raise ValueError("a call with no name")
+        self.stop_block(index)
+        if not call_id or call_id in self._call_ids:
+            call_id = new_id("call_")
+        self._call_ids.add(call_id)
+        callers_properties = {sent: given for given, sent in self._property_names.get(name, {}).items()}
+        block = _CallBlock(call_id, name, whole_input, callers_properties)
+        self._open_blocks[index] = block
+        self._queue.append(block)
+        if len(self._queue) == 1:
+            self.call(call_id, name)
 
-    def call(self, call_id: Any, name: Any, state: Json | None = None) -> None:
-        self._release_arguments()
-        if self._extractor:  # the text was a remark before a call, and not the answer
-            super().text(self._extractor.take_held())
-        super().call(call_id, name, state)
-        self._callers_properties = {sent: given for given, sent in self._property_names.get(name, {}).items()}
+    def start_server_block(self, index: Any) -> None:
+        self.stop_block(index)
+        self._open_blocks[index] = None
 
-    def arguments(self, text: Any) -> None:
-        if self._callers_properties and text:
-            self._held_arguments.append(text)  # a name may be split between pieces
+    def add_input(self, index: Any, text: Any) -> None:
+        if not text:
+            return
+        block = self._open_blocks[index]
+        if block is None:
+            return
+        block.has_pieces = True
+        # A renamed property may be split between pieces.
+        if block is self._queue[0] and not (block.held or block.callers_properties):
+            self.arguments(text)
         else:
-            super().arguments(text)
+            block.held.append(text)
 
-    def _release_arguments(self) -> None:
-        names = self._callers_properties
-        self._callers_properties = {}
-        if self._held_arguments:
-            super().arguments(rename_keys("".join(self._held_arguments), names))
-            self._held_arguments = []
+    def stop_block(self, index: Any) -> None:
+        """The block may be of any kind."""
+        block = self._open_blocks.pop(index, None)
+        if block is None:
+            return
+        block.is_stopped = True
+        while self._queue and self._queue[0].is_stopped:
+            self._finish_call(self._queue.popleft())
+            if self._queue:
+                self.call(self._queue[0].id, self._queue[0].name)
 
-    def end_call(self) -> None:
-        self._release_arguments()
-        super().end_call()
+    def _finish_call(self, block: _CallBlock) -> None:
+        text = "".join(block.held)
+        if block.whole_input and not block.has_pieces:
+            text = block.whole_input if isinstance(block.whole_input, str) else compact(block.whole_input)
+        self.arguments(rename_keys(text, block.callers_properties) if block.callers_properties else text)
+        self.end_call()
 
     def end(self) -> None:
-        self._release_arguments()
-        if self._extractor:
-            super().text(self._extractor.finish())
+        if self.reason is not None:
+            for index in list(self._open_blocks):
+                self.stop_block(index)
         super().end()

@@ -2,23 +2,28 @@
 
 from ..changes import Changes
 from ..errors import bad_request
-from ..jsonio import Json, without_none
-from ..request import Request, Tool
+from ..jsonio import Json, is_list, without_none
+from ..request import JsonFormat, Request, Tool
 from .body_fields import drop_fields
+from .fitting import fit_limit, forced_call_wish
 from .gemini_contents import Contents, function_name
 from .gemini_decoder import GeminiDecoder
 from .gemini_families import is_gemini_3
 from .history import NEW_TURN
 from .quirks import Quirks
 from .reasoning import nearest_effort
-from .schemas import map_schemas, without_keywords
+from .schemas import without_keywords
+from .tool_fitting import unique_tools, without_refused_keywords
 
 _MAX_STOP_STRINGS = 5
 _SAMPLING = {"temperature": "temperature", "top_p": "topP", "top_k": "topK"}
 _PENALTIES = {"presence_penalty": "presencePenalty", "frequency_penalty": "frequencyPenalty"}
 _BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "high": 24576}  # every Gemini 2.5 takes these
-_NOT_ENFORCED = ("pattern", "minLength", "maxLength", "multipleOf", "uniqueItems", "not", "propertyNames")
-_CALLING_MODES = {"none": "NONE", "required": "ANY"}
+_NOT_ENFORCED = (
+    *("pattern", "minLength", "maxLength", "multipleOf", "uniqueItems", "contains", "allOf", "not", "if", "then"),
+    *("else", "propertyNames", "patternProperties", "minProperties", "maxProperties", "dependentRequired"),
+)
+_RESTATED = frozenset({"$schema", "const", "allOf", "$ref"})
 
 
 def _thinking_config(request: Request, quirks: Quirks, changes: Changes) -> Json | None:
@@ -40,16 +45,10 @@ def _thinking_config(request: Request, quirks: Quirks, changes: Changes) -> Json
     return config | {"thinkingBudget": _BUDGETS[effort]}
 
 
-def _token_limit(request: Request, quirks: Quirks, changes: Changes) -> int | None:
-    highest = quirks.max_output_tokens
-    if request.max_tokens and highest and request.max_tokens > highest:
-        changes.note(request.limit_field, f"lowered to {highest}, the model's highest")
-        return highest
-    return request.max_tokens
-
-
 def _generation_config(request: Request, quirks: Quirks, changes: Changes) -> Json:
-    config: Json = {"maxOutputTokens": _token_limit(request, quirks, changes)}
+    config: Json = {
+        "maxOutputTokens": fit_limit(request.max_tokens, request.limit_field, quirks.max_output_tokens, changes)
+    }
     if quirks.sampling == "none":
         changes.drop(request.take(*_SAMPLING), "the model ignores it")
     for name, field in (_SAMPLING | _PENALTIES).items():
@@ -65,25 +64,25 @@ def _generation_config(request: Request, quirks: Quirks, changes: Changes) -> Js
 
 def _restated(schema: Json) -> Json:
     """The same meaning, in the keywords that Gemini honours."""
+    if _RESTATED.isdisjoint(schema):
+        return schema
     restated = {name: value for name, value in schema.items() if name != "$schema"}
     if "const" in restated:
         restated["enum"] = [restated.pop("const")]
-    if "$ref" in restated and "anyOf" not in restated and any(not name.startswith("$") for name in restated):
+    if "anyOf" in restated:
+        return restated
+    if is_list(restated.get("allOf")) and len(restated["allOf"]) == 1:
+        restated["anyOf"] = restated.pop("allOf")
+    elif "$ref" in restated and any(not name.startswith("$") for name in restated):
         restated["anyOf"] = [{"$ref": restated.pop("$ref")}]  # a `$ref` may have no ordinary siblings
     return restated
 
 
-def _answer_format(request: Request, contents: Contents, quirks: Quirks, changes: Changes) -> Json:
-    wanted = request.json_format
-    if wanted is None:
-        return {}
-    if not quirks.structured_output or (request.tools and not is_gemini_3(quirks)):
-        changes.note("response_format", "asked for in the system prompt, but not enforced")
-        contents.add_instruction(wanted.instruction())
-        return {}
+def _enforced_format(wanted: JsonFormat, quirks: Quirks, changes: Changes) -> Json:
     if wanted.schema is None:
         return {"responseMimeType": "application/json"}
-    schema, moved = without_keywords(map_schemas(wanted.schema, _restated), (*_NOT_ENFORCED, *quirks.drop_keywords))
+    refused = {*_NOT_ENFORCED, *quirks.drop_keywords}
+    schema, moved = without_keywords(wanted.schema, refused, _restated)
     if moved:
         changes.note("response_format", f"the provider does not enforce {', '.join(sorted(moved))} as given")
     return {"responseMimeType": "application/json", "responseJsonSchema": schema}
@@ -91,32 +90,35 @@ def _answer_format(request: Request, contents: Contents, quirks: Quirks, changes
 
 def _declaration(tool: Tool, quirks: Quirks, changes: Changes) -> Json:
     schema = {name: value for name, value in tool.parameters.items() if name != "$schema"} | {"type": "object"}
-    if quirks.drop_keywords:
-        schema, moved = without_keywords(schema, quirks.drop_keywords)
-        if moved:
-            changes.note("tools", f"moved {', '.join(sorted(moved))} into descriptions, as the provider refuses it")
     if tool.cache:
         changes.note("cache_control", "dropped: Gemini caches by itself")
     described = {"description": tool.description} if tool.description else {}
-    return {"name": function_name(tool.name), **described, "parametersJsonSchema": schema}
+    parameters = without_refused_keywords(schema, quirks, changes, "tools")
+    return {"name": function_name(tool.name), **described, "parametersJsonSchema": parameters}
 
 
-def _tool_fields(request: Request, quirks: Quirks, changes: Changes) -> Json:
-    tools = {tool.name: tool for tool in request.tools}
-    if len(tools) < len(request.tools):
-        changes.note("tools", "kept only the last of the tools that share a name")
-    fields: Json = {
-        "tools": [{"functionDeclarations": [_declaration(tool, quirks, changes) for tool in tools.values()]}]
-    }
-    mode = _CALLING_MODES.get(request.tool_choice or "auto")
-    if mode is None and any(tool.strict for tool in request.tools):
-        if quirks.strict_tools:
-            mode = "VALIDATED"
-        else:
-            changes.note("tools", "dropped strict, which the model cannot enforce here")
-    if mode:
-        allowed = [function_name(request.forced_tool)] if request.forced_tool else None
-        fields["toolConfig"] = {"functionCallingConfig": without_none({"mode": mode, "allowedFunctionNames": allowed})}
+def _calling_config(request: Request, contents: Contents, quirks: Quirks, changes: Changes) -> Json | None:
+    if request.tool_choice == "none":
+        return {"mode": "NONE"}
+    if request.tool_choice == "required":
+        name = request.forced_tool and function_name(request.forced_tool)
+        if quirks.forced_tools:
+            return {"mode": "ANY", "allowedFunctionNames": [name]} if name else {"mode": "ANY"}
+        contents.add_instruction(forced_call_wish(name, changes))
+    if not any(tool.strict for tool in request.tools):
+        return None
+    if quirks.strict_tools:
+        return {"mode": "VALIDATED"}
+    changes.note("tools", "dropped strict, which the model cannot enforce here")
+    return None
+
+
+def _tool_fields(request: Request, contents: Contents, quirks: Quirks, changes: Changes) -> Json:
+    declarations = [_declaration(tool, quirks, changes) for tool in unique_tools(request.tools, changes)]
+    fields: Json = {"tools": [{"functionDeclarations": declarations}]}
+    calling_config = _calling_config(request, contents, quirks, changes)
+    if calling_config:
+        fields["toolConfig"] = {"functionCallingConfig": calling_config}
     if not (request.parallel_calls or request.answers_in_functions):
         changes.note("parallel_tool_calls", "Gemini has no such setting, so only the first call is passed on")
     return fields
@@ -135,14 +137,27 @@ def encode_gemini(request: Request, quirks: Quirks, changes: Changes, state_form
         changes.note("messages", NEW_TURN)
     contents = Contents(quirks, changes, state_format)
     contents.add_all(request.messages)
-    config = _generation_config(request, quirks, changes) | _answer_format(request, contents, quirks, changes)
+    changes.drop(request.take(*quirks.drop_fields), "the provider refuses it")
+    config = _generation_config(request, quirks, changes)
+
+    # Gemini refuses JSON output beside a forced call, and then there is no answer to hold to it.
+    is_call_forced = request.tool_choice == "required" and quirks.forced_tools
+    wanted = None if is_call_forced else request.json_format
+    enforces_json = quirks.structured_output and (is_gemini_3(quirks) or not request.tools)
+    if wanted and enforces_json:
+        config |= _enforced_format(wanted, quirks, changes)
+    elif wanted:
+        changes.note("response_format", "asked for in the system prompt, but not enforced")
+        contents.add_instruction(wanted.instruction())
+
+    tool_fields = _tool_fields(request, contents, quirks, changes) if request.tools else {}
     body: Json = {"contents": contents.turns}
     if contents.system:
         body["systemInstruction"] = {"parts": contents.system}
-    if request.tools:
-        body |= _tool_fields(request, quirks, changes)
+    body |= tool_fields
     if config:
         body["generationConfig"] = config
     body |= request.take("safetySettings", "cachedContent")
     tool_names = {function_name(tool.name): tool.name for tool in request.tools}
-    return drop_fields(body, quirks.drop_fields, changes), GeminiDecoder(state_format, tool_names)
+    decoder = GeminiDecoder(state_format, tool_names, extracts_json=wanted is not None and not enforces_json)
+    return drop_fields(body, quirks.drop_fields, changes), decoder

@@ -2,7 +2,7 @@
 
 import base64
 import mimetypes
-from urllib.parse import urlsplit
+import posixpath
 
 import orjson
 
@@ -11,19 +11,26 @@ from ..errors import bad_request
 from ..jsonio import Json, load_object
 from ..request import MediaPart, Message, Part, TextPart, ToolCall, ToolResult, in_call_order
 from .gemini_families import is_gemini_3
-from .history import as_reminder
+from .history import BEGIN, CONTINUE, as_reminder, wrapped_arguments
 from .names import safe_name
 from .quirks import Quirks
 
 # Google's stand-in for the signature of a call that another model made.
 _PLACEHOLDER_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _MAX_NAME_LENGTH = 128
+_NEWER_TYPES = {".webp": "image/webp", ".md": "text/markdown"}  # older Pythons lack these
 _USUAL_TYPES = {"image": "image/jpeg", "file": "application/pdf"}  # for an address with no telling suffix
 
 
 def function_name(name: str) -> str:
     """It must begin with a letter or an underscore."""
     return safe_name(name if name[:1].isalpha() or name[:1] == "_" else f"_{name}", _MAX_NAME_LENGTH)
+
+
+def _type_by_suffix(name: str) -> str | None:
+    """`name` is a file's, or its address."""
+    _, suffix = posixpath.splitext(name.partition("?")[0].partition("#")[0])
+    return mimetypes.types_map.get(suffix.lower()) or _NEWER_TYPES.get(suffix.lower())
 
 
 class Contents:
@@ -39,10 +46,9 @@ class Contents:
         if part.detail not in (None, "auto"):
             self._changes.note("messages", "dropped the detail setting of an image")
         if part.url:
-            guessed, _ = mimetypes.guess_type(urlsplit(part.url).path)
-            return {"fileData": {"mimeType": guessed or _USUAL_TYPES[part.kind], "fileUri": part.url}}
+            return {"fileData": {"mimeType": _type_by_suffix(part.url) or _USUAL_TYPES[part.kind], "fileUri": part.url}}
         media_type = f"audio/{part.media_type}" if part.kind == "audio" else part.media_type
-        media_type = media_type or mimetypes.guess_type(part.filename)[0]
+        media_type = media_type or _type_by_suffix(part.filename)
         if not media_type:
             raise bad_request("messages", "a file is of no known type; give it one in a data: URL.")
         return {"inlineData": {"mimeType": media_type, "data": part.data}}
@@ -57,12 +63,9 @@ class Contents:
         return encoded
 
     def _call(self, call: ToolCall, is_first: bool) -> Json:
-        arguments = call.arguments.strip() or "{}"
-        function: Json = {"name": function_name(call.name), "args": orjson.Fragment(arguments)}
-        if load_object(arguments) is None:
-            cause = f"the arguments of call {call.id[:64]!r} are no JSON object, and were wrapped in one"
-            self._changes.note("messages", cause)
-            function["args"] = {"arguments": call.arguments}
+        is_object = load_object(call.arguments) is not None
+        arguments = orjson.Fragment(call.arguments) if is_object else wrapped_arguments(call, self._changes)
+        function: Json = {"name": function_name(call.name), "args": arguments}
         part: Json = {"functionCall": function}
         if is_gemini_3(self._quirks):
             function["id"] = call.id
@@ -133,10 +136,10 @@ class Contents:
         self._end_results()
         if not self.turns or self.turns[0]["role"] != "user":
             self._changes.note("messages", "added a user turn at the start")
-            self.turns.insert(0, {"role": "user", "parts": [{"text": "Begin."}]})
+            self.turns.insert(0, {"role": "user", "parts": [{"text": BEGIN}]})
         if self.turns[-1]["role"] == "model" and not self._quirks.prefill:
             self._changes.note("messages", "added a user turn at the end, as the model cannot continue its own")
-            self._append("user", [{"text": "Continue."}])
+            self._append("user", [{"text": CONTINUE}])
 
     def add_instruction(self, text: str) -> None:
         if self._quirks.system:

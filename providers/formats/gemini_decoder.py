@@ -6,8 +6,8 @@ from ..errors import bad_gateway
 from ..events import FinishReason, Usage
 from ..ids import new_id
 from ..jsonio import Json, compact
-from ..payloads import usage_from_counts
-from .decoder import Decoder
+from ..payloads import load_leniently, load_payload, read_count
+from .json_answers import JsonAnswerDecoder
 
 _FILTERED = (
     *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"),
@@ -24,27 +24,34 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 
 def _usage(counts: Json) -> Usage | None:
     """Gemini leaves out a count that is zero."""
-    if "promptTokenCount" not in counts:
+    prompt = read_count(counts.get("promptTokenCount"))
+    if prompt is None:
         return None
-    thinking = counts.get("thoughtsTokenCount")
-    return usage_from_counts(
-        prompt=counts["promptTokenCount"] + counts.get("toolUsePromptTokenCount", 0),
-        completion=counts.get("candidatesTokenCount", 0) + (thinking or 0),
-        cached=counts.get("cachedContentTokenCount"),
+    thinking = read_count(counts.get("thoughtsTokenCount"))
+    return Usage(
+        prompt=prompt + (read_count(counts.get("toolUsePromptTokenCount")) or 0),
+        completion=(read_count(counts.get("candidatesTokenCount")) or 0) + (thinking or 0),
+        cached=read_count(counts.get("cachedContentTokenCount")),
         reasoning=thinking,
     )
 
 
-class GeminiDecoder(Decoder):
-    def __init__(self, state_format: str, tool_names: Mapping[str, str]) -> None:
-        super().__init__(tool_names)
+class GeminiDecoder(JsonAnswerDecoder):
+    def __init__(self, state_format: str, tool_names: Mapping[str, str], extracts_json: bool) -> None:
+        super().__init__(tool_names, extracts_json)
         self.state_format = state_format
+
+    @staticmethod
+    def document(data: bytes) -> Json:
+        payload = load_payload(data)
+        # Calls come as objects in a stream too, and orjson rounds their long integers.
+        return load_leniently(data) if b'"functionCall"' in data else payload
 
     def _part(self, part: Json) -> None:
         if "functionCall" in part:
             call = part["functionCall"]
             signature = part.get("thoughtSignature")
-            state = {"thoughtSignature": signature} if signature else None
+            state = {"thoughtSignature": signature} if signature and isinstance(signature, str) else None
             self.call(call.get("id") or new_id("call_"), call["name"], state)
             self.arguments(compact(call.get("args") or {}))
             self.end_call()

@@ -13,6 +13,7 @@ _NEWEST: Json = {
     "claude": False,
     "sampling": "none",
     "max_output_tokens": None,
+    "forced_tools": True,
     "efforts": EFFORTS_TO_HIGH,
     "thinking_field": "thought_signature",
     "drop_fields": _NO_PENALTIES,

@@ -5,11 +5,12 @@ import hashlib
 import io
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from ..changes import Changes
 from ..errors import bad_request
 from ..events import Usage
-from ..jsonio import Json, compact, without_none
+from ..jsonio import Json, without_none
 from ..payloads import read_count, usage_with_cache
 from ..request import MediaPart, Part, ProviderState, Request, TextPart, Tool
 from .body_fields import drop_fields
@@ -144,34 +145,35 @@ class MessagesDecoder(FittedRequestDecoder):
 
     def __init__(self, fitted: FittedRequest) -> None:
         super().__init__(fitted)
-        self._block: Json = {}
+        self._thinking_block: Json = {}  # the open one
+        self._thinking_index: Any = None
         self._thinking = io.StringIO()
         self._counts: Json = {}
 
-    def _open_block(self, block: Json) -> None:
-        self._block = block
+    def _open_block(self, index: Any, block: Json) -> None:
         match block["type"]:
             case "text":
                 self.text(block.get("text"))
-            case "thinking":
+            case "thinking" | "redacted_thinking":
+                self._thinking_block = block
+                self._thinking_index = index
                 self._thinking = io.StringIO()
                 self._thinking.write(block.get("thinking") or "")
                 self.reasoning(block.get("thinking"))
             case "tool_use":
-                self.call(block["id"], block["name"])
-                if block.get("input"):
-                    self.arguments(compact(block["input"]))
+                self.start_call_block(index, block.get("id"), block["name"], block.get("input"))
             case _:  # server-side tools are not the caller's to run
-                pass
+                self.start_server_block(index)
 
-    def _close_block(self) -> None:
-        block = self._block
-        self._block = {}
-        if block.get("type") == "tool_use":
-            self.end_call()
-        elif block.get("type") == "redacted_thinking":
+    def _close_block(self, index: Any) -> None:
+        self.stop_block(index)
+        block = self._thinking_block
+        if not block or index != self._thinking_index:
+            return
+        self._thinking_block = {}
+        if block.get("type") == "redacted_thinking":
             self.signed(block)
-        elif block.get("type") == "thinking" and block.get("signature"):
+        elif block.get("signature"):
             self.signed(block | {"thinking": self._thinking.getvalue()})
 
     def _usage_so_far(self, usage: Json | None) -> Usage | None:
@@ -191,8 +193,8 @@ class MessagesDecoder(FittedRequestDecoder):
         set_stop_reason(self, reply["stop_reason"])
         self.stop_string = reply.get("stop_sequence")
         for block in reply["content"]:
-            self._open_block(block)
-            self._close_block()
+            self._open_block(0, block)
+            self._close_block(0)
         self.usage = self._usage_so_far(reply.get("usage"))
 
     def event(self, name: str, payload: Json) -> None:
@@ -202,19 +204,20 @@ class MessagesDecoder(FittedRequestDecoder):
                 match delta["type"]:
                     case "text_delta":
                         self.text(delta["text"])
-                    case "input_json_delta" if self._block.get("type") == "tool_use":
-                        self.arguments(delta["partial_json"])
+                    case "input_json_delta":
+                        self.add_input(payload.get("index"), delta["partial_json"])
                     case "thinking_delta":
                         self._thinking.write(delta["thinking"])
                         self.reasoning(delta["thinking"])
                     case "signature_delta":
-                        self._block["signature"] = (self._block.get("signature") or "") + delta["signature"]
+                        block = self._thinking_block
+                        block["signature"] = (block.get("signature") or "") + delta["signature"]
                     case _:
                         pass
             case "content_block_start":
-                self._open_block(payload["content_block"])
+                self._open_block(payload.get("index"), payload["content_block"])
             case "content_block_stop":
-                self._close_block()
+                self._close_block(payload.get("index"))
             case "message_start":
                 self.early_usage = self._usage_so_far(payload["message"].get("usage"))
             case "message_delta":

@@ -11,7 +11,7 @@ type Table = list[tuple[str, Json]]
 _END = r"(?!-\d{1,2}(?!\d))(?![\d.])"  # no further version number follows; a date may
 
 _CLAUDE_4_7: Json = {"forced_tools": True, "thinking_off": "disabled", "min_cached_tokens": 1024}
-_CLAUDE_4_6: Json = _CLAUDE_4_7 | {"sampling": "either", "efforts": [*EFFORTS_TO_HIGH, "max"]}
+_CLAUDE_4_6: Json = _CLAUDE_4_7 | {"sampling": "either", "takes_budget": True, "efforts": [*EFFORTS_TO_HIGH, "max"]}
 _CLAUDE_4_5: Json = _CLAUDE_4_6 | {"prefill": True, "thinking": "budget", "efforts": [], "max_output_tokens": 64_000}
 _CLAUDE_4: Json = _CLAUDE_4_5 | {"structured_output": False}
 _CLAUDE_3: Json = _CLAUDE_4 | {"sampling": "both", "thinking": "none", "thinking_off": None}

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ..changes import Changes
-from ..errors import bad_gateway, bad_request
+from ..errors import bad_request
 from ..events import FinishReason
 from ..jsonio import Json, is_list, without_none
 from ..payloads import openai_usage, raise_if_failed_choice
 from ..request import JsonFormat, Message, Part, Request, TextPart, Tool, ToolCall, in_call_order
-from ..streamed_calls import StreamedCalls, tidy_whole_calls
+from ..streamed_calls import StreamedCalls, tidy_finish_reason, tidy_whole_calls
 from .chat_history import thought_signature, with_thought_signature
 from .decoder import Decoder
 from .fitting import DEFAULT_MAX_TOKENS
@@ -19,18 +19,7 @@ from .quirks import Quirks
 STATE_FORMAT = "chat"
 
 _MAX_STOP_STRINGS = 4
-_REASONS: dict[str, FinishReason] = {
-    "stop": "stop",
-    "eos": "stop",
-    "eos_token": "stop",
-    "stop_sequence": "stop",
-    "length": "length",
-    "model_length": "length",
-    "tool_calls": "tool_calls",
-    "function_call": "tool_calls",
-    "content_filter": "content_filter",
-    "sensitive": "content_filter",
-}
+_REASONS: dict[str, FinishReason] = {name: name for name in ("stop", "length", "tool_calls", "content_filter")}
 
 
 def _part(part: Part) -> Json:
@@ -197,10 +186,8 @@ class OpenAIDecoder(Decoder):
         else:
             self.text(content or choice.get("text") or message.get("refusal"))
         reason = choice.get("finish_reason")
-        if reason and "MALFORMED" in reason:  # Gemini
-            raise bad_gateway(f"The model's output is unusable: {reason[:200]}.")
         if reason:
-            self.stop(reason.partition(":")[0], _REASONS)  # Gemini adds the filter's name
+            self.stop(tidy_finish_reason(reason), _REASONS)
 
     @property
     def _is_cut(self) -> bool:
@@ -231,6 +218,8 @@ class OpenAIDecoder(Decoder):
         if self.reason is not None:
             for piece in self._streamed_calls.finish(self._is_cut):
                 self._add_piece(piece)
+            if self.guessed:
+                self._streamed_calls.check_complete()
             for call in self._calls[1:] if self._is_first_call_open else self._calls:
                 self._open_call_with(call)
         super().end()

@@ -45,6 +45,8 @@ class Quirks(Section):
         "none", "budget", "adaptive", "reasoning_effort", "reasoning.effort", "reasoningConfig", "reasoning_config"
     ] = "adaptive"
     """Claude's kind of thinking, or the field in which another model takes its effort."""
+    takes_budget: bool = False
+    """A Claude with adaptive thinking also takes a caller's own budget."""
     thinking_off: Literal["disabled", "between_tools"] | None = None
     """The thinking type that turns it off."""
     efforts: list[str] = Field([*EFFORTS_TO_HIGH, "xhigh", "max"])

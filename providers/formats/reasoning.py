@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..changes import Changes
-from ..jsonio import Json, is_object
+from ..jsonio import Json, is_object, without_none
 from ..request import Request
 from .quirks import Quirks
 
@@ -12,6 +12,7 @@ from .quirks import Quirks
 ROOM_FOR_ANSWER = 32_000
 
 _BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32000}
+EFFORTS = tuple(_BUDGETS)  # from the lowest
 _MIN_BUDGET = 1024
 _FIELD = "reasoning_effort"
 
@@ -58,7 +59,8 @@ def _on_budget(wanted: int, request: Request, limit: int | None, quirks: Quirks,
         return Reasoning()
     if budget < wanted:
         changes.note(_FIELD, f"its budget was lowered to {budget}, to fit the token limit")
-    return Reasoning({"type": "enabled", "budget_tokens": budget})
+    display = (request.claude_thinking or {}).get("display")
+    return Reasoning(without_none({"type": "enabled", "budget_tokens": budget, "display": display}))
 
 
 def _turned_off(quirks: Quirks, changes: Changes) -> Reasoning:
@@ -90,15 +92,16 @@ def fit_reasoning(request: Request, limit: int | None, quirks: Quirks, changes: 
         return Reasoning()
     if effort == "none":
         return _turned_off(quirks, changes)
-    match quirks.thinking:
-        case "none":
-            changes.note(_FIELD, "dropped: the model has no such setting")
-            return Reasoning()
-        case "adaptive":
-            return Reasoning({"type": "adaptive", "display": "summarized"}, nearest_effort(effort, quirks, changes))
-        case "budget":
-            budget = given.get("budget_tokens")
-            wanted = budget if type(budget) is int else _BUDGETS[effort]
-            return _on_budget(wanted, request, limit, quirks, changes)
-        case _:
-            return Reasoning(effort=nearest_effort(effort, quirks, changes))
+    if quirks.thinking == "none":
+        changes.note(_FIELD, "dropped: the model has no such setting")
+        return Reasoning()
+    budget = given.get("budget_tokens")
+    if type(budget) is int and (quirks.thinking == "budget" or quirks.takes_budget):
+        return _on_budget(budget, request, limit, quirks, changes)
+    if quirks.thinking == "budget":
+        return _on_budget(_BUDGETS[effort], request, limit, quirks, changes)
+    if quirks.thinking != "adaptive":
+        return Reasoning(effort=nearest_effort(effort, quirks, changes))
+    if budget is not None:
+        changes.inform(_FIELD, "its budget was sent as an effort, since the model's thinking is adaptive")
+    return Reasoning({"type": "adaptive", "display": "summarized"}, nearest_effort(effort, quirks, changes))

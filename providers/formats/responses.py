@@ -3,14 +3,27 @@
 from ..changes import Changes
 from ..errors import bad_request
 from ..jsonio import Json, without_none
-from ..request import MediaPart, Message, Part, Request, TextPart, Thinking, Tool, ToolCall, ToolResult, in_call_order
+from ..request import (
+    JsonFormat,
+    MediaPart,
+    Message,
+    Part,
+    Request,
+    TextPart,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+    in_call_order,
+)
 from .body_fields import drop_fields
+from .fitting import forced_call_wish
 from .history import NEW_TURN
 from .names import safe_name
 from .quirks import Quirks
 from .reasoning import nearest_effort
 from .responses_decoder import STATE_FORMAT, ResponsesDecoder
-from .schemas import without_keywords
+from .tool_fitting import without_refused_keywords
 
 _MAX_NAME_LENGTH = 64  # of a tool, and of a call's id
 _MIN_TOKEN_LIMIT = 16
@@ -92,41 +105,39 @@ def _input(messages: list[Message], changes: Changes) -> list[Json]:
     return items
 
 
-def _schema(schema: Json, field: str, quirks: Quirks, changes: Changes) -> Json:
-    if not quirks.drop_keywords:
-        return schema
-    fitted, moved = without_keywords(schema, quirks.drop_keywords)
-    if moved:
-        changes.note(field, f"moved {', '.join(sorted(moved))} into descriptions, as the provider refuses it")
-    return fitted
-
-
 def _tool(tool: Tool, quirks: Quirks, changes: Changes) -> Json:
     if tool.strict and not quirks.strict_tools:
         changes.note("tools", "dropped strict, which the model cannot enforce here")
-    fields = tool.bare() | {"name": _name(tool.name), "parameters": _schema(tool.parameters, "tools", quirks, changes)}
+    parameters = without_refused_keywords(tool.parameters, quirks, changes, "tools")
+    fields = tool.bare() | {"name": _name(tool.name), "parameters": parameters}
     # Left out, `strict` counts as true here, and the model then fills optional arguments with empty values.
     return {"type": "function", **fields, "strict": tool.strict and quirks.strict_tools}
 
 
-def _tool_fields(request: Request, quirks: Quirks, changes: Changes) -> Json:
-    named = {"type": "function", "name": _name(request.forced_tool)} if request.forced_tool else None
+def _tool_fields(request: Request, items: list[Json], quirks: Quirks, changes: Changes) -> Json:
+    forced_tool = request.forced_tool and _name(request.forced_tool)
+    choice = {"type": "function", "name": forced_tool} if forced_tool else request.tool_choice
+    if request.tool_choice == "required" and not quirks.forced_tools:
+        items.append({"role": "system", "content": forced_call_wish(forced_tool, changes)})
+        choice = "auto"
     return {
         "tools": [_tool(tool, quirks, changes) for tool in request.tools],
-        "tool_choice": named or request.tool_choice,
+        "tool_choice": choice,
         "parallel_tool_calls": None if request.parallel_calls else False,
     }
 
 
-def _text(request: Request, quirks: Quirks, changes: Changes) -> Json:
-    text = request.take("verbosity")
-    wanted = request.json_format
-    if wanted and wanted.schema is None:
-        text["format"] = {"type": "json_object"}
-    elif wanted and wanted.schema is not None:
-        schema = _schema(wanted.schema, "response_format", quirks, changes)
-        text["format"] = {"type": "json_schema", "name": wanted.name, "schema": schema, "strict": bool(wanted.strict)}
-    return text
+def _answer_format(wanted: JsonFormat | None, items: list[Json], quirks: Quirks, changes: Changes) -> Json | None:
+    if wanted is None:
+        return None
+    if wanted.schema is None:
+        return {"type": "json_object"}
+    if not quirks.structured_output:
+        changes.note("response_format", "its schema is asked for in the system prompt, but not enforced")
+        items.insert(0, {"role": "system", "content": wanted.instruction()})
+        return {"type": "json_object"}
+    schema = without_refused_keywords(wanted.schema, quirks, changes, "response_format")
+    return {"type": "json_schema", "name": wanted.name, "schema": schema, "strict": bool(wanted.strict)}
 
 
 def _reasoning(request: Request, quirks: Quirks, changes: Changes) -> Json:
@@ -155,23 +166,28 @@ def encode_responses(request: Request, quirks: Quirks, changes: Changes) -> tupl
         raise bad_request("model", "the Responses API cannot continue an answer, which this route's prefill needs.")
     if request.is_prefilled:
         changes.note("messages", NEW_TURN)
+    changes.drop(request.take(*quirks.drop_fields), "the provider refuses it")
     reasoning = _reasoning(request, quirks, changes)
     sampling = request.take("temperature", "top_p")
     if quirks.sampling == "none" and reasoning.get("effort") != "none":
         changes.drop(sampling, "the model refuses it while it reasons")
         sampling = {}
+    items = _input(request.messages, changes)
+    answer_format = _answer_format(request.json_format, items, quirks, changes)
+    text = request.take("verbosity") | without_none({"format": answer_format})
+    takes_include = quirks.thinking != "none" and "include" not in quirks.drop_fields
     body: Json = {
-        "input": _input(request.messages, changes),
+        "input": items,
         "store": False,
         "stream": request.stream or None,
-        "include": None if quirks.thinking == "none" else ["reasoning.encrypted_content"],
+        "include": ["reasoning.encrypted_content"] if takes_include else None,
         "max_output_tokens": _token_limit(request, quirks, changes),
         "reasoning": reasoning or None,
-        "text": _text(request, quirks, changes) or None,
+        "text": text or None,
         **sampling,
         **request.take(*_SAME_OPTIONS),
     }
     if request.tools:
-        body |= _tool_fields(request, quirks, changes)
+        body |= _tool_fields(request, items, quirks, changes)
     tool_names = {_name(tool.name): tool.name for tool in request.tools}
     return drop_fields(without_none(body), quirks.drop_fields, changes), ResponsesDecoder(tool_names)

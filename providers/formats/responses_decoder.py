@@ -1,10 +1,13 @@
 """Reads the replies of OpenAI's Responses API, as a provider's."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import bad_gateway, error_from_payload
 from ..events import FinishReason
-from ..jsonio import Json, without_none
+from ..ids import new_id
+from ..jsonio import Json, compact, is_object, load_object, without_none
 from ..payloads import openai_usage
 from .decoder import Decoder
 
@@ -30,6 +33,27 @@ def _reasoning_state(item: Json) -> Json | None:
     return None
 
 
+def _arguments(item: Json) -> str:
+    given = item.get("arguments") or ""
+    return compact(given) if is_object(given) else given
+
+
+def _is_same_json(one: str, other: str) -> bool:
+    parsed = load_object(one)
+    return parsed is not None and parsed == load_object(other)
+
+
+@dataclass(slots=True)
+class _Item:
+    """What has been seen of one output item."""
+
+    fields: Json = field(default_factory=dict[str, Any])  # as it was added, and then as it was finished
+    delta_type: str | None = None  # of the text or reasoning that was passed on
+    pieces: list[str] = field(default_factory=list[str])  # of a call's arguments
+    whole_arguments: str = ""  # from their own closing event
+    is_finished: bool = False
+
+
 class ResponsesDecoder(Decoder):
     """An item's deltas are passed on as they come. What they lacked is taken from the finished item."""
 
@@ -37,55 +61,86 @@ class ResponsesDecoder(Decoder):
 
     def __init__(self, tool_names: Mapping[str, str]) -> None:
         super().__init__(tool_names)
-        self._streamed: dict[int, str] = {}  # by each unfinished item's index: the type of its deltas
+        self._items: dict[Any, _Item] = {}  # by index, or by id on a host that sends no indices
         self._finished_count = 0
-        self._call_index: int | None = None  # of the call being streamed
-        self._call_pieces: list[str] = []
-        self._waiting: list[tuple[Json, bool]] = []  # items that finished while that call was open
+        self._streamed_call: _Item | None = None
+        self._waiting: list[_Item] = []  # finished while that call was open
 
-    def _item(self, item: Json, text_was_streamed: bool) -> None:
+    def _item_of(self, payload: Json) -> _Item:
+        key = payload.get("output_index")
+        if key is None:
+            fields: Json = payload.get("item") or {}
+            key = payload.get("item_id") or fields.get("id") or fields.get("call_id")
+        item = self._items.get(key)
+        if item is None or item.is_finished:  # a host may give all its items one index
+            item = _Item()
+            self._items[key] = item
+        return item
+
+    def _pass_on(self, item: _Item) -> None:
         """Items of other types are tools that ran on the server."""
-        if item["type"] == "function_call":
-            self.call(item["call_id"], item["name"])
-            self.arguments(item.get("arguments"))
+        fields = item.fields
+        if fields["type"] == "function_call":
+            if not fields["name"]:
+                raise ValueError("a call with no name")
+            self.call(fields.get("call_id") or new_id("call_"), fields["name"])
+            self.arguments(_arguments(fields) or item.whole_arguments or "".join(item.pieces))
             self.end_call()
-        elif item["type"] == "message" and not text_was_streamed:
-            for part in item.get("content") or ():
+        elif fields["type"] == "message" and not item.delta_type:
+            for part in fields.get("content") or ():
                 self.text(part.get("text") or part.get("refusal"))
-        elif item["type"] == "reasoning":
-            if not text_was_streamed:
-                self.reasoning("\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or ()))
-            state = _reasoning_state(item)
+        elif fields["type"] == "reasoning":
+            if not item.delta_type:
+                parts: list[Json] = fields.get("summary") or fields.get("content") or []
+                self.reasoning("\n\n".join(part["text"] for part in parts))
+            state = _reasoning_state(fields)
             if state:
                 self.signed(state)
 
-    def _finish_streamed_call(self, item: Json) -> None:
-        sent = "".join(self._call_pieces)
-        complete = item.get("arguments") or sent
-        if not complete.startswith(sent):
+    def _finish_streamed_call(self, item: _Item) -> None:
+        sent = "".join(item.pieces)
+        complete = _arguments(item.fields) or item.whole_arguments or sent
+        if complete.startswith(sent):
+            self.arguments(complete[len(sent) :])
+        elif not _is_same_json(sent, complete):
             raise bad_gateway("The provider's finished call differs from the one that it streamed.")
-        self.arguments(complete[len(sent) :])
         self.end_call()
-        self._call_index = None
-        for waiting, text_was_streamed in self._waiting:
-            self._item(waiting, text_was_streamed)
+        self._streamed_call = None
+        for waiting in self._waiting:
+            self._pass_on(waiting)
         self._waiting = []
 
-    def _item_added(self, index: int, item: Json) -> None:
-        if item["type"] == "function_call" and item.get("name") and item.get("call_id") and self._call_index is None:
-            self._call_index = index
-            self._call_pieces = []
-            self.call(item["call_id"], item["name"])
+    def _item_added(self, item: _Item, fields: Json) -> None:
+        item.fields = fields
+        is_named_call = fields["type"] == "function_call" and fields.get("name") and fields.get("call_id")
+        if is_named_call and self._streamed_call is None:
+            self._streamed_call = item
+            self.call(fields["call_id"], fields["name"])
 
-    def _item_done(self, index: int, item: Json) -> None:
+    def _item_done(self, item: _Item, fields: Json) -> None:
+        item.fields = fields
+        item.is_finished = True
         self._finished_count += 1
-        text_was_streamed = self._streamed.pop(index, None) is not None
-        if index == self._call_index:
+        if item is self._streamed_call:
             self._finish_streamed_call(item)
-        elif self._call_index is None:
-            self._item(item, text_was_streamed)
+        elif self._streamed_call is None:
+            self._pass_on(item)
         else:
-            self._waiting.append((item, text_was_streamed))
+            self._waiting.append(item)
+
+    def _finish_items(self, output: list[Json], is_completed: bool) -> None:
+        """Those that had no closing event of their own."""
+        for index in range(self._finished_count, len(output)):
+            fields = output[index]
+            item = self._items.get(index) or self._items.get(fields.get("id")) or _Item()
+            if not item.is_finished:
+                self._item_done(item, fields)
+        for item in self._items.values():
+            if item.is_finished or item.fields.get("type") != "function_call":
+                continue
+            if is_completed and load_object(item.whole_arguments or "".join(item.pieces)) is None:
+                raise bad_gateway("The provider never finished a call that it began.")
+            self._item_done(item, item.fields | {"arguments": ""})
 
     def _finish(self, response: Json) -> None:
         status = response.get("status") or "completed"
@@ -93,11 +148,7 @@ class ResponsesDecoder(Decoder):
             raise error_from_payload(response)
         if status not in ("completed", "incomplete"):
             raise bad_gateway(f"The provider's response ended with the status {status!r}.")
-        output: list[Json] = response.get("output") or []
-        for index in range(self._finished_count, len(output)):
-            self._item_done(index, output[index])
-        if self._waiting:
-            raise bad_gateway("The provider never finished a call that it began.")
+        self._finish_items(response.get("output") or [], is_completed=status == "completed")
         self.usage = openai_usage(response.get("usage"))
         if status == "completed":
             self.reason = "stop"
@@ -106,27 +157,34 @@ class ResponsesDecoder(Decoder):
             self.stop(details.get("reason") or "max_output_tokens", _INCOMPLETE_REASONS)
 
     def whole(self, reply: Json) -> None:
-        self._finish(reply | {"output": reply["output"]})
+        if "output" not in reply:
+            raise ValueError("not a response")
+        self._finish(reply)
 
     def event(self, name: str, payload: Json) -> None:
         kind = payload["type"]  # some hosts name no events
-        index = payload.get("output_index", 0)
         match kind:
             case "response.output_text.delta" | "response.refusal.delta":
-                self._streamed[index] = kind
+                self._item_of(payload).delta_type = kind
                 self.text(payload["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                if self._streamed.setdefault(index, kind) == kind:  # a host may send the same text as both
+                item = self._item_of(payload)
+                item.delta_type = item.delta_type or kind
+                if item.delta_type == kind:  # a host may send the same text as both
                     self.reasoning(payload["delta"])
-            case "response.reasoning_summary_part.added" if index in self._streamed:
+            case "response.reasoning_summary_part.added" if self._item_of(payload).delta_type:
                 self.reasoning("\n\n")
-            case "response.function_call_arguments.delta" if index == self._call_index:
-                self._call_pieces.append(payload["delta"])
-                self.arguments(payload["delta"])
+            case "response.function_call_arguments.delta":
+                item = self._item_of(payload)
+                item.pieces.append(payload["delta"])
+                if item is self._streamed_call:
+                    self.arguments(payload["delta"])
+            case "response.function_call_arguments.done":
+                self._item_of(payload).whole_arguments = _arguments(payload)
             case "response.output_item.added":
-                self._item_added(index, payload["item"])
+                self._item_added(self._item_of(payload), payload["item"])
             case "response.output_item.done":
-                self._item_done(index, payload["item"])
+                self._item_done(self._item_of(payload), payload["item"])
             case "error":
                 raise error_from_payload(payload)
             case _ if kind in _LAST_EVENTS:

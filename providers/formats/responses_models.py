@@ -15,7 +15,13 @@ _REASONS_BY_DEFAULT = re.compile(r"^gpt-(5-[6-9]|[6-9])\b")
 # pydantic-ai's OpenAI profile
 _ALWAYS_REASONS = re.compile(r"^gpt-(6(-\d)?-astra|6-[1-9]-sol)\b")
 
-_ANY_MODEL: Json = {"claude": False, "sampling": "both", "efforts": [], "max_output_tokens": None}
+_ANY_MODEL: Json = {
+    "claude": False,
+    "sampling": "both",
+    "efforts": [],
+    "max_output_tokens": None,
+    "forced_tools": True,
+}
 
 # Every row whose pattern is found in the model's name applies, in order.
 RESPONSES: Table = [
@@ -30,6 +36,11 @@ RESPONSES: Table = [
     # pydantic-ai's OpenAI profile
     (_REASONS_BY_DEFAULT.pattern, {"efforts": ["none", *EFFORTS_TO_HIGH, "xhigh", "max"]}),
     (_ALWAYS_REASONS.pattern, {"efforts": [*EFFORTS_TO_HIGH, "xhigh", "max"]}),
+    # OpenAI's model pages
+    (r"^gpt-5(-1)?-codex", {"efforts": EFFORTS_TO_HIGH}),
+    (r"^gpt-5-(1-codex-max|[2-5]-codex)", {"efforts": [*EFFORTS_TO_HIGH, "xhigh"]}),
+    (r"^gpt-5-pro", {"efforts": ["high"]}),
+    (r"^gpt-5-[2-5]-pro", {"efforts": ["medium", "high", "xhigh"]}),
 ]
 
 

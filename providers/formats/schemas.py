@@ -59,11 +59,18 @@ def move_to_description(schema: Json, keywords: Collection[str]) -> Json:
     return _described(kept, compact(moved)) if moved else kept
 
 
-def without_keywords(schema: Json, keywords: Collection[str]) -> tuple[Json, set[str]]:
-    """Returns the schema with these keywords moved into descriptions, and those of them that it had."""
+def without_keywords(
+    schema: Json, keywords: Collection[str], restate: Callable[[Json], Json] | None = None
+) -> tuple[Json, set[str]]:
+    """Returns the schema with these keywords moved into descriptions, and those of them that it had.
+
+    `restate` may first put each schema inside it into other keywords.
+    """
     found: set[str] = set()
 
     def move(inner: Json) -> Json:
+        if restate:
+            inner = restate(inner)
         present = [keyword for keyword in inner if keyword in keywords]
         found.update(present)
         return move_to_description(inner, present)

@@ -29,6 +29,7 @@ _UNENFORCED = frozenset(
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 # Look-around, back-references, word boundaries, Unicode classes, and large counts.
 _UNCOMPILED_REGEX = re.compile(r"\(\?[=!<P]|(?<!\\)\\[1-9kbBpP]|[{,]\d{4,9}\}")
+_GIVE_A_TYPE = frozenset({"type", "anyOf", "$ref", "enum", "const", "properties"})
 _MAY_STAND_BESIDE_ANY_OF = frozenset(
     {"anyOf", "title", "description", "default", "examples", "deprecated", "$defs", "definitions", "$schema"}
 )
@@ -78,7 +79,7 @@ def _is_enforced(keyword: str, value: Any) -> bool:
         case "pattern":
             return isinstance(value, str) and not _UNCOMPILED_REGEX.search(value)
         case "enum":
-            return is_list(value) and not any(is_object(each) or is_list(each) for each in value)
+            return is_list(value) and bool(value) and not any(is_object(each) or is_list(each) for each in value)
         case "const":
             return not (is_object(value) or is_list(value))
         case _:
@@ -120,10 +121,24 @@ def _closed(schema: Json, enforced: EnforcedSchema) -> Json:
     return schema | {"additionalProperties": False}
 
 
+def _without_all_of(schema: Json) -> Json:
+    """Older generators wrap a `$ref` in an `allOf` of one, to put a description beside it."""
+    while "allOf" in schema:
+        branches = schema["allOf"]
+        if not (is_list(branches) and len(branches) == 1 and is_object(branches[0])):
+            raise _NotEnforceable  # closed, its objects would rule each other out
+        beside = {keyword: value for keyword, value in schema.items() if keyword != "allOf"}
+        only: Json = branches[0]
+        if (beside.keys() & only.keys()) - {"title", "description"}:
+            raise _NotEnforceable
+        schema = only | beside
+    return schema
+
+
 def _fit(schema: Json, enforced: EnforcedSchema) -> Json:
-    all_of = schema.get("allOf")
-    if is_list(all_of) and len(all_of) > 1:
-        raise _NotEnforceable  # closed, its objects would rule each other out
+    schema = _without_all_of(schema)
+    if "prefixItems" in schema or is_list(schema.get("items")):
+        raise _NotEnforceable  # a tuple
     if not str(schema.get("$ref", "#")).startswith("#"):
         raise _NotEnforceable
     if schema.get("patternProperties") and not schema.get("properties"):
@@ -131,6 +146,10 @@ def _fit(schema: Json, enforced: EnforcedSchema) -> Json:
     unenforced = [keyword for keyword, value in schema.items() if not _is_enforced(keyword, value)]
     enforced.loosened.update(unenforced)
     schema = _with_plain_union(move_to_description(schema, unenforced), enforced.loosened)
+    if _GIVE_A_TYPE.isdisjoint(schema):
+        raise _NotEnforceable  # it allows any value
+    if "enum" in schema and is_list(schema.get("type")):  # litellm#37881: refused, and the values say it all
+        schema = {keyword: value for keyword, value in schema.items() if keyword != "type"}
     kind = schema.get("type")
     if "anyOf" in schema or (is_list(kind) and len(kind) > 1):
         enforced.union_count += 1

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from ..formats.quirks import EFFORTS_TO_HIGH
 from ..jsonio import Json
 
 
@@ -20,7 +21,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 _NO_CACHE = Mend("cache_control", "dropped", {"caching": "none"}, is_ours=True)
 _NO_STOP = Mend("stop", "applied by the proxy", {"stop_sequences": False})
-_NO_EFFORT = Mend("reasoning_effort", "dropped", {"thinking": "none"})
+NO_EFFORT = Mend("reasoning_effort", "dropped", {"thinking": "none"})
 _NO_STRICT = Mend("tools", "dropped strict", {"strict_tools": False})
 _NO_SCHEMA = Mend("response_format", "not enforced", {"structured_output": False})
 _NO_FORCING = Mend("tool_choice", "asked for in the prompt", {"forced_tools": False})
@@ -29,6 +30,8 @@ _ONE_SYSTEM = Mend("messages", "made one system message", {"one_system_message":
 _NO_SAMPLING = Mend("temperature", "dropped", {"sampling": "none"})  # no model refuses it and takes top_p
 _NO_STREAM_OPTIONS = Mend("stream_options", "dropped", {"stream_options": False}, is_ours=True)
 _SHORT_IDS = Mend("messages", "rewrote the ids of calls", {"call_ids": "nine_characters"})
+_MEDIA_AFTER_RESULTS = Mend("messages", "moved images out of results", {"media_in_results": []})
+UNENFORCED = Mend("tools", "not enforced", {"structured_output": False}, lasts=False)  # this request's schemas
 USE_CHAT = Mend("api", "sent to the chat API", {"api": "chat"}, is_ours=True)
 _USE_RESPONSES = Mend("model", "called through the Responses API", {"api": "responses"})
 
@@ -41,7 +44,7 @@ MESSAGE_MENDS = [
         (r"toolConfig\S{0,20} extraneous key \[cachePoint", Mend("cache_control", "dropped", {"caching": "messages"})),
         (r"#/(messages|system)\S{0,40} extraneous key \[cachePoint", _NO_CACHE),
         (r"doesn't support system messages", Mend("messages", "moved the system prompt", {"system": False})),
-        (r"doesn't support the image field", Mend("messages", "moved images out of results", {"media_in_results": []})),
+        (r"doesn't support the image field", _MEDIA_AFTER_RESULTS),
         (
             r"conversation blocks and tool result blocks|unexpected role 'user' after role 'tool'",  # and Mistral
             Mend("messages", "added an assistant turn after tool results", {"results_alone": True}),
@@ -53,7 +56,7 @@ MESSAGE_MENDS = [
         ),
         (
             r"grammar is too large|schema is too complex|too many (strict tools|optional param|parameters with union)",
-            Mend("tools", "not enforced", {"structured_output": False}, lasts=False),
+            UNENFORCED,
         ),
         (r"not support (structured output|output format)", _NO_SCHEMA),
         (r"not support strict", _NO_STRICT),
@@ -64,31 +67,32 @@ MESSAGE_MENDS = [
         (
             r"thinking\.type\.enabled\W+ is not supported",
             Mend(
-                "reasoning_effort", "sent as an effort", {"thinking": "adaptive", "efforts": ["low", "medium", "high"]}
+                "reasoning_effort",
+                "sent as an effort",
+                {"thinking": "adaptive", "takes_budget": False, "efforts": EFFORTS_TO_HIGH},
             ),
         ),
         (
-            r"not support assistant message prefill|expected last role user or tool",  # and Mistral
+            r"not support assistant message prefill|conversation must end with a user"
+            r"|expected last role user or tool|ending with a model turn",  # and Mistral and Gemini
             Mend("messages", "added a user turn at the end", {"prefill": False}),
         ),
         (
-            r"tool_choice.{0,40} not (supported|compatible) (for|with) this model|not support this tool_choice",
+            r"tool_choice.{0,40} not (supported|compatible) (for|with) this model|not support this tool_choice"
+            r"|tool_choice\W+(required|specified)\W+ is (incompatible|not supported)",  # and DeepSeek and Moonshot
             _NO_FORCING,
-        ),
-        # Anthropic, OpenAI
-        (
-            r"not support effort level|unsupported value: 'reasoning_effort'",
-            Mend("reasoning_effort", "sent as the nearest", {"efforts": ["low", "medium", "high"]}, lasts=False),
         ),
         # OpenAI
         (r"only supported in /?v1/responses", _USE_RESPONSES),
+        (r"'user': string too long", Mend("user", "dropped", {"drop_fields": ["user"]}, lasts=False)),
+        (r"encrypted content is not supported", Mend("include", "dropped", {"drop_fields": ["include"]}, is_ours=True)),
         (r"use /?v1/responses", _USE_RESPONSES._replace(lasts=False)),
         (
             r"verified to generate reasoning summaries",
             Mend("reasoning", "dropped its summary", {"drop_fields": ["reasoning.summary"]}, is_ours=True),
         ),
         # Ollama
-        (r"does not support thinking", _NO_EFFORT),
+        (r"does not support thinking", NO_EFFORT),
         # OpenAI, Moonshot
         (r"'temperature' does not support.{0,60} only the default|invalid temperature: only", _NO_SAMPLING),
         (r"(tool_calls\[\d+\]\.id|tool_call_id)': string too long", _SHORT_IDS._replace(lasts=False)),
@@ -106,6 +110,24 @@ MESSAGE_MENDS = [
             Mend("messages", "added reasoning_content", {"thinking_field": "reasoning_content"}),
         ),
         # Gemini
+        (
+            r"penalty is not enabled for",
+            Mend("presence_penalty", "dropped", {"drop_fields": ["presence_penalty", "frequency_penalty"]}),
+        ),
+        (
+            r"budget 0 is invalid|setting thinking_budget to 0|only works in thinking mode",
+            Mend(
+                "reasoning_effort",
+                "sent as the lowest",
+                {"thinking_off": None, "efforts": ["minimal", *EFFORTS_TO_HIGH]},
+            ),
+        ),
+        (r"thinking([ _]?(level|config))? is not (supported|enabled) (by|for) (this )?model", NO_EFFORT),
+        (r"json mode is not enabled", _NO_SCHEMA),
+        (r"function calling.{0,20} with a response mime type", _NO_SCHEMA._replace(lasts=False)),
+        (r"too many states for serving", UNENFORCED),
+        (r"multimodal function responses? (is|are) not supported", _MEDIA_AFTER_RESULTS),
+        (r"multiple candidates is not enabled|only one candidate can be", _ONE_CHOICE),
         (
             r"missing a \W?thought_signature",
             Mend("messages", "added thought signatures", {"thinking_field": "thought_signature"}),
@@ -161,6 +183,7 @@ FIELD_MENDS = {
     "stopSequences": _NO_STOP,
     "stop_sequences": _NO_STOP,
     "temperature": _NO_SAMPLING,
+    "topK": Mend("top_k", "dropped", {"drop_fields": ["top_k"]}),
     "topP": Mend("top_p", "dropped", {"drop_fields": ["top_p"]}),
     "presencePenalty": Mend("presence_penalty", "dropped", {"drop_fields": ["presence_penalty"]}),
     "frequencyPenalty": Mend("frequency_penalty", "dropped", {"drop_fields": ["frequency_penalty"]}),
@@ -171,12 +194,16 @@ FIELD_MENDS = {
     "n": _ONE_CHOICE,
     "stream_options": _NO_STREAM_OPTIONS,
     "include_usage": _NO_STREAM_OPTIONS,
-    "reasoning_effort": _NO_EFFORT,
-    "reasoningEffort": _NO_EFFORT,
-    "reasoningConfig": _NO_EFFORT,
-    "reasoning_config": _NO_EFFORT,
+    "reasoning_effort": NO_EFFORT,
+    "reasoningEffort": NO_EFFORT,
+    "reasoning.effort": NO_EFFORT,
+    "thinkingConfig": NO_EFFORT,
+    "reasoningConfig": NO_EFFORT,
+    "reasoning_config": NO_EFFORT,
     "strict": _NO_STRICT,
     "outputConfig": _NO_SCHEMA,
+    "responseJsonSchema": _NO_SCHEMA,
+    "responseMimeType": _NO_SCHEMA,
     "textFormat": _NO_SCHEMA,
     "output_config.format": _NO_SCHEMA,
     "toolChoice": _NO_FORCING,
@@ -192,6 +219,7 @@ ESSENTIAL_FIELDS = frozenset(
     | {"response_format", "text", "output_config", "grammar", "json_schema", "structured_outputs", "logprobs"}
     | {"modalities", "audio", "max_output_tokens", "inferenceConfig", "continue_final_message", "top_logprobs"}
     | {"previous_response_id", "conversation", "container", "thread", "compaction", "guardrailConfig", "moderation"}
+    | {"contents", "systemInstruction", "generationConfig", "safetySettings", "cachedContent"}
 )
 
 # Refusals of a keyword in a JSON Schema, and the keywords that a schema keeps its shape without.
@@ -215,6 +243,19 @@ DROPPABLE_KEYWORDS = frozenset(
     | {"patternProperties", "additionalProperties", "dependentRequired", "pattern", "format", "default", "examples"}
     | {"$schema", "$id", "$comment", "title", "const", "deprecated", "readOnly", "nullable", "discriminator"}
 )
+
+# Claude cannot compile a schema, for a reason that no keyword explains.
+UNCOMPILED_SCHEMA = _regex(
+    r"(output_format|output_config\.format|tools\.\d+\.custom)\S{0,80}: "
+    r"(invalid schema|empty schema|schema type|circular|unsupported|for '\w+' type)"
+)
+
+# Refusals of one level of effort, from Anthropic, OpenAI, Gemini, Groq and vLLM. The levels that it has may follow.
+EFFORT_FIELD = _regex(r"effort|thinking.level")
+REFUSED_LEVEL = _regex(
+    r"unsupported value|not support effort level|level \w+ is not supported|must be one of|should be"
+)
+OTHER_LEVELS = _regex(r"(supported (values|levels)|must be one of|should be)(?P<levels>[^.}]{1,150})")
 
 # Refusals of a token limit, from Anthropic, Bedrock, OpenAI, Groq, DeepSeek, Qwen and Gemini.
 LIMIT_FIELD = _regex(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|max_gen_len")

@@ -6,21 +6,29 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..errors import ApiError
+from ..formats.quirks import EFFORTS_TO_HIGH
+from ..formats.reasoning import EFFORTS
 from ..jsonio import Json, compact, is_list, is_object
 from ..overflow import OVERFLOW_CODE, in_providers_words
 from .refusal_wordings import (
     DEPENDS_ON_REQUEST,
     DROPPABLE_KEYWORDS,
+    EFFORT_FIELD,
     ESSENTIAL_FIELDS,
     FIELD_MENDS,
     HIGHEST_LIMIT,
     LIMIT_FIELD,
     MESSAGE_MENDS,
+    NO_EFFORT,
     NO_ROOM,
+    OTHER_LEVELS,
     PLACE_IN_SCHEMA,
     REFUSED_FIELD,
+    REFUSED_LEVEL,
     REFUSED_REGEX,
     REFUSED_SCHEMA,
+    UNCOMPILED_SCHEMA,
+    UNENFORCED,
     UNSUPPORTED_KEYWORDS,
     Mend,
 )
@@ -34,11 +42,12 @@ _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CONTAINERS = (
     *("messages", "messages.content", "messages.tool_calls", "system", "input", "tools", "tools.function"),
     *("stream_options", "reasoning", "text", "thinking", "output_config", "additionalModelRequestFields"),
+    "generationConfig",
 )
 _ESSENTIAL_INNER_FIELDS = frozenset(
     {"role", "content", "type", "text", "id", "call_id", "name", "description", "arguments", "input", "output"}
     | {"function", "parameters", "input_schema", "tool_calls", "tool_call_id", "tool_use_id", "function_call", "format"}
-    | {"image", "image_url", "source", "file", "input_audio", "document", "tools"}
+    | {"image", "image_url", "source", "file", "input_audio", "document", "tools", "maxOutputTokens"}
 )
 
 
@@ -120,6 +129,22 @@ def _refused_keywords(message: str, sent: Json, sent_text: bytes) -> Iterator[Fi
         yield Finding(Mend(field, f"took {keyword} out of a schema", {"drop_keywords": [keyword]}, lasts), words)
 
 
+def _refused_effort(message: str, error: ApiError) -> Finding | None:
+    """Other callers' levels are not refused, so this is never remembered."""
+    if not (EFFORT_FIELD.search(f"{error.param} {message}") and REFUSED_LEVEL.search(message)):
+        return None
+    listed = OTHER_LEVELS.search(message)
+    if listed:
+        words = _WORD.findall(listed["levels"].lower())
+        levels = [level for level in EFFORTS if level in words]
+    else:
+        words = _WORD.findall(message.lower())
+        levels = [level for level in EFFORTS_TO_HIGH if level not in words]
+    if set(levels) <= {"none"}:
+        return Finding(NO_EFFORT._replace(lasts=False), message)
+    return Finding(Mend("reasoning_effort", "sent as the nearest", {"efforts": levels}, lasts=False), message)
+
+
 def _limit_field(callers_body: Json) -> str | None:
     return next((name for name in _LIMIT_FIELDS if callers_body.get(name) is not None), None)
 
@@ -165,12 +190,18 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
     if error.status == 500:  # llama.cpp's answer when a chat template raises an error
         return [finding for finding in findings if finding.mend.field == "messages"]
     findings += _refused_limit(message, callers_body)
+    effort = _refused_effort(message, error)
+    if effort:
+        return [*findings, effort]
     named = list(_refused_fields(message, error, sent))
     if not any("structured_output" in finding.mend.quirks for finding in findings):
         named += _refused_keywords(message, sent, sent_text)
     if DEPENDS_ON_REQUEST.search(message):
         named = [Finding(mend._replace(lasts=False), words) for mend, words in named]
     findings += named
+    if not findings and UNCOMPILED_SCHEMA.search(message):
+        field = "response_format" if "format" in message.partition(":")[0] else "tools"
+        findings.append(Finding(UNENFORCED._replace(field=field), message))
     return findings
 
 
