@@ -147,7 +147,7 @@ class ChoicesWatcher(ReplyWatcher):
             return True
         if not data:
             return False
-        if b"\\u" in data:
+        if data.find(b"\\u") >= 0:  # quicker than `in`
             data = self._surrogates.join(data)
         chunk = load_payload(data)
         choices: list[Json] = chunk.get("choices") or []

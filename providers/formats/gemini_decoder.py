@@ -41,11 +41,12 @@ class GeminiDecoder(JsonAnswerDecoder):
         super().__init__(tool_names, extracts_json)
         self.state_format = state_format
 
-    @staticmethod
-    def document(data: bytes) -> Json:
-        payload = load_payload(data)
-        # Calls come as objects in a stream too, and orjson rounds their long integers.
-        return load_leniently(data) if b'"functionCall"' in data else payload
+    def feed(self, name: str, data: bytes) -> bool:
+        if name == "error" or b'"functionCall"' not in data:
+            return super().feed(name, data)
+        load_payload(data)  # raises if it reports an error
+        self.event(name, load_leniently(data))  # a call comes as an object, whose long integers orjson would round
+        return False
 
     def _part(self, part: Json) -> None:
         if "functionCall" in part:

@@ -1,7 +1,7 @@
 """Restates JSON Schemas for providers that refuse parts of them. The given schema is never altered."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from typing import Any
 from urllib.parse import unquote
 
@@ -60,7 +60,7 @@ def move_to_description(schema: Json, keywords: Collection[str]) -> Json:
 
 
 def without_keywords(
-    schema: Json, keywords: Collection[str], restate: Callable[[Json], Json] | None = None
+    schema: Json, keywords: Set[str], restate: Callable[[Json], Json] | None = None
 ) -> tuple[Json, set[str]]:
     """Returns the schema with these keywords moved into descriptions, and those of them that it had.
 
@@ -71,6 +71,8 @@ def without_keywords(
     def move(inner: Json) -> Json:
         if restate:
             inner = restate(inner)
+        if keywords.isdisjoint(inner):
+            return inner
         present = [keyword for keyword in inner if keyword in keywords]
         found.update(present)
         return move_to_description(inner, present)
@@ -92,11 +94,12 @@ def _branches(root: Json, union: Any) -> list[Json]:
     """Only references to whole definitions are followed, each once, so that nothing is copied many times."""
     branches: dict[int, Json] = {}
     for branch in union if is_list(union) else ():
-        if is_object(branch):
-            reference = str(branch.get("$ref"))
-            target = resolve(root, reference) if reference.count("/") == 2 else None
-            resolved = target if is_object(target) else branch
-            branches[id(resolved)] = resolved
+        if not is_object(branch):
+            continue
+        if "$ref" in branch and str(branch["$ref"]).count("/") == 2:
+            target = resolve(root, branch["$ref"])
+            branch = target if is_object(target) else branch
+        branches[id(branch)] = branch
     return list(branches.values())
 
 
@@ -107,7 +110,7 @@ def without_root_union(schema: Json) -> Json:
     required = _required(schema)
     for keyword in unions:
         branches = _branches(schema, schema[keyword])
-        for branch in branches:
+        for branch in filter(None, branches):
             for name, each in properties_of(branch).items():
                 variants.setdefault(name, {})[compact(each)] = each
         if keyword == "allOf":

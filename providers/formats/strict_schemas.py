@@ -15,7 +15,7 @@ from .schemas import map_schemas, move_to_description, properties_of, resolve
 MAX_STRICT_TOOLS = 20
 MAX_OPTIONAL_PROPERTIES = 24
 MAX_UNION_PROPERTIES = 16
-# The proxy's own, which bounds its work. No provider compiles nearly so many.
+# The proxy's own, on objects and lists, which bounds its work. No provider compiles nearly so many.
 MAX_SCHEMA_OBJECTS = 20_000
 
 _UNENFORCED = frozenset(
@@ -180,7 +180,8 @@ class CompilerBudget:
         self._objects = MAX_SCHEMA_OBJECTS
 
     def has_room_for(self, schema: Json) -> bool:
-        count = compact(schema).count("{")
+        text = compact(schema)
+        count = text.count("{") + text.count("[")
         if count > self._objects:
             return False
         self._objects -= count

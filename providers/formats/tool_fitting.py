@@ -14,7 +14,7 @@ _UNIONS = frozenset(UNIONS)
 def without_refused_keywords(schema: Json, quirks: Quirks, changes: Changes, field: str) -> Json:
     if not quirks.drop_keywords:
         return schema
-    schema, moved = without_keywords(schema, quirks.drop_keywords)
+    schema, moved = without_keywords(schema, set(quirks.drop_keywords))
     if moved:
         changes.note(field, f"took {', '.join(sorted(moved))} out of a schema, as the provider refuses that")
     return schema

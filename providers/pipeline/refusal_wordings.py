@@ -91,6 +91,8 @@ MESSAGE_MENDS = [
             r"verified to generate reasoning summaries",
             Mend("reasoning", "dropped its summary", {"drop_fields": ["reasoning.summary"]}, is_ours=True),
         ),
+        # llama-server
+        (r"n_cmpl cannot be greater", _ONE_CHOICE._replace(lasts=False)),
         # Ollama
         (r"does not support thinking", NO_EFFORT),
         # OpenAI, Moonshot
@@ -251,7 +253,7 @@ UNCOMPILED_SCHEMA = _regex(
 )
 
 # Refusals of one level of effort, from Anthropic, OpenAI, Gemini, Groq and vLLM. The levels that it has may follow.
-EFFORT_FIELD = _regex(r"effort|thinking.level")
+EFFORT_FIELD = _regex(r"effort|thinking.level|'(minimal|xhigh)'")
 REFUSED_LEVEL = _regex(
     r"unsupported value|not support effort level|level \w+ is not supported|must be one of|should be"
 )

@@ -97,7 +97,7 @@ def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Men
 
 def _refused_fields(message: str, error: ApiError, sent: Json) -> Iterator[Finding]:
     named = {found["field"]: found[0] for pattern in REFUSED_FIELD for found in pattern.finditer(message)}
-    if error.param and error.code in ("unsupported_parameter", "unknown_parameter"):
+    if error.param and error.code in ("unsupported_parameter", "unknown_parameter", "unsupported_value"):
         named.setdefault(error.param, message)
     inner_fields = _inner_fields(sent) if named else {}
     for names, words in named.items():

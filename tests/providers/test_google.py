@@ -232,3 +232,39 @@ def test_googles_usual_key_goes_only_to_google(monkeypatch):
     for name in ("g", "other"):
         proxy.chat(model=f"{name}/gemini-3.5-flash")
     assert [asked.headers.get("x-goog-api-key") for asked in proxy.asked] == ["usual-key", None]
+
+
+def test_json_that_was_asked_for_in_words_loses_its_fence(stream):
+    proxy = google(gemini({"text": "```json\n{"}, {"text": '"a": 1}\n```'}), model="gemini-2.5-pro")
+    assert proxy.chat(tools=[WEATHER], response_format={"type": "json_object"}, stream=stream).text == '{"a": 1}'
+
+
+def test_a_forced_call_goes_without_json_output():
+    proxy = google(gemini(SIGNED_CALL))
+    proxy.chat(tools=[WEATHER], tool_choice="required", response_format={"type": "json_object"})
+    assert proxy.sent["toolConfig"] == {"functionCallingConfig": {"mode": "ANY"}}
+    assert "generationConfig" not in proxy.sent
+
+
+def test_a_long_integer_in_a_call_is_kept(stream):
+    proxy = google(gemini({"functionCall": {"name": "weather", "args": {"days": 10**30 + 1}}}))
+    assert proxy.chat(tools=[WEATHER], stream=stream).calls == [("weather", {"days": 10**30 + 1})]
+
+
+def test_an_odd_count_costs_only_itself():
+    candidate = {"content": {"parts": [{"text": "ok"}]}, "finishReason": "STOP"}
+    counts = {"promptTokenCount": "9", "candidatesTokenCount": None, "thoughtsTokenCount": 2.0}
+    answer = google(as_json({"candidates": [candidate], "usageMetadata": counts})).chat()
+    assert (answer.text, answer.tokens) == ("ok", (9, 2))
+
+
+@pytest.mark.parametrize(("url", "kind"), [("https://a.invalid/b.WEBP?c=d.e", "webp"), ("https://[a", "jpeg")])
+def test_an_images_type_is_taken_from_its_address(url, kind):
+    proxy = google(OK)
+    proxy.chat([user([{"type": "image_url", "image_url": {"url": url}}])])
+    assert proxy.sent["contents"][0]["parts"] == [{"fileData": {"mimeType": f"image/{kind}", "fileUri": url}}]
+
+
+def test_a_prefill_is_reported():
+    messages = [user("Hi"), {"role": "assistant", "content": "Well"}]
+    assert google(OK).post("messages", model="m", max_tokens=99, messages=messages).changed == {"messages"}

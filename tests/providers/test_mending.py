@@ -6,11 +6,15 @@
 import pytest
 from dragoman.providers.backends import hosted
 from support.fakes import claude, converse, openai_host
+from support.native_fakes import gemini, message_item, responses_host
 from support.offline import WEATHER, Offline, assistant, result, routed, system, user
 from support.upstream import as_json
 
 ANSWERS = {"openai": openai_host("ok"), "anthropic": claude("ok"), "bedrock": converse("ok")}
+ANSWERS |= {"google": gemini({"text": "ok"}), "responses": responses_host(message_item("ok"))}
 MODELS = {"openai": "x", "anthropic": "claude-sonnet-4-5", "bedrock": "acme.model-v1:0"}
+MODELS |= {"google": "gemini-3.5-flash", "vertex": "gemini-3.5-flash", "responses": "x"}
+ANSWERS["vertex"] = ANSWERS["google"]
 LOOP = [user("go"), assistant(None, ("call_1", "weather", {})), result("call_1", "rain")]
 LONG_LOOP = [system("Be exact. " * 2000), *LOOP]
 
@@ -25,6 +29,8 @@ def refusing(kind, word, message, status=400, model=None, **route):
     def answer(asked):
         return refusal(message, status) if word.encode() in asked.body else ANSWERS[kind](asked)
 
+    if kind == "responses":
+        return routed("openai", "x", answer, provider={"api": "responses"}, **route)
     return routed(kind, model or MODELS[kind], answer, **route)
 
 
@@ -76,6 +82,16 @@ UNSUPPORTED = [
     ("bedrock", {"top_p": 0.5}, "topP", "This model doesn't support the topP field. Remove topP and try again."),
     ("bedrock", {"messages": [system("A"), user("B")]}, "system", "This model doesn't support system messages."),
     ("bedrock", {"tools": [WEATHER], "tool_choice": "required"}, "toolChoice", "This model doesn't support the toolConfig.toolChoice.any field."),
+    ("vertex", {"presence_penalty": 1}, "Penalty", "Penalty is not enabled for this model"),
+    ("google", SEED, "seed", "Invalid JSON payload received. Unknown name \"seed\" at 'generation_config': Cannot find field."),
+    ("google", {"reasoning_effort": "low"}, "thinkingLevel", "Thinking level is not supported for this model."),
+    ("google", {"max_tokens": 60000}, "60000", "Unable to submit request because it has a maxOutputTokens value of 60000 but the supported range is from 1 (inclusive) to 8193 (exclusive)."),
+    ("google", {"response_format": {"type": "json_object"}}, "MimeType", "JSON mode is not enabled for models/x"),
+    ("google", {"messages": [user("A"), assistant("B")]}, '"B"}]}]', "Requests ending with a model turn are not supported."),
+    ("responses", {"top_p": 0.5}, "top_p", "Unsupported parameter: 'top_p' is not supported with this model."),
+    ("responses", {"reasoning_effort": "low"}, "effort", "Unsupported parameter: 'reasoning.effort' is not supported with this model."),
+    ("responses", {"tools": [WEATHER], "tool_choice": "required"}, ':"required"', "Thinking mode does not support this tool_choice"),
+    ("responses", {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "object"}}}}, "json_schema", "'text.format' of type 'json_schema' is not supported with this model."),
 ]  # fmt: skip
 
 
@@ -104,6 +120,12 @@ def test_a_strict_route_mends_nothing(kind, fields, word, message):
         ("openai", {"reasoning_effort": "max"}, "max", "Unsupported value: 'reasoning_effort' does not support 'max' with this model."),
         ("openai", {"seed": 1, "x": "Unknown parameter: 'seed'"}, '"seed"', "Bad x: Unknown parameter: 'seed'"),
         ("anthropic", {"tools": [{"function": WEATHER["function"] | {"strict": True}}]}, "strict", "The compiled grammar is too large."),
+        ("openai", {"reasoning_effort": "low"}, "effort", "`reasoning_effort` must be one of `none` or `default`"),
+        ("openai", {"reasoning_effort": "xhigh"}, "xhigh", "reasoning_effort: Input should be 'low', 'medium' or 'high'"),
+        ("responses", {"reasoning_effort": "max"}, '"max"', "Unsupported value: 'max' is not supported with the 'x' model. Supported values are: 'none', 'low', and 'xhigh'."),
+        ("responses", {"user": "u" * 99}, "uuu", "Invalid 'user': string too long. Expected a string with maximum length 64."),
+        ("vertex", {"reasoning_effort": "medium"}, "MEDIUM", "Unable to submit request because thinking_level MEDIUM is not supported by this model."),
+        ("anthropic", {"tools": [{"function": WEATHER["function"] | {"strict": True}}]}, "strict", "tools.0.custom: Invalid schema: Enum must be a non-empty array"),
         ("anthropic", {}, "32000", "input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000"),
     ],
 )  # fmt: skip
@@ -116,6 +138,7 @@ def test_one_requests_own_value_is_mended_but_not_remembered(kind, fields, word,
     ("fields", "message"),
     [
         ({"temperature": 9}, "Invalid 'temperature': decimal above maximum value. Expected a value <= 2."),
+        ({"reasoning_effort": "lots"}, "`reasoning_effort` must be one of `low`, `medium`, or `high`"),
         (SEED, "Invalid type for 'seed': expected an integer."),
         ({"tools": [WEATHER]}, "Unknown parameter: 'tools'."),
         ({"response_format": {"type": "json_object"}}, "response_format is not supported"),

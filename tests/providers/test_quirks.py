@@ -404,3 +404,30 @@ def test_tokens_are_counted_by_claudes_hosts():
     assert set(direct.sent) == {"model", "messages"}
     assert aws.last.path == "/model/anthropic.claude-sonnet-4-6/count-tokens"
     assert aws.post("responses/input_tokens", model="m", input="Hi").headers["x-dragoman-token-count"] == "estimate"
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ({"type": ["string", "null"], "enum": ["a", None]}, {"enum": ["a", None]}),
+        ({"allOf": [{"$ref": "#/$defs/A"}], "description": "d"}, {"$ref": "#/$defs/A", "description": "d"}),
+        ({}, None),
+        ({"type": "array", "prefixItems": [{"type": "string"}]}, None),
+    ],
+)
+def test_shapes_that_claude_cannot_compile_are_restated_or_not_enforced(given, sent):
+    schema = {"type": "object", "properties": {"a": given}, "required": ["a"], "$defs": {"A": {"type": "string"}}}
+    proxy = routed("anthropic", "claude-sonnet-4-5", claude("ok"))
+    answer = proxy.chat(tools=[{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}])
+    [tool] = proxy.sent["tools"]
+    assert tool["input_schema"]["properties"]["a"] == (sent or given)
+    assert ("strict" in tool, answer.changed) == ((True, set()) if sent else (False, {"tools"}))
+
+
+@pytest.mark.parametrize(("model", "kind"), [("claude-sonnet-4-6", "enabled"), ("claude-opus-4-7", "adaptive")])
+def test_a_callers_budget_is_kept_where_the_model_takes_one(model, kind):
+    proxy = routed("bedrock", f"us.anthropic.{model}", converse("ok"))
+    thinking = {"type": "enabled", "budget_tokens": 2000}
+    answer = proxy.post("messages", model="m", max_tokens=4000, messages=[user("Hi")], thinking=thinking)
+    assert proxy.sent["additionalModelRequestFields"]["thinking"]["type"] == kind
+    assert bool(answer.changed) == (kind == "adaptive")

@@ -108,3 +108,42 @@ def test_untidy_streams_give_whole_calls():
 
 def test_a_stream_without_its_last_event_is_an_error():
     assert via_responses(as_events(item_events(0, message_item("so")))).chat(stream=True).error
+
+
+def stream_of(events, items):
+    completed = {"type": "response.completed", "response": response_of(items)}
+    return routed("openai", "x", as_events([*events, completed]), provider={"api": "responses"})
+
+
+def test_items_are_told_apart_by_id_on_a_host_that_sends_no_indices():
+    items = [*EVERY_ITEM, call_item(call_id="call_2", city="Rome")]
+    opening, closing = [], []
+    for item in items:
+        events = [each | {"output_index": None, "item_id": item["id"]} for each in item_events(0, item)]
+        opening += events[:-1]
+        closing.append(events[-1])
+    answer = stream_of([*opening, *closing], items).chat(tools=[WEATHER], stream=True)
+    assert (answer.reasoning, answer.text) == ("Hm", "words")
+    assert answer.calls == [("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"})]
+
+
+def test_arguments_that_come_only_in_their_own_closing_event():
+    bare = call_item() | {"arguments": ""}
+    added, done = item_events(0, bare)[0], item_events(0, bare)[-1]
+    closing = {"type": "response.function_call_arguments.done", "output_index": 0, "arguments": '{"city":"Oslo"}'}
+    answer = stream_of([added, closing, done], []).chat(tools=[WEATHER], stream=True)
+    assert answer.calls == [("weather", {"city": "Oslo"})]
+
+
+def test_a_call_that_never_finishes_is_an_error():
+    events = item_events(0, call_item(city="Oslo"))[:3]
+    assert stream_of(events, []).chat(tools=[WEATHER], stream=True).error
+
+
+def test_a_prefill_is_reported_and_tokens_are_counted():
+    proxy = routed("openai", "x", responses_host(message_item("ok")), provider={"api": "responses"})
+    messages = [user("Hi"), {"role": "assistant", "content": "Well"}]
+    assert proxy.post("messages", model="m", max_tokens=99, messages=messages).changed == {"messages"}
+    proxy.play(as_json({"input_tokens": 41}))
+    assert proxy.post("messages/count_tokens", model="m", messages=messages).json == {"input_tokens": 41}
+    assert proxy.last.path == "/responses/input_tokens"

@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from support.fakes import as_frames, frame
 from support.offline import WEATHER, random_cuts, routed
 from support.upstream import as_events, as_json
 
@@ -129,3 +130,86 @@ def test_a_surrogate_pair_split_between_events(ask):
     reply = streamed({"content": "aHIGH"}, {"content": "LOWb"})
     reply.pieces = [each.replace(b"HIGH", rb"\ud83d").replace(b"LOW", rb"\ude00") for each in reply.pieces]
     assert ask(reply, stream=True).text == "a\U0001f600b"
+
+
+def test_null_for_no_arguments(ask):
+    assert joined_calls(ask(streamed(piece("null", "f", **FIRST)), stream=True)) == ["f{}"]
+
+
+def test_arguments_that_break_off_with_no_finish_reason_are_an_error(ask):
+    answer = ask(streamed(piece('{"n":', "f", **FIRST), finish=None), stream=True)
+    assert answer.error["code"] == "upstream_bad_tool_call"
+
+
+@pytest.mark.parametrize(
+    ("given", "finish"), [("eos", "stop"), ("MAX_TOKENS", "length"), ("content_filter: RECITATION", "content_filter")]
+)
+def test_a_hosts_own_finish_reasons(ask, given, finish):
+    assert ask(streamed({"content": "a"}, finish=given), stream=True).finish == finish
+    assert ask(as_json({"choices": [{"message": {"content": "a"}, "finish_reason": given}]})).finish == finish
+
+
+def test_a_malformed_call_is_no_success(ask):
+    assert ask(streamed(finish="function_call_filter: MALFORMED_FUNCTION_CALL"), stream=True).error
+
+
+def test_content_in_parts_becomes_text(ask):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}, {"type": "text", "text": "a"}]
+    whole = as_json({"choices": [{"message": {"content": parts}, "finish_reason": "stop"}]})
+    for answer in (ask(whole), ask(streamed({"content": parts}), stream=True)):
+        assert (answer.reasoning, answer.text) == ("Hm", "a")
+
+
+def claude_blocks(steps):
+    events = []
+    for kind, index, *given in steps:
+        if kind == "start":
+            block = {"type": "tool_use", "id": "same", "name": given[0], "input": given[1] if given[1:] else {}}
+            events.append({"type": "content_block_start", "index": index, "content_block": block})
+        elif kind == "stop":
+            events.append({"type": "content_block_stop", "index": index})
+        elif kind == "text":
+            block = {"type": "text", "text": given[0]}
+            events.append({"type": "content_block_start", "index": index, "content_block": block})
+        else:
+            delta = {"type": "input_json_delta", "partial_json": given[0]}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+    ending = [{"type": "message_delta", "delta": {"stop_reason": "end_turn"}}, {"type": "message_stop"}]
+    return routed("anthropic", "claude-sonnet-4-5", as_events([*events, *ending]))
+
+
+def converse_blocks(steps):
+    frames = []
+    for kind, index, *given in steps:
+        at = {"contentBlockIndex": index}
+        if kind == "start":
+            use = {"toolUseId": "same", "name": given[0], "input": given[1] if given[1:] else None}
+            frames.append(frame("contentBlockStart", at | {"start": {"toolUse": use}}))
+        elif kind == "stop":
+            frames.append(frame("contentBlockStop", at))
+        else:
+            delta = {"text": given[0]} if kind == "text" else {"toolUse": {"input": given[0]}}
+            frames.append(frame("contentBlockDelta", at | {"delta": delta}))
+    ending = [frame("messageStop", {"stopReason": "end_turn"}), frame("metadata", {})]
+    return routed("bedrock", "acme.model", as_frames([*frames, *ending]))
+
+
+@pytest.mark.parametrize("host", [claude_blocks, converse_blocks])
+@pytest.mark.parametrize(
+    ("steps", "calls"),
+    [
+        ([("start", 0, "f"), ("text", 1, "Hm"), ("stop", 1), ("input", 0, ONE), ("stop", 0)], ["f" + ONE]),
+        ([("start", 0, "f"), ("start", 1, "g"), ("input", 1, TWO), ("stop", 1), ("input", 0, ONE)],
+         ["f" + ONE, "g" + TWO]),
+        ([("start", 0, "f"), ("input", 0, ONE), ("start", 0, "g"), ("input", 0, TWO)], ["f" + ONE, "g" + TWO]),
+        ([("start", 0, "f", {"n": 1}), ("input", 0, ONE), ("stop", 0)], ["f" + ONE]),
+        ([("start", 0, "f", {"n": 1}), ("stop", 0)], ["f" + ONE]),
+        ([("start", 0, "f"), ("stop", 0), ("input", 0, ONE)], None),
+    ],
+)  # fmt: skip
+def test_blocks_that_overlap(host, steps, calls):
+    answer = host(steps).chat(tools=[WEATHER], stream=True)
+    if calls is None:
+        assert answer.error
+    else:
+        assert (joined_calls(answer), answer.finish) == (calls, "tool_calls")
