@@ -15,7 +15,7 @@ _WORDINGS = (
     r"maximum (?:context|prompt) length",  # OpenAI, vLLM, Mistral, DeepSeek, OpenRouter, xAI
     r"exceeds? (?:the |this )?(?:model's |available |maximum )?context (?:window|size|length)",  # OpenAI, llama.cpp
     r"context (?:size|length|window) (?:has been |is |was )?exceeded",  # llama.cpp, in mid-stream
-    r"larger than the max context size",  # llama.cpp's embeddings
+    r"larger than the max context size|input .{0,30}is too large to process",  # llama.cpp's embeddings
     r"context window exceeds limit",  # MiniMax
     r"(?:longer|greater) than the (?:maximum model|model's context|context) length",  # vLLM, SGLang, LM Studio
     r"too long to fit into the model|model's context length is only",  # vLLM

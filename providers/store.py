@@ -23,6 +23,7 @@ _REDIS_COOL_DOWN = 1.0  # seconds after a failure, so that an outage costs reque
 _REDIS_HIGH_WATER = 0.8  # of its maxmemory: above this the proxy evicts, before Redis does so by its own policy
 _REDIS_MIN_SHARE = 0.25  # of its maxmemory: below this, it is other programs that have filled it
 _MAX_EVICTIONS_PER_WRITE = 1000
+_EVICTION_ROUNDS = 64  # a large write looks for the largest owner about this often, and not for each entry evicted
 _CLAIM_TTL = 90 * 86400
 
 
@@ -147,17 +148,20 @@ class MemoryStore:
         shares = self._shares.values()
         for share in shares:
             self._remove_expired(share)
-        # Others give way only while they hold more than this owner will.
+        # Another owner is evicted only down to the size of this write, so it keeps at least that much.
         kept_by_others = sum(min(share.size, needed) for share in shares if share is not own_share)
         if needed + kept_by_others > self.size:
             raise no_room(needed)
 
         def future_size(share: _Share) -> int:
+            """The writer's counts with its new entries, unless it has no old ones left to evict."""
             return share.size + needed if share is own_share and share.entries else share.size
 
         while self._used + needed > self.size:
             largest = max(shares, key=future_size)
-            self._remove(next(iter(largest.entries)))
+            goal = max(self.size - needed, self._used - needed // _EVICTION_ROUNDS - 1)
+            while largest.entries and self._used > goal:
+                self._remove(next(iter(largest.entries)))
 
     def get(self, keys: list[str]) -> Steps[list[bytes | None]]:
         return immediately([self._find(key) for key in keys])

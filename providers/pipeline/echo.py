@@ -58,9 +58,13 @@ class EchoRemover:
             self._matched_length += len(word)
             at += len(word)
         self._unread = text[at:]
-        return self._matched_length >= _MIN_DISTINCT_LENGTH or self._saw_marker or not re.search(_MARKER, self._prompt)
+        if self._matched_length >= _MIN_DISTINCT_LENGTH or self._saw_marker:
+            return True
+        # A few words without the template's markers may well be the model's own.
+        return not re.search(_MARKER, self._prompt)
 
     def _after_ending(self, ended: bool) -> str | None:
+        """The output after the prompt's last markers and spaces. None while it may end inside one of them."""
         while self._ending:
             expected = self._ending[0]
             if not ended and len(self._unread) < len(expected) and expected.startswith(self._unread):

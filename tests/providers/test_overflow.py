@@ -16,6 +16,7 @@ UNKNOWN = "less than this request needs"
         ("You passed 16385 input tokens. However, the model's context length is only 16384 tokens", "16384 tokens"),
         ("Input prompt (5000 tokens) is too long and exceeds limit of 4096", UNKNOWN),
         ("input (600 tokens) is larger than the max context size (512 tokens). skipping", "512 tokens"),
+        ("input (3001 tokens) is too large to process. increase the physical batch size", UNKNOWN),
         ("Prompt length (5000) exceeds maximum input length (4096).", "4096 tokens"),
         ("Input length 9000 exceeds maximum allowed token size 8192", UNKNOWN),
     ],

@@ -365,3 +365,9 @@ def test_a_field_inside_an_item_is_reported_unless_it_is_bookkeeping(item, chang
 
 def test_a_part_that_is_no_object_is_named():
     assert respond(on_claude(), [user(["a"])]).error["param"] == "input[0].content[0]"
+
+
+def test_a_trigger_that_is_not_last_is_reported():
+    answer = respond(on_claude(), [user("Hi"), TRIGGER, user("More")])
+    assert answer.changed == {"input.compaction_trigger"}
+    assert [item["type"] for item in output_of(answer)] == ["message"]

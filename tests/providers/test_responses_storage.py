@@ -275,3 +275,10 @@ def test_many_small_items_are_packed_in_little_memory():
 def test_an_odd_sequence_number_or_item_does_not_lose_a_hosts_stream():
     completed = {"type": "response.completed", "sequence_number": None, "response": NATIVE | {"output": [SAID, None]}}
     assert respond(proxy_for("openai", as_events([completed])), stream=True).events == [completed]
+
+
+def test_tokens_are_counted_after_a_response_that_the_host_has_not_kept():
+    proxy = proxy_for("openai", native, as_json({"error": "File Not Found"}, 404))
+    respond(proxy, long_text(0))
+    counted = proxy.post("responses/input_tokens", model="m", input="Hi", previous_response_id="resp_1")
+    assert counted.json["input_tokens"] > 400

@@ -10,10 +10,12 @@ from ...store import CallerStore
 from ..base import CountingEndpoint, GenerationEndpoint, ModelEndpoint, Translation
 from ..fields import with_context
 from .compaction import ask_for_summary
+from .compaction_writers import CompactWriter, TriggeredCompactionWriter
 from .parsing import parse_request
-from .references import body_for_provider, find_pin, input_items, load_conversation, load_copy_after_refusal
+from .provider_body import body_for_provider
+from .references import find_pin, load_conversation, load_copy_after_refusal
 from .watcher import ResponsesWatcher
-from .writer import CompactWriter, ResponsesWriter, TriggeredCompactionWriter
+from .writer import ResponsesWriter
 
 
 class _TakesItems(ModelEndpoint):
@@ -49,7 +51,7 @@ class Responses(_TakesItems, GenerationEndpoint):
 
     def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
         parsed = parse_request(body, history, changes)
-        if any(item.get("type") == "compaction_trigger" for item in input_items(body)[-1:]):
+        if parsed.asks_for_compaction:
             ask_for_summary(parsed.request)
             return Translation(parsed.request, TriggeredCompactionWriter(body, parsed, store, changes))
         return Translation(parsed.request, ResponsesWriter(body, parsed, store, changes))
@@ -58,7 +60,7 @@ class Responses(_TakesItems, GenerationEndpoint):
         return with_context(body, "instructions", context)
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
-        return ResponsesWatcher(body, body.get("store") is not False, store, changes)
+        return ResponsesWatcher(body, store, changes, stores=body.get("store") is not False)
 
 
 class ResponsesCompact(_TakesItems, GenerationEndpoint):
@@ -77,11 +79,14 @@ class ResponsesCompact(_TakesItems, GenerationEndpoint):
         return with_context(body, "instructions", context)
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
-        return ResponsesWatcher(body, False, store, changes)
+        return ResponsesWatcher(body, store, changes, stores=False)
 
 
 class ResponsesInputTokens(_TakesItems, CountingEndpoint):
     name = "responses/input_tokens"
+
+    def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
+        return load_conversation(body, store, uses_copies=True)  # a host that keeps nothing cannot count it
 
     def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request:
         return parse_request(body, history, changes).request

@@ -74,6 +74,7 @@ class ParsedRequest(NamedTuple):
     items: list[Json]  # the whole conversation
     tool_names: dict[str, ToolName]  # by the name that the model sees
     stores: bool  # the caller wants the response kept
+    asks_for_compaction: bool  # the input ends with a compaction_trigger
 
 
 def _apply_reasoning(request: Request, fields: Json, path: Path, changes: Changes) -> None:
@@ -152,8 +153,11 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
     tools = Toolset(changes)
     tools.declare(parsed.tools or [], ("tools",))
     for index, item in enumerate(items, first_index):
-        if item.get("type") in _SETTING_ITEMS:
+        kind = item.get("type")
+        if kind in _SETTING_ITEMS:
             _apply_setting_item(request, tools, item, ("input", index), changes)
+        elif kind == "compaction_trigger" and index != len(own_items) - 1:
+            changes.inform("input.compaction_trigger", "left out: it counts only as the last item")
     tool_names = tools.offer(request, parsed.tool_choice)
 
     conversation = Conversation(tools, changes)
@@ -164,4 +168,5 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
     request.messages += conversation.messages
     if not request.messages:
         raise bad_request("input", "is required.")
-    return ParsedRequest(request, items, tool_names, parsed.store)
+    asks_for_compaction = bool(own_items) and own_items[-1].get("type") == "compaction_trigger"
+    return ParsedRequest(request, items, tool_names, parsed.store, asks_for_compaction)

@@ -14,6 +14,7 @@ from .references import load_copy
 from .storage import PackedInput, pack_input, save_copy, save_pin, save_response
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_NOT_CONTINUABLE = ("failed", "cancelled", "queued", "in_progress")  # a response's status
 
 
 def output_item_ids(response: Json) -> list[str]:
@@ -35,7 +36,7 @@ def _finish_reason(response: Json) -> str | None:
 class ResponsesWatcher(ReplyWatcher):
     """With `stores`, the response is noted as the caller's at its start, and its items at its end."""
 
-    def __init__(self, body: Json, stores: bool, store: CallerStore, changes: Changes) -> None:
+    def __init__(self, body: Json, store: CallerStore, changes: Changes, stores: bool) -> None:
         super().__init__()
         self._body = body
         self._stores = stores
@@ -61,8 +62,7 @@ class ResponsesWatcher(ReplyWatcher):
         self._saw_response(reply, is_last=True)
 
     def _saw_failure(self) -> None:
-        given = self._response.get("error")
-        error = error_from_payload(given)
+        error = error_from_payload(self._response.get("error"))
         if error.code == OVERFLOW_CODE:  # clients compact on the usual code and words, which this has
             raise error
         self.relayed_error = error
@@ -103,7 +103,7 @@ class ResponsesWatcher(ReplyWatcher):
         item_ids = output_item_ids(response)
         host_keeps_it = response.get("store") if pin else False  # None if the host does not say
         packed = None
-        if not host_keeps_it and self._is_complete and response.get("status") != "failed":
+        if not host_keeps_it and self._is_complete and response.get("status") not in _NOT_CONTINUABLE:
             packed = yield from self._pack_conversation()
         if pin is None or host_keeps_it is False:
             if packed:

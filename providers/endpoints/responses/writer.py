@@ -1,4 +1,4 @@
-"""Writes the replies of /v1/responses and /v1/responses/compact."""
+"""Writes the replies of /v1/responses."""
 
 import time
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import orjson
 
 from ...changes import Changes
 from ...errors import ApiError, bad_gateway
-from ...events import CallArguments, CallEnd, CallStart, Event, Finish, Logprobs, Reasoning, Signature, Text, Usage
+from ...events import CallArguments, CallEnd, CallStart, Event, Finish, Logprobs, Reasoning, Signature, Text
 from ...jsonio import Json, load_object
 from ...steps import Steps
 from ...store import CallerStore
@@ -16,14 +16,13 @@ from ..custom_tools import input_from_arguments
 from ..packed_state import pack_state
 from ..writer import Writer, data_event
 from .client_tools import CLIENT_TOOLS
-from .compaction import pack_summary, retained_items
-from .ids import item_id, new_response_id
-from .objects import failed_event, listed_item, new_response, output_text, usage_object
+from .ids import item_id
+from .objects import failed_event, new_response, output_text, usage_object
 from .parsing import ParsedRequest
 from .storage import pack_input, save_response
 from .tools import ToolName
 
-_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
 def _client_tool_arguments(kind: str, text: str) -> Json:
@@ -37,7 +36,7 @@ def _client_tool_arguments(kind: str, text: str) -> Json:
 
 
 class ResponsesWriter(Writer):
-    """Packs the input for the store at once, because it is made where a large request has a thread."""
+    """Turns events into output items, one after another, and stores the finished response."""
 
     def __init__(self, body: Json, parsed: ParsedRequest, store: CallerStore, changes: Changes) -> None:
         super().__init__()
@@ -48,6 +47,7 @@ class ResponsesWriter(Writer):
         self._response = new_response(body)
         self._response["store"] = parsed.stores
         self._response["max_output_tokens"] = parsed.request.max_tokens
+        # Packed now, because a large request is parsed on a thread, and answered on the event loop.
         self._packed_input = pack_input(parsed.items) if parsed.stores else None
         self._output: list[Json] = self._response["output"]
         self._item: Json = {}  # the one being written
@@ -176,7 +176,7 @@ class ResponsesWriter(Writer):
         self._emit_in_item("reasoning_summary_text.delta", summary_index=0, delta=text)
 
     def _add_finish(self, finish: Finish) -> None:
-        reason = _INCOMPLETE_REASONS.get(finish.reason)
+        reason = INCOMPLETE_REASONS.get(finish.reason)
         status = "incomplete" if reason else "completed"
         self._close(status)
         self._response |= self._extra_fields | {
@@ -231,64 +231,3 @@ class ResponsesWriter(Writer):
         self._begin()
         self._close("incomplete")
         return self._take_unsent() + failed_event(self._response, error, self._sequence_number)
-
-
-def _summary(events: list[Event]) -> str:
-    """It will replace the conversation, so one that is cut short or empty is a failure."""
-    finish = events[-1]
-    assert type(finish) is Finish
-    if finish.reason in _INCOMPLETE_REASONS:
-        message = f"The model's summary was cut short ({_INCOMPLETE_REASONS[finish.reason]})."
-        raise bad_gateway(message, "compaction_failed")
-    summary = "".join(event.text for event in events if type(event) is Text).strip()
-    if finish.reason == "tool_calls" or not summary:
-        raise bad_gateway("The model wrote no summary of the conversation.", "compaction_failed")
-    return summary
-
-
-class TriggeredCompactionWriter(ResponsesWriter):
-    """Answers a compaction_trigger. Nothing is sent until the summary is whole, so a failure can still be retried."""
-
-    def __init__(self, body: Json, parsed: ParsedRequest, store: CallerStore, changes: Changes) -> None:
-        super().__init__(body, parsed._replace(items=retained_items(parsed.items)), store, changes)
-        self._held: list[Event] = []
-
-    def stream(self, events: Iterable[Event]) -> bytes:
-        self._held += events
-        return b""
-
-    def whole(self, events: list[Event]) -> Json:
-        content = pack_summary(_summary(self._held + events))
-        self._begin()
-        self._open("compaction", "cmp_", encrypted_content=content)
-        return super().whole(events[-1:])
-
-
-class CompactWriter(Writer):
-    """Answers /v1/responses/compact, which never streams."""
-
-    def __init__(self, items: list[Json]) -> None:
-        super().__init__()
-        self._id = new_response_id()
-        retained = enumerate(retained_items(items))
-        self._retained = [listed_item(item, item_id("msg_", self._id, index)) for index, item in retained]
-
-    def stream(self, events: Iterable[Event]) -> bytes:
-        raise NotImplementedError
-
-    def whole(self, events: list[Event]) -> Json:
-        finish = events[-1]
-        assert type(finish) is Finish
-        compaction = {
-            "id": item_id("cmp_", self._id, len(self._retained)),
-            "type": "compaction",
-            "encrypted_content": pack_summary(_summary(events)),
-        }
-        return {
-            "id": self._id,
-            "object": "response.compaction",
-            "created_at": int(time.time()),
-            "output": [*self._retained, compaction],
-            "usage": usage_object(finish.usage or Usage(0, 0)),  # it may not be null here
-            **self._extra_fields,
-        }
