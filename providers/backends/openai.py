@@ -42,6 +42,8 @@ class OpenAISettings(Settings):
 
     responses: bool | None = None
     """Whether the host speaks /responses itself. By default a preset knows, and any other host is tried once."""
+    keeps_responses: bool | None = None
+    """Whether the host honours previous_response_id. If not, the proxy keeps the history. By default a preset knows."""
     api: Literal["chat", "responses"] | None = None
     """Which of the host's APIs generates. By default chat, except for OpenAI's models that need Responses."""
 
@@ -53,7 +55,9 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
-        self.keeps_responses = self.preset.keeps_responses
+        self.keeps_responses = (
+            self.preset.keeps_responses if settings.keeps_responses is None else settings.keeps_responses
+        )
         self._has_endpoint: dict[str, bool] = {}  # for those that were tried
 
     def address(self) -> str:

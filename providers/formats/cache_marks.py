@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ..jsonio import Json, compact
-from ..request import MediaPart, ProviderState, Request, TextPart, Tool
+from ..request import Block, MediaPart, ProviderState, Request, TextPart, Tool, ToolCall, ToolResult
 from .history import ChatTurn, History, media_kind
 from .quirks import Quirks
 
@@ -14,29 +14,23 @@ _MEDIA_CHARACTERS = 4000  # what an image or a file counts as
 
 
 def _has_marks(request: Request, history: History) -> bool:
-    if "cache_control" in request.options:
-        return True
-    if any(tool.cache for tool in request.tools) or any(part.cache for part in history.system):
-        return True
-    for turn in history.turns:
-        for block in turn.blocks:
-            if getattr(block, "cache", None):  # thinking has no such field
-                return True
-    return False
+    return history.has_marks or "cache_control" in request.options or any(tool.cache for tool in request.tools)
+
+
+def _size(block: Block) -> int:
+    if isinstance(block, TextPart):
+        return len(block.text) if block.text.isascii() else len(block.text.encode())
+    if isinstance(block, ToolCall):
+        return len(block.arguments)
+    if isinstance(block, ToolResult):
+        return sum(map(_size, block.parts))
+    return _MEDIA_CHARACTERS if isinstance(block, MediaPart) else 0
 
 
 def _is_long_enough(request: Request, quirks: Quirks) -> bool:
     missing = quirks.min_cached_tokens * _CHARACTERS_PER_TOKEN
     for message in request.messages:
-        for part in message.parts:
-            if type(part) is not TextPart:
-                missing -= _MEDIA_CHARACTERS
-            elif part.text.isascii():
-                missing -= len(part.text)
-            else:
-                missing -= len(part.text.encode())
-        for call in message.calls:
-            missing -= len(call.arguments)
+        missing -= sum(map(_size, message.blocks))
         if missing <= 0:
             return True
     return sum(len(compact(tool.bare())) for tool in request.tools) >= missing
@@ -60,7 +54,7 @@ def add_cache_marks(request: Request, history: History, tools: list[Tool], quirk
     is_conversation = len(history.turns) > 2
     if quirks.caching == "none" or not is_conversation:
         return
-    if not _is_long_enough(request, quirks) or _has_marks(request, history):
+    if _has_marks(request, history) or not _is_long_enough(request, quirks):
         return
     if history.system:
         history.system[-1] = TextPart(history.system[-1].text, _MARK)

@@ -156,6 +156,7 @@ def fit_request(request: Request, limits: FormatLimits, fitting: Fitting) -> Fit
         has_tools=bool(request.tools),
         allows_prefill=quirks.prefill and not (reasoning.has_budget or answer.schema or tool_choice == "required"),
         max_name_length=limits.max_name_length,
+        tool_names={given: sent for sent, given in fitter.callers_names.items()},
         state_formats=_state_formats(limits, quirks),
         property_names=fitter.property_names,
     )

@@ -6,6 +6,7 @@ and thinking signatures both cover the prefix.
 
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,7 @@ class ChatTurn:
 class History:
     system: list[TextPart] = field(default_factory=list[TextPart])
     turns: list[ChatTurn] = field(default_factory=list[ChatTurn])
+    has_marks: bool = False  # the caller's own cache marks
 
 
 @dataclass(slots=True, kw_only=True)
@@ -69,6 +71,7 @@ class HistoryRules:
     has_tools: bool
     allows_prefill: bool
     max_name_length: int  # of a tool
+    tool_names: Mapping[str, str]  # of those offered: from the caller's to those sent
     state_formats: tuple[str, ...]  # the tags of the thinking that may be sent
     property_names: Mapping[str, Mapping[str, str]]  # by a tool's sent name: from the caller's to those sent
 
@@ -90,18 +93,8 @@ def media_kind(part: MediaPart) -> str:
     return "image" if part.kind == "image" or part.media_type.startswith("image/") else "file"
 
 
-def _is_in_call_order(messages: list[Message]) -> bool:
-    """Whether each turn's results follow it at once, in the order of its calls. Nearly every client sends them so."""
-    open_ids: deque[str] = deque()
-    for message in messages:
-        if open_ids and message.role != "tool":
-            return False
-        for block in message.blocks:
-            if type(block) is ToolCall:
-                open_ids.append(block.id)
-            elif type(block) is ToolResult and not (open_ids and open_ids.popleft() == block.call_id):
-                return False
-    return not open_ids
+class _OutOfOrder(Exception):
+    """A turn's results don't follow it at once, in the order of its calls."""
 
 
 class _HistoryBuilder:
@@ -115,27 +108,25 @@ class _HistoryBuilder:
         self._turns = self._history.turns
         self._fit_id = nine_character_id if quirks.call_ids == "nine_characters" else safe_name
         self._used_ids: set[str] = set()
-        self._open_ids: deque[str] = deque()  # of the calls whose results are still to come
+        self._open_calls: deque[tuple[str, str]] = deque()  # that await results: the caller's id, and the one sent
         self._moved_media: list[Part] = []  # taken out of those results
 
     def build(self, messages: list[Message]) -> History:
-        has_tools = self._rules.has_tools
-        if not (has_tools and _is_in_call_order(messages)):
-            messages = in_call_order(messages)
         for message in messages:
-            first = message.blocks[0] if message.blocks else None
-            if type(first) is ToolResult:
-                if has_tools:
-                    self._add_result(first)
-                else:
-                    self._add_result_as_text(first, message.name)
+            role = message.role
+            if role == "tool":
+                self._add_result(message)
                 continue
+            if self._open_calls:
+                raise _OutOfOrder
             if message.name:
                 self._changes.note("messages", "dropped the names of speakers")
-            if message.role == "assistant":
+            if role == "assistant":
                 self._add_assistant(message)
             else:
                 self._add_user_or_system(message)
+        if self._open_calls:
+            raise _OutOfOrder
         self._mend_start()
         self._mend_end()
         return self._history
@@ -162,12 +153,13 @@ class _HistoryBuilder:
             if role != "user":
                 cause = f"a {role} message can hold only text; put images and files in a user message."
                 raise bad_request("messages", cause)
-            return True
-        if part.text and not part.text.isspace():
-            return True
+        elif not part.text or part.text.isspace():
+            if part.cache:
+                self._changes.note("cache_control", "dropped with the blank text that it marked")
+            return False
         if part.cache:
-            self._changes.note("cache_control", "dropped with the blank text that it marked")
-        return False
+            self._history.has_marks = True
+        return True
 
     def _add_system(self, parts: list[TextPart]) -> None:
         if not self._turns:
@@ -221,8 +213,10 @@ class _HistoryBuilder:
         while call_id in self._used_ids:  # some clients number each turn's calls from zero
             call_id = self._fit_id(f"{call_id}#{len(self._used_ids)}")
         self._used_ids.add(call_id)
-        self._open_ids.append(call_id)
-        name = safe_name(call.name, self._rules.max_name_length)
+        self._open_calls.append((call.id, call_id))
+        if call.cache:
+            self._history.has_marks = True
+        name = self._rules.tool_names.get(call.name) or safe_name(call.name, self._rules.max_name_length)
         text = call.arguments
         if load_object(text) is None:
             return ToolUse(call_id, name, wrapped_arguments(call, self._changes), call.cache)
@@ -233,13 +227,27 @@ class _HistoryBuilder:
     def _add_result_as_text(self, result: ToolResult, tool_name: str | None) -> None:
         outcome = "Error from" if result.failed else "Result of"
         visible = [part for part in result.parts if type(part) is not TextPart or part.text.strip()]
+        if any(part.cache for part in visible):
+            self._history.has_marks = True
         self._append("user", [TextPart(f"[{outcome} the tool {tool_name}]"), *visible])
 
-    def _add_result(self, result: ToolResult) -> None:
+    def _add_result(self, message: Message) -> None:
+        result = message.blocks[0]
+        assert type(result) is ToolResult
+        if not self._rules.has_tools:
+            self._add_result_as_text(result, message.name)
+            return
+        if not self._open_calls:
+            raise _OutOfOrder
+        callers_id, sent_id = self._open_calls.popleft()
+        if callers_id != result.call_id:
+            raise _OutOfOrder
         parts: list[Part] = []
         cache = None
         for part in result.parts:
-            cache = cache or part.cache
+            if part.cache:
+                cache = cache or part.cache
+                self._history.has_marks = True
             if isinstance(part, TextPart):
                 if part.text and not part.text.isspace():
                     parts.append(part)
@@ -248,8 +256,8 @@ class _HistoryBuilder:
             else:
                 self._moved_media.append(part)
                 parts.append(TextPart(f"(Its {media_kind(part)} follows.)"))
-        self._append("user", [ToolUseResult(self._open_ids.popleft(), parts, cache, result.failed)])
-        if self._moved_media and not self._open_ids:
+        self._append("user", [ToolUseResult(sent_id, parts, cache, result.failed)])
+        if self._moved_media and not self._open_calls:
             self._changes.inform("messages", "moved the images and files of tool results to after them")
             self._add_user_parts(self._moved_media)
             self._moved_media = []
@@ -277,4 +285,7 @@ class _HistoryBuilder:
 
 
 def build_history(messages: list[Message], rules: HistoryRules, quirks: Quirks, changes: Changes) -> History:
-    return _HistoryBuilder(rules, quirks, changes).build(messages)
+    if rules.has_tools:  # results that become text need their tools' names, which sorting gives them
+        with suppress(_OutOfOrder):  # nearly every client sends them in order
+            return _HistoryBuilder(rules, quirks, changes).build(messages)
+    return _HistoryBuilder(rules, quirks, changes).build(in_call_order(messages))

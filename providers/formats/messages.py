@@ -61,7 +61,7 @@ def _content(blocks: Sequence[TurnBlock], fitting: Fitting) -> list[Json]:
             encoded = {"type": "text", "text": block.text}
         elif type(block) is ToolUse:
             encoded = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
-        elif isinstance(block, ToolUseResult):
+        elif type(block) is ToolUseResult:
             encoded = {"type": "tool_result", "tool_use_id": block.id}
             if block.failed:
                 encoded["is_error"] = True

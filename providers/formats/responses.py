@@ -82,7 +82,7 @@ def _assistant_items(message: Message) -> list[Json]:
         elif type(block) is not TextPart:
             raise bad_request("messages", "an assistant message can hold only text; put media in a user message.")
         elif block.text:
-            before_calls += [*reasoning, {"role": "assistant", "content": block.text}]
+            before_calls += [*reasoning, {"type": "message", "role": "assistant", "content": block.text}]
             reasoning = []
     return before_calls + from_first_call
 
@@ -190,4 +190,5 @@ def encode_responses(request: Request, quirks: Quirks, changes: Changes) -> tupl
     if request.tools:
         body |= _tool_fields(request, items, quirks, changes)
     tool_names = {_name(tool.name): tool.name for tool in request.tools}
-    return drop_fields(without_none(body), quirks.drop_fields, changes), ResponsesDecoder(tool_names)
+    decoder = ResponsesDecoder(tool_names, body["max_output_tokens"])
+    return drop_fields(without_none(body), quirks.drop_fields, changes), decoder

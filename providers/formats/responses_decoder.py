@@ -59,8 +59,10 @@ class ResponsesDecoder(Decoder):
 
     state_format = STATE_FORMAT
 
-    def __init__(self, tool_names: Mapping[str, str]) -> None:
+    def __init__(self, tool_names: Mapping[str, str], token_limit: int | None) -> None:
         super().__init__(tool_names)
+        self._token_limit = token_limit
+        self._ends_in_whole_call = False
         self._items: dict[Any, _Item] = {}  # by index, or by id on a host that sends no indices
         self._finished_count = 0
         self._streamed_call: _Item | None = None
@@ -121,6 +123,7 @@ class ResponsesDecoder(Decoder):
         item.fields = fields
         item.is_finished = True
         self._finished_count += 1
+        self._ends_in_whole_call = fields["type"] == "function_call" and load_object(_arguments(fields)) is not None
         if item is self._streamed_call:
             self._finish_streamed_call(item)
         elif self._streamed_call is None:
@@ -142,6 +145,12 @@ class ResponsesDecoder(Decoder):
                 raise bad_gateway("The provider never finished a call that it began.")
             self._item_done(item, item.fields | {"arguments": ""})
 
+    def _is_at_limit(self) -> bool:
+        """llama-server calls a response completed even when the token limit has cut it."""
+        if not (self._token_limit and self.usage) or self._ends_in_whole_call:
+            return False
+        return self.usage.completion == self._token_limit
+
     def _finish(self, response: Json) -> None:
         status = response.get("status") or "completed"
         if response.get("error"):
@@ -151,7 +160,7 @@ class ResponsesDecoder(Decoder):
         self._finish_items(response.get("output") or [], is_completed=status == "completed")
         self.usage = openai_usage(response.get("usage"))
         if status == "completed":
-            self.reason = "stop"
+            self.reason = "length" if self._is_at_limit() else "stop"
         else:
             details: Json = response.get("incomplete_details") or {}
             self.stop(details.get("reason") or "max_output_tokens", _INCOMPLETE_REASONS)

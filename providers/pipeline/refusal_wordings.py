@@ -166,7 +166,8 @@ REFUSED_FIELD = [
         r"unrecognized request arguments? supplied: (?P<field>[\w, ]{1,300})",  # OpenAI, Azure
         rf"(not supported( on this model)?|not permitted, field): {_QUOTE}{_PATH}",  # xAI, Fireworks
         rf"(not|n't) support (the )?(parameter )?{_QUOTE}{_PATH}",  # Bedrock, xAI
-        rf"{_PATH}{_QUOTE} (parameter |field )?is (unsupported|deprecated|only allowed|not (yet )?(supported|allowed))",
+        rf"{_PATH}{_QUOTE} (parameter |field )?is "
+        r"(unsupported|deprecated|only allowed|not (yet )?(supported|allowed|enabled))",
         rf"{_PATH}: extra inputs are not permitted",  # Anthropic
         r"extraneous key \[(?P<field>(?!cachePoint)\w{1,64})\]",  # Bedrock
         r"extra_forbidden\W+loc\W{1,4}[\[(](?P<field>[^\])]{1,200})",  # Mistral, vLLM
@@ -257,7 +258,7 @@ EFFORT_FIELD = _regex(r"effort|thinking.level|'(minimal|xhigh)'")
 REFUSED_LEVEL = _regex(
     r"unsupported value|not support effort level|level \w+ is not supported|must be one of|should be"
 )
-OTHER_LEVELS = _regex(r"(supported (values|levels)|must be one of|should be)(?P<levels>[^.}]{1,150})")
+OTHER_LEVELS = _regex(r"(supported (values|levels)|must be one of|should be)(?P<levels>([^.}]|\.\w){1,150})")
 
 # Refusals of a token limit, from Anthropic, Bedrock, OpenAI, Groq, DeepSeek, Qwen and Gemini.
 LIMIT_FIELD = _regex(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens|max_gen_len")
@@ -266,4 +267,11 @@ HIGHEST_LIMIT = _regex(
     r"|between \d and |\(inclusive\) to |maximum[a-z ]{0,30}:? )"
     r"`?(?P<limit>\d{1,3}(,\d{3})+|\d{3,9})(?P<exclusive> \(exclusive\))?"
 )
-NO_ROOM = _regex(r"exceed context limit: (?P<prompt>\d{1,9}) \+ \d+ > (?P<context>\d{1,9})")  # Anthropic
+# The prompt and the token limit together exceed the context.
+NO_ROOM = [
+    _regex(r"exceed context limit: (?P<prompt>\d{1,9}) \+ \d+ > (?P<context>\d{1,9})"),  # Anthropic
+    _regex(  # vLLM, DeepSeek
+        r"context length is (?P<context>\d{1,9}) tokens.{0,60}?(your request has |\()"
+        r"(?P<prompt>\d{1,9}) (input tokens|in the messages)"
+    ),
+]

@@ -163,12 +163,18 @@ def _refused_limit(message: str, callers_body: Json) -> Iterator[Finding]:
 
 
 def _lack_of_room(message: str, callers_body: Json) -> list[Mend]:
-    """The prompt fits the context, but not beside a token limit that the proxy chose."""
-    found = NO_ROOM.search(message)
-    if found is None or _limit_field(callers_body):
+    """The prompt fits the context, but not beside the token limit.
+
+    A caller's own limit is lowered only if no prompt would fit beside it. Otherwise the caller should compact.
+    """
+    found = next(filter(None, (pattern.search(message) for pattern in NO_ROOM)), None)
+    if found is None:
+        return []
+    field = _limit_field(callers_body)
+    if field and not (type(callers_body[field]) is int and callers_body[field] >= int(found["context"])):
         return []
     room = int(found["context"]) - int(found["prompt"])
-    mend = Mend("max_tokens", f"lowered to {room}", {"max_output_tokens": room}, lasts=False, is_ours=True)
+    mend = Mend(field or "max_tokens", f"lowered to {room}", {"max_output_tokens": room}, lasts=False, is_ours=True)
     return [mend] if room >= 4 * _MIN_LIMIT else []
 
 

@@ -56,6 +56,7 @@ UNSUPPORTED = [
     ("openai", SEED, "seed", "Extra inputs are not permitted, field: 'seed', value: 7"),
     ("openai", SEED, "seed", "unknown field `seed`, expected one of `model`, `messages`, `temperature`"),
     ("openai", SEED, "seed", "This model does not support seed."),
+    ("openai", {"reasoning_effort": "low"}, "effort", "reasoning_effort is not enabled for this model"),
     ("openai", SEED, "seed", pydantic_error("seed")),
     ("openai", NAMED, "Ada", pydantic_error("messages", 0, "user", "name")),
     ("openai", NAMED, "Ada", "'messages.0' : for 'role:user' the following must be satisfied[('messages.0' : property 'name' is unsupported)]"),
@@ -126,6 +127,9 @@ def test_a_strict_route_mends_nothing(kind, fields, word, message):
         ("responses", {"user": "u" * 99}, "uuu", "Invalid 'user': string too long. Expected a string with maximum length 64."),
         ("vertex", {"reasoning_effort": "medium"}, "MEDIUM", "Unable to submit request because thinking_level MEDIUM is not supported by this model."),
         ("anthropic", {"tools": [{"function": WEATHER["function"] | {"strict": True}}]}, "strict", "tools.0.custom: Invalid schema: Enum must be a non-empty array"),
+        ("openai", {"reasoning_effort": "low"}, "low", "reasoning_effort='low' is not supported for this model. Must be one of (<ReasoningEffort.none: 'none'>, <ReasoningEffort.high: 'high'>)"),
+        ("openai", {"max_tokens": 32000}, "32000", "'max_tokens' is too large: 32000. This model's maximum context length is 8192 tokens and your request has 20 input tokens (32000 > 8192 - 20)."),
+        ("openai", {"max_tokens": 32000}, "32000", "This model's maximum context length is 8192 tokens. However, you requested 32020 tokens (20 in the messages, 32000 in the completion)."),
         ("anthropic", {}, "32000", "input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000"),
     ],
 )  # fmt: skip
@@ -139,6 +143,10 @@ def test_one_requests_own_value_is_mended_but_not_remembered(kind, fields, word,
     [
         ({"temperature": 9}, "Invalid 'temperature': decimal above maximum value. Expected a value <= 2."),
         ({"reasoning_effort": "lots"}, "`reasoning_effort` must be one of `low`, `medium`, or `high`"),
+        (
+            {"max_tokens": 4000},
+            "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens (5000 in the messages, 4000 in the completion).",
+        ),
         (SEED, "Invalid type for 'seed': expected an integer."),
         ({"tools": [WEATHER]}, "Unknown parameter: 'tools'."),
         ({"response_format": {"type": "json_object"}}, "response_format is not supported"),

@@ -147,3 +147,10 @@ def test_a_prefill_is_reported_and_tokens_are_counted():
     proxy.play(as_json({"input_tokens": 41}))
     assert proxy.post("messages/count_tokens", model="m", messages=messages).json == {"input_tokens": 41}
     assert proxy.last.path == "/responses/input_tokens"
+
+
+@pytest.mark.parametrize(("limit", "finish"), [(16, "length"), (17, "stop")])
+def test_a_completed_response_that_used_up_its_limit_was_cut(stream, limit, finish):
+    host = responses_host(message_item("so far"), usage={"input_tokens": 9, "output_tokens": 16})
+    proxy = routed("openai", "x", host, provider={"api": "responses"})
+    assert proxy.chat(max_tokens=limit, stream=stream).finish == finish
