@@ -294,6 +294,8 @@ class Exchange:
         incoming = self._incoming
         edge = self.edge
         reply_headers = edge.reply_headers | self._cors
+        if edge.moved and self._model_endpoint and body is not None:
+            self.report.routed(self._model_endpoint, body)
         if self._allowance and edge.grants_access:
             yield from self._allowance.admit(self.report)
             if self._allowance.counts_usage and self._model_endpoint:

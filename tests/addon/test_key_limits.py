@@ -10,7 +10,7 @@ from dragoman.providers.steps import Call, Head, Origin
 from support.fakes import claude, claude_error
 from support.offline import Offline, user
 from support.process import free_port
-from support.upstream import as_json
+from support.upstream import as_json, event
 
 ANN = {"authorization": "Bearer anns-key"}
 BODY = {"model": "m", "messages": [user("Hi")]}
@@ -131,6 +131,15 @@ def test_a_call_that_a_rule_sends_on_is_not_free_without_a_count(status, then):
     passed.ended()
     again = ask(proxy)
     assert (again.passed.reply if again.passed else again.headers)["x-ratelimit-remaining-tokens"] == str(then)
+
+
+def test_the_output_of_a_stream_that_a_rule_sends_on_counts_without_usage():
+    proxy = limited({"tokens": "100/h"}, rules=[{"request": {"host": "http://other.invalid"}}])
+    passed = ask(proxy, stream=True).passed
+    passed.saw(Head(200, {"content-type": "text/event-stream"}))
+    passed.saw(event({"choices": [{"delta": {"content": "word " * 100}}]}))
+    passed.ended()
+    assert ask(proxy).status == 429
 
 
 def test_direct_models_can_be_closed_but_fallbacks_still_use_them():
