@@ -1,9 +1,10 @@
-"""The real Claude Code, on Bedrock, Anthropic and llama-server."""
+"""The real Claude Code, on stand-ins for Claude and for other models, and on llama-server."""
 
 import json
 
+import httpx
 import pytest
-from support.apps import ANTHROPIC, BEDROCK
+from support.apps import ANTHROPIC, BEDROCK, OTHER_MODELS
 from support.fakes import claude_events, openai_host, thought, use
 from support.process import eventually, free_port, serving, started, status_of
 from support.servers import installed
@@ -50,6 +51,24 @@ def test_it_edits_a_file_under_run_without_a_login(sandbox, stand_in, file):
     done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *EDIT, env=BEDROCK.variables(stand_in))
     check_the_edit(done, file, stand_in)
     assert "3 calls translated" in done.stderr
+
+
+@pytest.mark.parametrize("kind", OTHER_MODELS)
+def test_it_edits_a_file_on_another_model(sandbox, stand_in, file, kind):
+    model = OTHER_MODELS[kind]
+    change = {"file_path": str(file), "old_string": "old", "new_string": "new"}
+    stand_in.play(model.calls("Read", {"file_path": str(file)}), model.calls("Edit", change), model.says("All done."))
+    with serving(sandbox.folder, model.config(stand_in)) as proxy:
+        done = sandbox.run(*EDIT, env=by_base_url(proxy))
+    assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr
+    assert len(stand_in.asked) == 3 and model.state in stand_in.last.body
+
+
+def test_to_beats_a_cloud_that_it_was_set_up_for(sandbox, stand_in):
+    stand_in.play(BEDROCK.says("A heron."))
+    env = BEDROCK.variables(stand_in) | {"CLAUDE_CODE_USE_BEDROCK": "1"}
+    done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", "claude", "-p", "Name a bird.", env=env)
+    assert done.stdout == "A heron.\n" and "1 call translated" in done.stderr, done.stderr
 
 
 def test_a_session_moves_from_bedrock_to_anthropic(sandbox, stand_in, file):
@@ -101,7 +120,7 @@ def test_it_lowers_a_token_limit_that_leaves_no_room_for_the_prompt(sandbox, sta
         assert sandbox.run("claude", "-p", "Hi", env=by_base_url(proxy)).stdout == "All done.\n"
 
 
-def test_it_gets_an_answer_from_llama_server(sandbox):
+def test_llama_server_answers_it_and_counts_tokens(sandbox):
     port = free_port()
     argv = [installed("llama/bin/llama-server"), "-m", installed("smollm2.gguf"), "--host", "127.0.0.1", "--port", port]
     argv += ["-c", 4096, "-np", 1, "-t", 1, "--offline", "--no-webui"]
@@ -115,4 +134,9 @@ def test_it_gets_an_answer_from_llama_server(sandbox):
         eventually(lambda: status_of(f"{url}/health") == 200, 120)
         with serving(sandbox.folder, config) as proxy:
             result = json.loads(sandbox.run(*question, env=by_base_url(proxy)).stdout)
+            body = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "Count this, please."}]}
+            counted = httpx.post(f"{proxy.url}/v1/messages/count_tokens", json=body)
+            used = httpx.post(f"{proxy.url}/v1/messages", json=body, timeout=120).json()["usage"]
     assert "Paris" in result["result"] and result["usage"]["output_tokens"] > 0
+    assert counted.headers["x-dragoman-token-count"] == "provider"
+    assert counted.json()["input_tokens"] == used["input_tokens"] + used["cache_read_input_tokens"]
