@@ -419,6 +419,27 @@ def test_an_overflow_is_worded_for_claude_code(counts, start):
     assert message.startswith(start) and words in message
 
 
+@pytest.mark.parametrize(
+    ("status", "words", "block"),
+    [
+        (400, "qwen is not a multimodal model", "image"),
+        (500, "image input is not supported - hint: you may need to provide the mmproj", "image"),
+        (404, "No endpoints found that support image input", "image"),
+        (400, "This model doesn't support documents.", "document"),
+    ],
+)
+def test_a_refusal_of_media_is_marked_for_claude_code(status, words, block):
+    answer = ask(compatible(as_json({"error": {"message": words}}, status), retries=0), [user([IMAGE])])
+    assert (answer.status, answer.error["message"]) == (400, f"{words} (capability_rejected: {block}_block)")
+
+
+def test_a_text_models_refusal_of_media_is_marked_too():
+    proxy = routed("triton", "llm", template="chatml")
+    pdf = {"type": "document", "source": {"type": "url", "url": "https://files.invalid/a.pdf"}}
+    for block in (IMAGE, pdf):
+        assert ask(proxy, [user([block])]).error["message"].endswith(f"(capability_rejected: {block['type']}_block)")
+
+
 def test_a_routes_fields_and_context_apply_on_both_ways(tmp_path):
     (tmp_path / "context.txt").write_text("Ours.")
     route = {

@@ -1,5 +1,6 @@
 """The real Claude Code, on stand-ins for Claude and for other models, and on llama-server."""
 
+import base64
 import json
 
 import httpx
@@ -13,6 +14,7 @@ from support.upstream import as_events, as_json
 pytestmark = pytest.mark.real
 
 EDIT = ["claude", "-p", "Change old to new in a.txt.", "--allowedTools", "Read,Edit"]
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 
 
 def by_base_url(proxy):
@@ -62,6 +64,16 @@ def test_it_edits_a_file_on_another_model(sandbox, stand_in, file, kind):
         done = sandbox.run(*EDIT, env=by_base_url(proxy))
     assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr
     assert len(stand_in.asked) == 3 and model.state in stand_in.last.body
+
+
+def test_it_goes_on_after_reading_an_image_that_the_model_cannot_see(sandbox, stand_in):
+    model = OTHER_MODELS["triton"]
+    image = sandbox.project / "a.png"
+    image.write_bytes(base64.b64decode(PIXEL))
+    stand_in.play(model.calls("Read", {"file_path": str(image)}), model.says("I cannot see it."))
+    with serving(sandbox.folder, model.config(stand_in)) as proxy:
+        done = sandbox.run("claude", "-p", "Describe a.png.", env=by_base_url(proxy))
+    assert done.stdout == "I cannot see it.\n" and b"reads only text" in stand_in.last.body
 
 
 def test_to_beats_a_cloud_that_it_was_set_up_for(sandbox, stand_in):

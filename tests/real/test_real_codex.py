@@ -94,6 +94,16 @@ def test_it_resumes_and_compacts(codex, host, stand_in):
     assert b"They spoke of a grey bird." in stand_in.last.body and b"A heron." not in stand_in.last.body
 
 
+def test_it_compacts_on_the_turn_after_an_overflow(sandbox, stand_in):
+    stand_in.play(BEDROCK.overflow, BEDROCK.says("They spoke of a grey bird."), BEDROCK.says("It eats fish."))
+    with serving(sandbox.folder, BEDROCK.config(stand_in)) as proxy:
+        configure(sandbox, f'openai_base_url = "{proxy.url}/v1"')
+        key = {"CODEX_API_KEY": "x"}
+        assert sandbox.run(*EXEC, "Name a bird.", env=key, check=False).returncode == 1
+        done = sandbox.run(*EXEC, "resume", "--last", "And its food?", env=key)
+    assert done.stdout == "It eats fish.\n" and b"They spoke of a grey bird." in stand_in.last.body, done.stderr
+
+
 def test_on_a_terminal_it_needs_no_login_and_the_log_stays_off_its_screen(sandbox, stand_in):
     stand_in.play(BEDROCK.says("A heron."))
     screen, terminal = pty.openpty()

@@ -33,6 +33,28 @@ _CONTEXT_LENGTH = re.compile(r"maximum context length is (\d{1,9})")
 _TOKEN_LIMIT = re.compile(r"is too large: (\d{1,9})|\b(\d{1,9}) (?:in the completion|in the output|output tokens)")
 _INPUT_TOKENS = re.compile(r"(?:has|contains) (\d{1,9}) input tokens")
 _TOTAL_TOKENS = re.compile(r"you requested (?:about )?(\d{1,9}) tokens")
+# On these markers, Claude Code takes such blocks out and goes on. Otherwise every later turn would fail alike.
+_MEDIA_MARKERS = {
+    "capability_rejected: image_block": re.compile(
+        r"holds image content"  # the proxy's own words
+        r"|not a multimodal model|at most 0 image"  # vLLM
+        r"|image input is not supported"  # llama.cpp
+        r"|(?:not|n't|that) support (?:the )?(?:image|vision)"  # Bedrock, Ollama, LM Studio, OpenRouter
+        r"|image_url is only supported|unknown variant `image_url`",  # OpenAI, DeepSeek
+        re.IGNORECASE,
+    ),
+    "capability_rejected: document_block": re.compile(
+        r"holds file content"  # the proxy's own words
+        r"|(?:not|n't) support (?:the )?document"  # Bedrock
+        r"|unknown part type: file|unknown variant `file`",  # vLLM, DeepSeek
+        re.IGNORECASE,
+    ),
+}
+
+
+def _media_marker(error: ApiError) -> str | None:
+    """For an error which says that the model takes no images, or no files."""
+    return next((marker for marker, wording in _MEDIA_MARKERS.items() if wording.search(error.message)), None)
 
 
 def _is_overflow(error: ApiError) -> bool:
@@ -40,7 +62,7 @@ def _is_overflow(error: ApiError) -> bool:
 
 
 def _status(error: ApiError) -> int:
-    if _is_overflow(error):
+    if _is_overflow(error) or _media_marker(error):
         return 400
     return _OVERLOADED if error.kind == "overloaded_error" else error.status
 
@@ -70,11 +92,17 @@ def _overflow_message(message: str) -> str:
     return f"{_PROMPT_TOO_LONG}: {words} ({_OVERFLOW_MARKER})"
 
 
+def _message(error: ApiError) -> str:
+    if _is_overflow(error):
+        return _overflow_message(error.message)
+    marker = _media_marker(error)
+    return f"{error.message} ({marker})" if marker else error.message
+
+
 def _error_body(error: ApiError) -> Json:
     status = _status(error)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-    message = _overflow_message(error.message) if _is_overflow(error) else error.message
-    fields: Json = {"type": kind, "message": message}
+    fields: Json = {"type": kind, "message": _message(error)}
     if error.code and not _is_overflow(error):
         fields["details"] = {"error_code": error.code}
     return {"type": "error", "error": fields, "request_id": error.headers.get("x-request-id")}
