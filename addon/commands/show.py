@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import BinaryIO
 
 from ..config.document import ConfigError
 from ..observe.conversations.index import RecordIndex
@@ -23,17 +24,25 @@ def skip_reporter(path: Path) -> Callable[[int, str], None]:
     return report
 
 
-@contextmanager
-def read_index(path: Path, up_to: int | None = None) -> Generator[RecordIndex]:
-    """Of the whole file, or as far as one call. It is an error if there is no call, or not that one."""
+def _open_seekable(path: Path) -> BinaryIO:
+    """A pipe, as from zcat, is copied to a temporary file."""
     try:
         file = path.open("rb")
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
-    with file, file if file.seekable() else tempfile.TemporaryFile() as seekable:
-        if seekable is not file:  # a pipe, as from zcat
-            shutil.copyfileobj(file, seekable)
-        index = RecordIndex(seekable, skip_reporter(path))
+    if file.seekable():
+        return file
+    copy = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    with file:
+        shutil.copyfileobj(file, copy)
+    return copy
+
+
+@contextmanager
+def read_index(path: Path, up_to: int | None = None) -> Generator[RecordIndex]:
+    """Of the whole file, or as far as one call. It is an error if there is no call, or not that one."""
+    with _open_seekable(path) as file:
+        index = RecordIndex(file, skip_reporter(path))
         for call in index.read_on():
             if up_to and call.number >= up_to:
                 break

@@ -45,7 +45,8 @@ def _as_pairs(fields: Json) -> str:
     if "cost" in fields:
         fields["cost"] = dollars(fields["cost"])
     line = _joined(fields)
-    if _is_plain(line) and line.count(" ") + 1 == line.count("=") == len(fields):
+    has_only_our_separators = line.count(" ") + 1 == line.count("=") == len(fields)
+    if has_only_our_separators and _is_plain(line):
         return line
     for name, value in fields.items():
         if isinstance(value, str) and not _needs_no_quotes(value):

@@ -65,7 +65,7 @@ def _request_key(method: str, url: str, body: bytes) -> bytes:
         document = _without(document, _LABELS)
         for name in ("messages", "input"):
             if objects_in(document.get(name)):
-                document[name] = list(filter(None, map(_essence, document[name])))
+                document[name] = [essence for item in document[name] if (essence := _essence(item))]
         body = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
     parts = urlsplit(url)
     first_line = f"{method} {parts.path}?{parts.query}\n".encode(errors="replace")

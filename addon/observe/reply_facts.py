@@ -59,8 +59,10 @@ def _usage(counts: Json) -> Usage | None:
 
 def _stated_reason(fields: Json) -> str:
     reasons = [text_in(choice.get("finish_reason")) for choice in objects_in(fields.get("choices"))]
+    if "length" in reasons:  # one cut choice matters more than the others' endings
+        return "length"
     if any(reasons):
-        return "length" if "length" in reasons else max(reasons)
+        return next(filter(None, reasons))
     if fields.get("status") == "completed":
         has_call = any("call_id" in item for item in objects_in(fields.get("output")))
         return "tool_calls" if has_call else "stop"

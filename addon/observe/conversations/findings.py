@@ -14,6 +14,7 @@ from .differences import Difference, differences
 from .prompts import Prompt
 
 _MIN_CACHEABLE_TOKENS = 1024
+_HEALTHY_SHARE = 0.9  # of what the call before left in the cache
 _CACHE_GRANULARITY = 256  # tokens; providers cache in blocks, so a healthy call may read a little less
 _SHORTEST_CACHE_LIFETIME = 300  # seconds
 _QUOTE_LENGTH = 120
@@ -45,22 +46,21 @@ def _problem_with_call(call: Block, tools: dict[str, Json]) -> str | None:
         return f"The call to {name} is malformed: its arguments are no JSON object, but {_quote(call.text)}."
     tool = tools[call.name]
     required = object_in(tool.get("parameters") or tool.get("input_schema")).get("required")
-    missing = (
-        [each for each in required if isinstance(each, str) and each not in arguments] if is_list(required) else []
-    )
-    if missing:
-        return f"The call to {name} is malformed: it lacks the required argument {_quote(missing[0])}."
+    for argument in required if is_list(required) else ():
+        if isinstance(argument, str) and argument not in arguments:
+            return f"The call to {name} is malformed: it lacks the required argument {_quote(argument)}."
     return None
 
 
 def _unread_call(text: str, prompt: Prompt) -> str | None:
     marker = _CALL_MARKER.search(text)
-    named = _JSON_CALL.search(text) or _PYTHON_CALL.match(text)
-    if not marker and not named:
+    found = marker or _JSON_CALL.search(text) or _PYTHON_CALL.match(text)
+    if not found:
         return None
     tools = prompt.tools()
-    found = marker or (named if named and named[1] in tools else None)
-    if not found or not tools:  # an app that offers no tools reads such text itself
+    if not tools:  # an app that offers no tools reads such text itself
+        return None
+    if not marker and found[1] not in tools:  # ordinary JSON or code
         return None
     return f"The reply's text looks like a tool call that no dialect read: {_quote(text[found.start() :].lstrip())}."
 
@@ -83,12 +83,13 @@ def cacheable_tokens(usage: Usage) -> int:
     if usage.cache_write == 0 and usage.cached:
         return usage.cached
     # A provider that caches by itself reports only what it reads.
-    is_cached_unasked = usage.cached is not None and usage.prompt >= _MIN_CACHEABLE_TOKENS
-    return usage.prompt if is_cached_unasked else usage.cached or 0
+    if usage.cached is not None and usage.prompt >= _MIN_CACHEABLE_TOKENS:
+        return usage.prompt
+    return usage.cached or 0
 
 
 def reads_less_than(usage: Usage, expected: int) -> bool:
-    return (usage.cached or 0) < 0.9 * expected - _CACHE_GRANULARITY
+    return (usage.cached or 0) < _HEALTHY_SHARE * expected - _CACHE_GRANULARITY
 
 
 def _sent_upstream(record: Record) -> Prompt:

@@ -60,13 +60,17 @@ class FollowedRecord:
         self._start = start
         return False
 
+    def _read_for_a_while(self) -> bool:
+        """Returns whether time ran out before the file did."""
+        deadline = time.monotonic() + _READING_TIME
+        return any(time.monotonic() > deadline for _ in self._index.read_on(is_growing=True))
+
     def overview(self, start: int, generation: int) -> Json:
         with self._lock:
             if self._was_replaced():
                 self._file.close()
                 self._open()
-            deadline = time.monotonic() + _READING_TIME
-            has_more = any(time.monotonic() > deadline for _ in self._index.read_on(is_growing=True))
+            has_more = self._read_for_a_while()
             found = data.overview(self._index, start if generation == self._generation else 0)
             return found | {"name": self._path.name, "generation": self._generation, "has_more": has_more}
 
