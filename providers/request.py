@@ -173,7 +173,9 @@ class Request:
 
     def copy(self) -> "Request":
         """A shallow copy with options of its own."""
-        return Request(**vars(self) | {"options": dict(self.options)})
+        copied = Request(**vars(self))
+        copied.options = dict(self.options)
+        return copied
 
     def take(self, *names: str) -> Json:
         """Remove these options, and return those that were set."""

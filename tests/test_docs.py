@@ -69,11 +69,12 @@ COLUMNS = [
     ("chat/completions", {"messages": [user("x")]}),
     ("completions", {"prompt": "x"}),
     ("responses", {"input": "x"}),
+    ("messages", {"messages": [user("x")], "max_tokens": 9}),
     ("embeddings", {"input": "x"}),
     ("chat/completions", {"messages": [user("x")], "tools": [WEATHER]}),
     ("chat/completions", {"messages": [user([IMAGE])]}),
 ]
-ROWS = re.findall(r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect) \| ){6})", PAGES[ROOT / "README.md"], re.MULTILINE)
+ROWS = re.findall(r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect|on vLLM) \| ){7})", PAGES[ROOT / "README.md"], re.MULTILINE)
 
 
 @pytest.mark.parametrize(("kind", "cells"), ROWS)
@@ -85,7 +86,8 @@ def test_the_table_of_providers(kind, cells):
     found = [
         "yes" if is_taken(*each) else "by dialect" if is_taken(*each, tools="hermes") else "no" for each in COLUMNS
     ]
-    assert found == cells.split(" | ")[:6] and len(ROWS) == 7
+    stated = cells.replace("on vLLM", "no").split(" | ")[:7]  # images need a published template; see test_triton.py
+    assert found == stated and len(ROWS) == 9
 
 
 def test_the_example_plugin_registers_through_entry_points(tmp_path, upstream, stream):

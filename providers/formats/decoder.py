@@ -45,7 +45,6 @@ class Decoder(ABC):
     state_format = ""  # the tag on the state that `signed` and `call` report
     echoes_prompt = False  # the reply may begin with the prompt
     keeps_thinking = True  # false if the next turn won't repeat this request's prefix, which a signature covers
-    document = staticmethod(load_payload)  # parses a body or an event's data
 
     def __init__(self, tool_names: Mapping[str, str] | None = None, answer_tool: str | None = None) -> None:
         self.tool_names: Mapping[str, str] = tool_names or {}  # from the provider's names to the caller's
@@ -66,6 +65,10 @@ class Decoder(ABC):
         self._call_has_arguments = False
         self._call_is_over = False  # the provider will send no more of it
         self._after_call: list[Event] = []  # came in the middle of the open call
+
+    @staticmethod
+    def document(data: bytes) -> Json:
+        return load_payload(data)
 
     def feed(self, name: str, data: bytes) -> bool:
         """Read one frame of a stream. Returns whether it was the stream's end marker."""
