@@ -12,7 +12,7 @@ from .base import BASE_URL_PREFIX, EndpointMatch, ProviderResource, ResourceEndp
 from .responses.ids import is_own_response_id
 from .responses.objects import listed_item
 from .responses.references import unknown_response
-from .responses.storage import delete_response, load_input, load_response, pin_of, save_item_ids
+from .responses.storage import delete_copy, delete_response, load_input, load_response, pin_of, save_item_ids
 from .responses.watcher import output_item_ids
 
 _DIRECT_PATH = re.compile(rf"{BASE_URL_PREFIX}/responses/(?P<rest>.+)")
@@ -61,15 +61,13 @@ def _own_response(request: ResourceRequest, response_id: str, action: str, entry
             raise ApiError(404, "This response can be fetched, listed and deleted, and no more.", code="unknown_url")
 
 
-def _providers_response(
-    request: ResourceRequest, response_id: str, action: str, entry: Json, pin: Pin
-) -> ProviderResource:
+def _providers_response(request: ResourceRequest, response_id: str, action: str, pin: Pin) -> ProviderResource:
     if (request.method, action) not in _PROVIDER_ACTIONS or re.search(r"stream=true|[^!-~]", request.query):
         raise ApiError(404, "A stored response can be fetched whole, listed, cancelled or deleted.", code="unknown_url")
 
     def update_store(reply: bytes) -> Steps[None]:
         if request.method == "DELETE":
-            yield from delete_response(request.store, response_id, entry)
+            yield from delete_response(request.store, response_id, {})
         elif not action:  # the items of a response made in the background are first seen here
             item_ids = yield from compute(len(reply), lambda: output_item_ids(load_object(reply) or {}))
             yield from save_item_ids(request.store, response_id, item_ids)
@@ -94,6 +92,9 @@ class StoredResponses(ResourceEndpoint):
             return None
         request.check_access()
         pin = pin_of(entry)
-        if pin:
-            return _providers_response(request, response_id, action, entry, pin)
-        return (yield from _own_response(request, response_id, action, entry))
+        if pin is None:
+            return (yield from _own_response(request, response_id, action, entry))
+        resource = _providers_response(request, response_id, action, pin)
+        if request.method == "DELETE":  # whatever the provider answers: one that keeps nothing cannot delete it
+            yield from delete_copy(request.store, response_id, entry, pin)
+        return resource

@@ -239,11 +239,12 @@ def test_another_refusal_is_the_callers_and_a_host_that_keeps_responses_needs_no
     assert b"First." not in b"".join(stored_values(proxy).values())
 
 
-def test_deleting_a_providers_response_deletes_its_copy():
-    proxy = proxy_for("openai", as_json(NATIVE))
+@pytest.mark.parametrize("status", [200, 404])
+def test_deleting_a_providers_response_deletes_its_copy(status):
+    proxy = proxy_for("openai", as_json(NATIVE), as_json(NATIVE, status))
     respond(proxy, long_text(0))
     for method in ("GET", "DELETE"):
-        assert proxy.request(method, "/v1/responses/resp_1").status == 200
+        assert proxy.request(method, "/v1/responses/resp_1").status == status
         assert proxy.last.method == method
     assert b"turn-0-" not in b"".join(stored_values(proxy).values())
 

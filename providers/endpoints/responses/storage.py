@@ -222,3 +222,10 @@ def delete_response(store: CallerStore, response_id: str, entry: Json) -> Steps[
     marks = yield from store.get("shared", blocks)
     last_shared = max((position for position, mark in enumerate(marks) if mark is not None), default=-1)
     yield from store.delete_all([("response", response_id), *(("block", name) for name in blocks[last_shared + 1 :])])
+
+
+def delete_copy(store: CallerStore, response_id: str, entry: Json, pin: Pin) -> Steps[None]:
+    """Leave only the note that a provider keeps the response."""
+    if "response" in entry:
+        yield from delete_response(store, response_id, entry)
+        yield from save_pin(store, response_id, pin, (), Changes())
