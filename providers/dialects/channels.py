@@ -29,7 +29,6 @@ class Harmony(Delimited):
     def __init__(self) -> None:
         super().__init__()
         self.openers = ("<|channel|>",)
-        self.closers = ("<|call|>",)
 
     def write_arguments(self, call: Called) -> str:
         return call.json
@@ -52,7 +51,7 @@ class Harmony(Delimited):
             return []  # that channel says what the message is
         yield from scanner.text_until("<|message|>")
         if recipient and is_call:
-            return [Parsed(recipient[1], (yield from read_arguments(scanner, *self.closers, *self.markup)))]
+            return [Parsed(recipient[1], (yield from read_arguments(scanner, "<|call|>", *self.markup)))]
         if header.startswith("<|channel|> "):
             yield from scanner.accept(" ")
         return []

@@ -200,6 +200,14 @@ def _markers(prober: Prober, stops: tuple[str, ...], thinking: dict[str, str]) -
     return (*general, *sorted(patterns), *(rf"(?<!\w){re.escape(cue)}" for cue in cues))
 
 
+def _first_token_of_prompt(prober: Prober) -> str:
+    """Empty if the tokenizer's first token merely opens each turn, as SmolLM2's does. No server adds such a one."""
+    bos = str(prober.template.variables["bos_token"])
+    without_variable = prober.render_question({"bos_token": ""})
+    opens_turns = without_variable.startswith(bos) and without_variable.count(bos) > 1
+    return "" if opens_turns else bos
+
+
 def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] | None) -> Findings:
     """`named` is the route's own choice of a dialect, with its name. It blocks."""
     template = ChatTemplate(source, variables)
@@ -220,7 +228,8 @@ def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] 
         controls=find_controls(prober, publisher.efforts),
         for_publisher=publisher.for_publisher,
         with_optional_fields=with_optional_fields,
-        bos=str(template.variables["bos_token"]),
+        bos=_first_token_of_prompt(prober),
+        tokenizer_adds_bos=source.adds_bos,
         stops=stops,
         markers=_markers(prober, stops, thinking),
     )

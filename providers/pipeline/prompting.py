@@ -157,7 +157,7 @@ class _PromptBuilder:
         attempt = self._attempt
         keeps_bos = attempt.plan.bos
         if keeps_bos is None:
-            keeps_bos = not attempt.provider.adds_first_token(attempt.job)
+            keeps_bos = not (self._template.tokenizer_adds_bos and attempt.provider.adds_first_token(attempt.job))
         if not keeps_bos:
             prompt = prompt.removeprefix(self._template.bos)
         output_format = self._format.output_format

@@ -22,6 +22,7 @@ class TemplateSource:
     bos_token: str
     eos_token: str
     special_tokens: frozenset[str]
+    adds_bos: bool  # the tokenizer puts bos_token before a text, as far as is known
 
 
 def _token_text(value: Any) -> str:
@@ -59,6 +60,7 @@ def source_from_config(config: Json, origin: str) -> TemplateSource:
         bos_token=_token_text(config.get("bos_token")),
         eos_token=_token_text(config.get("eos_token")),
         special_tokens=_special_tokens(config),
+        adds_bos=config.get("add_bos_token") is not False,
     )
 
 

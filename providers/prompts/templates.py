@@ -19,6 +19,7 @@ class Template:
     stops: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()  # patterns that would forge a turn
     bos: str = ""
+    tokenizer_adds_bos: bool = True  # if the server lets it
     trims_answer: bool = False
     user_first: bool = False  # the first turn that is not the system's must be a user's
     continues: bool = False  # a last assistant message is the start of the answer

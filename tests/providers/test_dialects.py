@@ -451,7 +451,6 @@ def test_a_call_that_a_stop_string_cuts_is_not_completed():
         ("llama3", f"[ {CALL}, {CALL} ]", 2),
         ("mistral", f"[TOOL_CALLS] [TOOL_CALLS] {CALL}, {CALL}", 2),
         ("seed-oss", f"<seed:tool_call>\n<function={CALL}</function></seed:tool_call>", 1),
-        ("harmony", f"{WRITTEN['harmony']}<|call|><|start|>assistant{WRITTEN['harmony']}<|call|>", 2),
         ("hermes", f"<tool_call><tool_call>{CALL}</function_call></tool_call>", 1),
         ("hermes", f"<tool_call>\n<function=weather>{ARGS}</function>\n</tool_call>", 1),
         ("hermes", f"```json\n{json.dumps(json.loads(CALL), indent=2)}\n```", 1),

@@ -56,6 +56,23 @@ def test_a_models_own_template(tmp_path):
     assert prompt.startswith("<s><turn>user: a") and (prompt.count("<turn>"), prompt.count("</turn>")) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("source", "tokens", "start"),
+    [
+        (OWN, {"bos_token": "<s>"}, "<turn>user"),
+        (OWN.replace("{{ bos_token }}", "<s>"), {"bos_token": "<s>"}, "<turn>user"),
+        (OWN.replace("<turn>", "{{ bos_token }}").removeprefix("{{ bos_token }}"), {"bos_token": "<s>"}, "user"),
+        (OWN, {"bos_token": "<s>", "add_bos_token": False}, "<s><turn>user"),
+        (OWN.removeprefix("{{ bos_token }}"), {"bos_token": "<turn>"}, "<turn>user"),
+    ],
+)
+def test_the_first_token_is_left_out_only_where_the_server_adds_it(tmp_path, source, tokens, start):
+    (path := tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": source} | tokens))
+    proxy = on_triton(path, bos=None)
+    proxy.chat()
+    assert proxy.sent["text_input"].startswith(start)
+
+
 def test_a_users_text_is_not_run_as_a_template(tmp_path):
     (path := tmp_path / "own.jinja").write_text(OWN)
     proxy = on_triton(path)
@@ -178,6 +195,23 @@ def test_auto_finds_the_dialect_that_reads_the_templates_own_call(own, call, out
     assert (answer.text, answer.calls, answer.changed) == ("Well.", [OSLO], set())
     assert described(proxy)[0].startswith(f"dialect: {dialect}")
     assert described(proxy)[2] == 'stop strings: "<|im_end|>"'
+
+
+def test_the_end_of_a_call_is_a_stop_string_but_the_end_of_a_message_is_not(own):
+    proxy = own(
+        "{{ tools | tojson }}{% for m in messages %}<|start|>{{ m.role }}{% if m.tool_calls %}"
+        "{% set f = m.tool_calls[0].function %} to=functions.{{ f.name }}<|channel|>commentary json<|message|>"
+        "{{ f.arguments | tojson }}<|call|>{% elif m.role == 'assistant' %}"
+        "{% if m.thinking %}<|channel|>analysis<|message|>{{ m.thinking }}<|end|><|start|>assistant{% endif %}"
+        "<|channel|>final<|message|>{{ m.content }}{{ '<|return|>' if loop.last else '<|end|>' }}"
+        "{% else %}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+    )
+    assert described(proxy) == [
+        "dialect: harmony",
+        "reasoning: <|channel|>analysis<|message|> ... <|end|>",
+        'stop strings: "<|return|>", "<|call|>"',
+    ]
 
 
 def test_auto_finds_markers_for_reasoning_and_answers_that_no_family_has(own, stream):
