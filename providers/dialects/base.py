@@ -39,6 +39,7 @@ class Dialect(ABC):
     stops: tuple[str, ...] = ()  # for the server alone, since they may stand inside an argument
     special_tokens: tuple[str, ...] = ()  # the server must not strip these
     json_arguments = False  # a named `call_start` ends just where the arguments' JSON object begins
+    also_reads_json = False  # its arguments are no JSON, but JSON after a named `call_start` is read too
     quotes_every_value = False  # its templates write numbers and booleans as strings, and so may its models
     tool_list_headings: tuple[str, ...] = ()  # by these, `tools: auto` knows its templates that write no calls
     arguments_as_text = False  # the form to prefer if the model's own template takes both

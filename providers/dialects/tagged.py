@@ -34,6 +34,8 @@ class _Value(NamedTuple):
 class TaggedArguments(Delimited):
     """`argument` has `{key}` and `{value}`, and may say the value's `{type}`, or whether it `{is_string}`."""
 
+    also_reads_json = True
+
     def __init__(self) -> None:
         super().__init__()
         self.name_end = _last_tag(after(before(self.call, "arguments"), "name"))

@@ -51,10 +51,14 @@ def _any_call_schema(tools: list[Tool], arguments_key: str) -> Json:
 
 
 def force_call(dialect: Dialect, tools: list[Tool], can_enforce: bool) -> ForcedCall:
-    """A call of one of these tools. A schema can hold it only where the dialect writes JSON."""
+    """A call of one of these tools. A schema can hold it only where the dialect reads JSON."""
     holds = can_enforce and dialect.json_arguments
     if len(tools) == 1:
-        return ForcedCall(dialect.call_start(tools[0].name), _arguments_schema(tools[0]) if holds else None)
+        [tool] = tools
+        # JSON is foreign to such a model, so it is imposed only if the caller asks for the guarantee.
+        if can_enforce and tool.strict and dialect.also_reads_json:
+            holds = True
+        return ForcedCall(dialect.call_start(tool.name), _arguments_schema(tool) if holds else None)
     start = dialect.call_start(None)
     if not holds or not start.endswith(NAME_START):
         return ForcedCall(start)

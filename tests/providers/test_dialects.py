@@ -297,6 +297,17 @@ def test_a_named_call_is_held_to_its_schema(dialect, stream):
     assert model(dialect, ARGS[:-1], finish="length").chat(tools=TOOLS, tool_choice=named).calls == []
 
 
+@pytest.mark.parametrize("dialect", [name for name in WRITTEN if DIALECTS.find(name).also_reads_json])
+def test_a_strict_tool_is_held_to_its_schema_where_arguments_are_tagged(dialect):
+    proxy = model(dialect, ARGS, template="chatml")
+    strict = WEATHER | {"function": WEATHER["function"] | {"strict": True}}
+    answer = proxy.chat(tools=[strict], tool_choice="required")
+    assert (answer.calls, answer.text, answer.changed) == ([OSLO], "", set())
+    assert enforced_schema(proxy) == WEATHER["function"]["parameters"]
+    proxy.chat(tools=[WEATHER], tool_choice="required")
+    assert "structured_outputs" not in proxy.sent["sampling_parameters"]
+
+
 @pytest.mark.parametrize("dialect", ["hermes", "mistral", "llama3", "nemotron-v2"])
 def test_a_required_call_is_held_to_the_schema_of_some_tool(dialect):
     parameters = {"properties": {"on": {"$ref": "#/$defs/flag"}}, "$defs": {"flag": {"type": "boolean"}}}
