@@ -10,13 +10,15 @@ from ..errors import bad_request
 from ..jsonio import Json, without_none
 from ..request import EmbeddingRequest
 from .base import EmbeddingEndpoint
-from .fields import Count, Items, Shape, validate
+from .fields import Count, Integer, Items, Shape, validate
 
 _MAX_INPUTS = 16384
 
+type _TokenIds = Items[StrictInt] | Items[Integer]  # the second takes 20.0, and is too slow to be tried first
+
 
 class _Embeddings(Shape):
-    input: str | Items[str] | Items[StrictInt] | Items[Items[StrictInt]]
+    input: str | Items[str] | _TokenIds | Items[_TokenIds]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
 
@@ -37,7 +39,7 @@ class Embeddings(EmbeddingEndpoint):
         parsed = validate(_Embeddings, fields)
         given = parsed.input
         is_single = isinstance(given, str) or (given and isinstance(given[0], int))
-        inputs: list[Any] = [given] if is_single else fields["input"]
+        inputs: list[Any] = [given] if is_single else [*given]
         if not 0 < len(inputs) <= _MAX_INPUTS:
             raise bad_request("input", f"must not be empty, and may hold at most {_MAX_INPUTS} texts.")
         for index, entry in enumerate(inputs):

@@ -109,3 +109,10 @@ def test_token_arrays_are_decoded_for_a_provider_that_takes_text(monkeypatch):
     assert proxy.sent["inputText"] == "high tide"
     for wrong in (7, -1):
         assert "no token" in proxy.post("embeddings", model="m", input=[wrong]).error["message"]
+
+
+@pytest.mark.parametrize("tokens", [[1, 20.0], [[1, 20.0]]])
+def test_a_token_id_may_be_written_with_a_fraction_of_zero(tokens):
+    proxy = routed("openai", "m", as_json({"data": [{"index": 0, "embedding": [1.0]}]}))
+    assert proxy.post("embeddings", model="m", input=tokens).status == 200
+    assert b"[[1,20]]" in proxy.last.body
