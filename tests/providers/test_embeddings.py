@@ -69,7 +69,7 @@ def test_base64_and_dimensions():
     assert embed(proxy, "7", dimensions=3).error["param"] == "dimensions"
 
 
-@pytest.mark.parametrize("texts", ["", [], ["a", ""], [[]], None, 5, [1.0], ["1", 2]])
+@pytest.mark.parametrize("texts", ["", [], ["a", ""], [[]], None, 5, [1.5], ["1", 2]])
 def test_empty_input(texts):
     assert embed(routed("openai", "e"), texts).error["param"].startswith("input")
 
