@@ -46,7 +46,9 @@ class ClaudeTextDecoder(Decoder):
         if name == "chunk":  # Bedrock's wrapping
             payload = self.document(base64.b64decode(payload["bytes"]))
         self.text(payload.get("completion"))
-        if reason := payload.get("stop_reason"):
+        reason = payload.get("stop_reason")
+        if reason:
             self.stop(reason, _REASONS)
-        if metrics := payload.get("amazon-bedrock-invocationMetrics"):
+        metrics = payload.get("amazon-bedrock-invocationMetrics")
+        if metrics:
             self.usage = usage_from_counts(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
