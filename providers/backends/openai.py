@@ -55,10 +55,15 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
 
     def __init__(self, settings: S, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
-        self.keeps_responses = (
-            self.preset.keeps_responses if settings.keeps_responses is None else settings.keeps_responses
-        )
+        self.keeps_responses = self._is_taken_to_keep_responses()
         self._has_endpoint: dict[str, bool] = {}  # for those that were tried
+
+    def _is_taken_to_keep_responses(self) -> bool:
+        if self.settings.keeps_responses is not None:
+            return self.settings.keeps_responses
+        if self.settings.responses and not self.preset.responses:  # the preset knows nothing of that API here
+            return True
+        return self.preset.keeps_responses
 
     def address(self) -> str:
         url = super().address()

@@ -6,7 +6,7 @@ import pytest
 from dragoman.providers.endpoints.responses.storage import pack_input
 from dragoman.providers.store import MemoryStore
 from support.fakes import claude, openai_host
-from support.offline import Offline, user
+from support.offline import Offline, routed, user
 from support.upstream import as_events, as_json
 
 ALICE, BOB = {"api-key": "alice"}, {"api-key": "bob"}
@@ -283,3 +283,10 @@ def test_tokens_are_counted_after_a_response_that_the_host_has_not_kept():
     respond(proxy, long_text(0))
     counted = proxy.post("responses/input_tokens", model="m", input="Hi", previous_response_id="resp_1")
     assert counted.json["input_tokens"] > 400
+
+
+def test_a_preset_that_is_said_to_speak_responses_gets_the_previous_id_as_it_is():
+    proxy = routed("vllm", "x", as_json(NATIVE), provider={"responses": True})
+    respond(proxy, "First.")
+    respond(proxy, "Second.", previous_response_id="resp_1")
+    assert (proxy.sent["previous_response_id"], proxy.sent["input"]) == ("resp_1", "Second.")
