@@ -18,6 +18,7 @@ type Place = Sequence[str | int]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}\n]*)\}")
 _VARIABLE_MARKER = re.compile("\ue000(\\d+)\ue001")
+_VARIABLE_WITHOUT_BRACES = re.compile(r"(Bearer )?\$[A-Z][A-Z0-9_]+")
 # Only here does YAML decide a value's type. Elsewhere the schema does, so a key like 0123 stays as written.
 _FREE_FORM = frozenset({"defaults", "overrides", "set_body", "template_variables", "body"})
 _SECRET_KEYS = frozenset({"api_key", "client_keys", "headers"})
@@ -37,6 +38,7 @@ class Document:
         self._needs_keys = needs_keys
         self.data: Json = {}
         self.variables: dict[str, str] = {}  # those that were filled in
+        self.warnings: list[str] = []
         self._lines: dict[tuple[str | int, ...], int] = {}
         self._variables_written: list[re.Match[str]] = []
         self._value_count = 0
@@ -101,6 +103,8 @@ class Document:
         return _VARIABLE_MARKER.sub(lambda marker: self._variable(marker, place), text)
 
     def _scalar(self, node: Any, place: Place) -> Any:
+        if _VARIABLE_WITHOUT_BRACES.fullmatch(node.value):
+            self.warnings.append(self.describe(place, "is taken as plain text; a variable needs braces, as in ${NAME}"))
         text = self._with_variables(node.value, place)
         yaml_type = str(node.tag).rpartition(":")[2]
         is_empty_variable = node.value and not text

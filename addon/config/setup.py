@@ -73,6 +73,7 @@ class Setup:
 
         callers = [key.name for key in self.client_keys if key.name]
         self.warnings = [
+            *document.warnings,
             *misspelt_fields(config.routes, document),
             *check_rules(config.rules, list(self.upstreams), callers, document),
         ]

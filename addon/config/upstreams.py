@@ -32,6 +32,12 @@ TYPE_MEANT_BY = {
     "llama-server": "llamacpp",
     "gguf": "llamacpp",
 }
+# What to set for a type that needs more than its key's variable, or can do without it.
+_VARIABLES_TO_SET = {
+    "azure": "AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_API_KEY",
+    "bedrock": "AWS_PROFILE, AWS_REGION or AWS_BEARER_TOKEN_BEDROCK",
+    "vertex": "GOOGLE_CLOUD_PROJECT",
+}
 _REPLICA_CONNECT_TIMEOUT = 10  # seconds; without other replicas to turn to, the route's timeout applies
 
 
@@ -134,5 +140,6 @@ def advice_for(kind: str) -> str | None:
     provider = PROVIDERS.built_in.get(kind)
     if provider is None:
         return None
-    variable = f"set {provider.key_variable}, or " if provider.key_variable else ""
-    return f"to use {kind}, {variable}add it under `providers` in mitm.conf"
+    variables = _VARIABLES_TO_SET.get(kind, provider.key_variable)
+    other_way = f"set {variables}, or " if variables else ""
+    return f"to use {kind}, {other_way}add it under `providers` in mitm.conf"

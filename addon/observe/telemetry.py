@@ -14,6 +14,7 @@ from importlib.metadata import entry_points, version
 from typing import Any, NamedTuple
 
 from ...providers.endpoints.base import TOKEN_LIMIT_FIELDS, CountingEndpoint, ModelEndpoint
+from ...providers.errors import missing_extra
 from ...providers.jsonio import Json, is_list, without_none
 from .conversations.answers import read_answer
 from .conversations.blocks import Block
@@ -243,7 +244,9 @@ def configured_telemetry() -> Telemetry | None:
     if not names:
         return None
     if not importlib.util.find_spec("opentelemetry") or not importlib.util.find_spec("opentelemetry.sdk"):
-        logger.warning("OTEL_ variables ask for traces, but none are sent. Run: pip install 'dragoman[otel]'")
+        logger.warning(
+            "OTEL_ variables ask for traces, but none are sent. %s", missing_extra("Tracing", "otel").message
+        )
         return None
     installed = entry_points(group="opentelemetry_traces_exporter")
     for name in set(names) - installed.names:

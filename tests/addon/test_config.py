@@ -1,4 +1,5 @@
 import codecs
+import re
 
 import pytest
 from dragoman.addon.config.document import ConfigError
@@ -254,3 +255,33 @@ def test_what_calls_no_provider_needs_no_key(load):
 )
 def test_a_providers_bare_refusal_gets_advice(reply, words):
     assert words in routed("openai", "x", reply, provider={"api_key": None}).chat().error["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("providers:\n  up: {type: anthropic, api_key: $MY_KEY}", "2: providers.up.api_key"),
+        (
+            "providers:\n  vllm:\n    headers: {authorization: Bearer $MY_KEY}",
+            "3: providers.vllm.headers.authorization",
+        ),
+        ("client_keys: [$MY_KEY]", "1: client_keys[0]"),
+    ],
+)
+def test_a_variable_without_braces_gets_a_warning(load, monkeypatch, text, place):
+    monkeypatch.setenv("MY_KEY", "the-real-key")
+    [warning] = load(text).problems()
+    assert f"mitm.conf:{place}: is taken as plain text" in warning and "MY_KEY" not in warning
+    assert not load(text.replace("$MY_KEY", "${MY_KEY}")).problems()
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "azure", "bedrock", "google", "groq", "vertex"])
+def test_the_advice_for_a_provider_without_credentials_works(monkeypatch, kind):
+    monkeypatch.setattr("os.environ", {"AWS_EC2_METADATA_DISABLED": "true"})
+    source = ConfigSource(None, to=f"{kind}/model")
+    with pytest.raises(ConfigError, match=f"to use {kind}, set ") as refusal:
+        Setup(source)
+    values = {"AZURE_OPENAI_ENDPOINT": "https://azure.invalid", "AWS_PROFILE": ""}
+    for name in re.findall(r"[A-Z]+_[A-Z_]+", str(refusal.value)):
+        monkeypatch.setenv(name, values.get(name, "value"))
+    assert kind in Setup(source).upstreams
