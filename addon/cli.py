@@ -26,17 +26,17 @@ class _Help(NamedTuple):
 
 _PROGRAM = _Help(
     "Translates OpenAI's and Anthropic's APIs for other providers.",
-    ["dragoman demo", "dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py"],
+    ["dragoman demo", "dragoman run --to anthropic/claude-sonnet-4-6 -- python app.py"],
 )
 _COMMANDS = {
     "serve": _Help(
         "Run the proxy: one port is both a base URL and an HTTPS_PROXY.",
-        ["dragoman serve --to anthropic/claude-sonnet-4-5", "dragoman serve --config mitm.conf --record calls.jsonl"],
+        ["dragoman serve --to anthropic/claude-sonnet-4-6", "dragoman serve --config mitm.conf --record calls.jsonl"],
     ),
     "run": _Help(
         "Run an unmodified app behind a proxy of its own.",
         [
-            "dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py",
+            "dragoman run --to anthropic/claude-sonnet-4-6 -- python app.py",
             "dragoman run --to bedrock/MODEL -- claude",
             "dragoman run --record calls.jsonl -- codex",
         ],

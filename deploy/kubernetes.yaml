@@ -16,7 +16,7 @@ data:
     providers:
       anthropic: {type: anthropic}
     routes:
-      - {model: gpt-*, to: anthropic/claude-sonnet-4-5}
+      - {model: gpt-*, to: anthropic/claude-sonnet-4-6}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -95,5 +95,5 @@ def demo() -> int:
     if answer != _ANSWER:
         print("The demo failed: the client did not get the stand-in's answer.", file=sys.stderr)
         return 1
-    print("Next, with a real provider: dragoman run --to anthropic/claude-sonnet-4-5 -- python app.py")
+    print("Next, with a real provider: dragoman run --to anthropic/claude-sonnet-4-6 -- python app.py")
     return 0
