@@ -545,3 +545,10 @@ def test_no_damaged_body_crashes_the_proxy():
         holder[key] = chance.choice([None, 0, -1.5, True, "", "x", [], [[]], {}, {"type": []}])
         answer = chance.choice(proxies).post(chance.choice(["messages", "messages", "messages/count_tokens"]), **body)
         assert answer.status != 500, (key, body)
+
+
+def test_a_providers_ping_before_its_message_leaves_room_for_a_retry():
+    proxy = routed("anthropic", "claude-x", as_events([{"type": "ping"}]), as_events(claude_events("Hi")), retries=1)
+    answer = proxy.post("messages", model="m", max_tokens=9, messages=[user("x")], stream=True)
+    assert len(proxy.asked) == 2
+    assert [answer.events[0]["type"], answer.events[-1]["type"]] == ["message_start", "message_stop"]

@@ -27,6 +27,7 @@ class MessagesWatcher(ReplyWatcher):
     def __init__(self) -> None:
         super().__init__()
         self._counts: Json = {}
+        self._has_begun = False
         self._is_complete = False
 
     def _count(self, usage: Json | None) -> None:
@@ -62,7 +63,10 @@ class MessagesWatcher(ReplyWatcher):
         if kind == "content_block_delta":
             delta = event["delta"]
             self.output_size += len(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
+        elif kind == "ping" and not self._has_begun:
+            return False  # it would count as output, and so rule out a retry; the caller gets our own pings
         elif kind == "message_start":
+            self._has_begun = True
             self._count(event["message"].get("usage"))
         elif kind == "message_delta":
             self._stopped(event["delta"].get("stop_reason"))
