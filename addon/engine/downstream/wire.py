@@ -32,10 +32,9 @@ class TlsWire(Wire):
     def write(self, data: bytes) -> None:
         session = self._layer.tls
         try:
-            if len(data) <= _RECORD_SIZE:
-                session.send(data)
-            else:
-                session.sendall(data)
+            sent = session.send(data)  # one record, whose size the caller may have limited
+            if sent < len(data):
+                session.sendall(data[sent:])
         except SSL.Error:
             self.socket.abort()
             return
