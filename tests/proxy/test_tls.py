@@ -1,15 +1,17 @@
 """TLS on Dragoman's own port, and mitmproxy's options and hooks for TLS towards providers."""
 
+import json
 import shutil
 import socket
 import ssl
+import subprocess
 import time
 
 import httpx
 import pytest
 from mitmproxy import certs
 from support.fakes import claude
-from support.process import HOST, chat, claude_at, serving
+from support.process import HOST, chat, claude_at, raw_request, serving
 from support.upstream import Reply, Upstream
 
 PATH = "/v1/chat/completions"
@@ -31,6 +33,13 @@ def provider(private_ca):
         yield server
 
 
+def reply_in_small_records(proxy, body):
+    """Small devices limit the size of TLS records. Python's own client cannot."""
+    request = raw_request(json.dumps(body).encode(), "connection: close")
+    argv = ["openssl", "s_client", "-quiet", "-maxfraglen", "512", "-connect", f"127.0.0.1:{proxy.port}"]
+    return subprocess.run(argv, input=request, capture_output=True, timeout=20).stdout
+
+
 @pytest.mark.parametrize("tool", [None, "mitmdump"], ids=["serve", "mitmdump"])
 def test_listening_with_tls(tmp_path, upstream, private_ca, tool):
     upstream.play(claude("x" * 200_000), claude("ok"))
@@ -43,8 +52,9 @@ def test_listening_with_tls(tmp_path, upstream, private_ca, tool):
             assert http.post(PATH, json=chat(stream=True)).text.endswith("[DONE]\n\n")
         with httpx.Client(proxy=httpx.Proxy(url, ssl_context=trust), verify=proxy.trust(), timeout=20) as http:
             assert http.post(f"https://{HOST}{PATH}", json=chat()).status_code == 200
+        assert b"[DONE]" in reply_in_small_records(proxy, chat(stream=True))
         plain = httpx.post(proxy.url + PATH, json=chat())
-        assert plain.status_code == 400 and "https://" in plain.text and len(upstream.asked) == 3
+        assert plain.status_code == 400 and "https://" in plain.text and len(upstream.asked) == 4
 
         pair.write_text("half written")
         assert httpx.get(f"{url}/healthz", verify=trust).status_code == 200
@@ -68,6 +78,7 @@ def test_mitmproxys_trust_options_apply_and_names_are_checked(tmp_path, provider
             assert http.post(PATH, json=chat()).status_code == 200
             refused = http.post(PATH, json=chat("misnamed/claude-haiku-4-5"))
             assert refused.status_code == 502 and "mismatch" in refused.text and not misnamed.asked
+            assert "ca_file" not in refused.text
             late = http.post(PATH, json=chat("mute/claude-haiku-4-5"))
             assert late.status_code == 504
             assert f"{mute_url}: the TLS handshake took longer than connect_timeout" in late.text

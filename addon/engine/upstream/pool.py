@@ -33,8 +33,12 @@ def crossed_with_close(seconds_since_sent: float, round_trip: float) -> bool:
 
 def _unreachable(origin: Origin, cause: str, proxy: UpstreamProxy | None, status: int) -> ApiError:
     advice = "Check that it runs, and the provider's base_url."
-    if "Certificate verify failed" in cause:
+    if "mismatch" in cause:
+        advice = "Use a name that its certificate has in the provider's base_url."
+    elif "Certificate verify failed" in cause:
         advice = "If it has a private CA, name that in the provider's ca_file."
+    elif "refused HTTP CONNECT" in cause:
+        advice = "Check the outer proxy's login and rules, or name this host in NO_PROXY."
     elif "destination unknown" in cause:
         cause = "that is Dragoman's own address"
         advice = "Correct the provider's base_url, or listen elsewhere."
