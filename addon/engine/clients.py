@@ -11,12 +11,14 @@ from mitmproxy.proxy import server
 from ...providers.steps import Signal
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
-from .internals import socket_of
+from .internals import limit_read_size, socket_of
 from .memory_budget import MemoryBudget, Reservation
 from .unread import UnreadReply
 
 _OTHER_FILES = 24  # logs, records, imports and the store
 _MIN_IDLE_SECONDS = 1  # a connection that was just used or opened is likely to have a request on its way
+_BYTES_FOR_READS = 32 * 1024 * 1024  # shared out among the connections, since all may send at the same moment
+_MIN_READ_SIZE = 8 * 1024
 
 
 def _connections_that_files_allow() -> int:
@@ -111,6 +113,8 @@ class Clients:
             self._waiting[client] = None
             self._make_room()
         self.by_id[handler.client.id] = client
+        if client.socket:
+            limit_read_size(client.socket, max(_BYTES_FOR_READS // len(self.by_id), _MIN_READ_SIZE))
         return client
 
     def remove(self, client_id: str) -> None:

@@ -303,7 +303,8 @@ class Driver:
         if self._reservation.grow_to(size):
             return None
         self._reservation.wait_for(size, lambda: self._end_wait(None))
-        self._pending = self._runner.loop.call_later(self._config.overload_timeout, self._end_wait, out_of_memory())
+        seconds = self._runner.memory.allowed_wait(self._config.overload_timeout)
+        self._pending = self._runner.loop.call_later(seconds, self._end_wait, out_of_memory())
         return _WAITING
 
     def _limit_backlog(self, backlog: int) -> Any:

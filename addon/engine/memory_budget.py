@@ -12,6 +12,7 @@ _WORST_GROWTH = 40  # of a body that is nothing but tiny values
 _MAX_UNCOUNTED_BODY = 256 * 1024
 _LARGE_REQUEST = 8 * 1024 * 1024
 _SHARE_OF_LARGE_REQUESTS = 0.8  # the rest stays free for small ones
+_MAX_WAITING = 256  # each holds a read or two of its body, for which there is no room
 
 
 def overloaded(cause: str, closes: bool = False) -> ApiError:
@@ -52,6 +53,10 @@ class MemoryBudget:
         if len(body) <= _MAX_UNCOUNTED_BODY and self.used < self.limit() // 4:
             return BYTES_PER_CALL + len(body) * _WORST_GROWTH
         return estimate(body)
+
+    def allowed_wait(self, overload_timeout: float) -> float:
+        """How long a request that has just begun to wait for memory may go on waiting."""
+        return overload_timeout if len(self.waiting) <= _MAX_WAITING else 0
 
     def freed(self, size: int) -> None:
         self.used -= size

@@ -51,6 +51,7 @@ IMPORTED = [
     "h11._receivebuffer:ReceiveBuffer.maybe_extract_at_most",
     "h11._receivebuffer:ReceiveBuffer.maybe_extract_lines",
     "asyncio:StreamReaderProtocol.data_received",
+    "asyncio.selector_events:_SelectorTransport.max_size",
     "mitmproxy.proxy.server:ConnectionHandler.server_event",
     "mitmproxy.proxy.server:TimeoutWatchdog.register_activity",
     f"{HTTP}._upstream_proxy:HttpUpstreamProxy.make",

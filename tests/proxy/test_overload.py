@@ -80,11 +80,12 @@ def test_a_request_beyond_max_connections_gets_503_but_health_checks_do_not_wait
     assert post(proxy, chat()).status_code == 200
 
 
-def test_idle_connections_make_room(proxy, upstream):
+@pytest.mark.parametrize("way", ["direct", "h2"])
+def test_idle_connections_make_room(proxy, upstream, way):
     upstream.play(claude("ok"))
     with contextlib.ExitStack() as stack:
         for _ in range(6):
-            assert stack.enter_context(proxy.http()).post(PATH, json=chat()).status_code == 200
+            assert stack.enter_context(proxy.http(way)).post(PATH, json=chat()).status_code == 200
         eventually(lambda: post(proxy, chat()).status_code == 200)
 
 
@@ -107,6 +108,22 @@ def test_unfinished_heads_count_against_the_memory(tmp_path, upstream):
             peer.sendall(b"GET /v1/models HTTP/1.1\r\nx: " + b"a" * 60_000)
         refused = select.select(peers, [], [], 15)[0][0]
         assert b"retry-after" in read_until(refused)
+
+
+def test_only_so_many_requests_wait_for_memory(tmp_path, upstream):
+    config = claude_at(upstream, max_request_memory="1m", overload_timeout=60)
+    request = raw_request(json.dumps(chat(content="a" * 300_000)).encode())
+    with (
+        serving(tmp_path, config) as proxy,
+        held_calls(proxy, upstream, [chat(content="hold" * 50_000)]),
+        contextlib.ExitStack() as stack,
+    ):
+        peers = [stack.enter_context(proxy.connect()) for _ in range(320)]
+        for peer in peers:
+            peer.sendall(request[:20_000])
+        refused = select.select(peers, [], [], 15)[0]
+        assert 0 < len(refused) <= 320 - 256
+        assert read_until(refused[0], b"overloaded").startswith(b"HTTP/1.1 503")
 
 
 def stream_until_keep_alive(proxy, model, release):

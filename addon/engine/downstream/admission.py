@@ -43,6 +43,7 @@ class Upload:
         self, client: Client, memory: MemoryBudget, config: Config, declared: int, refuse: Callable[[ApiError], None]
     ) -> None:
         self._client = client
+        self._memory = memory
         self._config = config
         self._declared = declared
         self._refuse = refuse
@@ -57,8 +58,8 @@ class Upload:
             if self._reservation.grow_to(needed):
                 return
             self._reservation.wait_for(needed, self._stop_waiting)
-            error = out_of_memory(closes=True)
-            self._end_of_wait = self._loop.call_later(self._config.overload_timeout, self._refuse, error)
+            seconds = self._memory.allowed_wait(self._config.overload_timeout)
+            self._end_of_wait = self._loop.call_later(seconds, self._refuse, out_of_memory(closes=True))
         self._client.pause_reading()
 
     def end(self) -> Reservation:
@@ -99,7 +100,10 @@ def _run_when_admitted(
 ) -> ExchangeSteps:
     config = exchange.setup.config
     try:
-        yield from _wait_for_slot(client, config)
+        if not client.has_slot:
+            if not reservation.grow_to(len(body)):  # which it holds while it waits
+                raise too_many_connections()
+            yield from _wait_for_slot(client, config)
         if is_encoded(encoding):
             needed = yield Offload(partial(_estimate_compressed, body, encoding, config), "sizing")
         elif len(body) > _MAX_INLINE_SIZE:
@@ -113,8 +117,6 @@ def _run_when_admitted(
 
 
 def _wait_for_slot(client: Client, config: Config) -> Steps[None]:
-    if client.has_slot:
-        return
     signal = Signal()
     client.slot_signals.add(signal)
     try:

@@ -157,16 +157,40 @@ class Http1Client(internals.Http1Client):
 class Http2Server(EventLayer, internals.Http2Server):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        Engine.current.client(context.client).became_busy()  # its streams have deadlines of their own
+        self._client = Engine.current.client(context.client)
+        self._latest_stream = 0
+        self._has_open_streams = False
 
     def on_event(self, event: events.Event) -> Commands:
-        if isinstance(event, internals.ResponseProtocolError) and self.is_open_for_us(event.stream_id):
-            status = event.code.http_status_code()
-            if status and not self.h2_conn.streams[event.stream_id].state_machine.headers_sent:
-                headers = [(b":status", b"%d" % status), (b"content-type", b"application/json")]
-                body = error_body(_masked_error(status, event.message))
-                self.h2_conn.send_headers(event.stream_id, headers)
-                self.h2_conn.send_data(event.stream_id, body, end_stream=True)
-                yield commands.SendData(self.conn, self.h2_conn.data_to_send())
-                return
-        yield from super().on_event(event)
+        if isinstance(event, internals.ResponseProtocolError) and self._answer_in_json(event):
+            yield commands.SendData(self.conn, self.h2_conn.data_to_send())
+        else:
+            yield from super().on_event(event)
+        if type(event) is not internals.ResponseData:
+            self._track_idleness()
+
+    def _answer_in_json(self, event: internals.ResponseProtocolError) -> bool:
+        """Returns False if the error has no status, or comes too late for one."""
+        status = event.code.http_status_code()
+        stream_id = event.stream_id
+        if not status or not self.is_open_for_us(stream_id):
+            return False
+        if self.h2_conn.streams[stream_id].state_machine.headers_sent:
+            return False
+        self.h2_conn.send_headers(stream_id, [(b":status", b"%d" % status), (b"content-type", b"application/json")])
+        self.h2_conn.send_data(stream_id, error_body(_masked_error(status, event.message)), end_stream=True)
+        return True
+
+    def _track_idleness(self) -> None:
+        """Only streams count: a ping neither meets the deadline for the first request nor ends idleness."""
+        if self.conn.timestamp_end is not None:
+            return
+        latest_stream = self.h2_conn.highest_inbound_stream_id
+        has_open_streams = self.h2_conn.open_inbound_streams > 0
+        if latest_stream == self._latest_stream and has_open_streams == self._has_open_streams:
+            return
+        self._latest_stream = latest_stream
+        self._has_open_streams = has_open_streams
+        self._client.became_busy()
+        if not has_open_streams:
+            self._client.became_idle()
