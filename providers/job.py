@@ -62,7 +62,7 @@ class Job:
         body = yield from self._error_body(call)
         error = error_from_reply(head.status, head.headers, body)
         sent_key = any("key" in name or "authorization" in name for name in call.headers)
-        is_bare_not_found = b"{" not in body or error.message.lower() == "not found"
+        is_bare_not_found = b"{" not in body or error.message.lower() in ("not found", "file not found")
         if head.status == 401 and not sent_key:
             error.message += " (Dragoman sent no key. Give this provider an api_key in mitm.conf.)"
         elif head.status in (404, 405) and is_bare_not_found:
