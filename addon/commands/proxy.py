@@ -150,7 +150,8 @@ async def running_proxy(
     remove_legacy_log_handler(mitm)
     root = logging.getLogger()
     root.handlers += [log, startup]
-    is_verbose = setup.config.log.level == "debug" or "scripts" in setup.config.mitmproxy
+    level = setup.config.log.level
+    is_verbose = level == "debug" or (level == "info" and "scripts" in setup.config.mitmproxy)
     root.setLevel(logging.INFO if is_verbose else logging.WARNING)
     mitm.addons.chain.insert(0, mitm.addons.register(wiring))
     mitm.addons.add(startup)
