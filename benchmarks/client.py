@@ -105,7 +105,7 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._finish()
         if not self._parser.should_keep_alive():
-            self.transport.close()
+            self.transport.abort()  # what is left of a refused upload need not be sent
 
     def _finish(self) -> None:
         if self._done and not self._done.done():
