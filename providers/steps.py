@@ -146,6 +146,13 @@ class Watch:
 
 
 @dataclass(slots=True)
+class Delegate:
+    """Step: the same as `yield from steps`, for a stream's loop. A token then resumes none of the outer generators."""
+
+    steps: "Steps[None]"
+
+
+@dataclass(slots=True)
 class Background:
     """Step: start these steps on their own, with no caller. They may outlive the exchange."""
 
@@ -165,6 +172,7 @@ type Step = (
     | Reserve
     | KeepAlive
     | Watch
+    | Delegate
     | Background
 )
 type Steps[T] = Generator[Step, Any, T]
@@ -214,7 +222,8 @@ def through[T](steps: Steps[T], handle: Callable[[Step], Steps[Any]]) -> Steps[T
             except StopIteration as stop:
                 return stop.value
             try:
-                result = yield from handle(step)
+                handled = through(step.steps, handle) if type(step) is Delegate else handle(step)
+                result = yield from handled
             except Exception as error:
                 result = error
     finally:

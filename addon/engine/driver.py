@@ -9,6 +9,7 @@ from ...providers.errors import ApiError
 from ...providers.steps import (
     Background,
     Call,
+    Delegate,
     HangUp,
     KeepAlive,
     Offload,
@@ -87,7 +88,8 @@ class Driver:
     ) -> None:
         self._runner = runner
         self._caller = caller
-        self._steps = steps
+        self._steps: ExchangeSteps = steps
+        self._outer_steps: list[ExchangeSteps] = []  # each waits for the steps that it delegated to
         self._config = config
         self._reservation = reservation
         self._replies: dict[Call, ReplyBuffer] = {}
@@ -118,7 +120,7 @@ class Driver:
         if not self._done:
             self._release()
             if not self._running:
-                self._steps.close()
+                self._close_steps()
 
     def interrupt(self, error: ApiError) -> None:
         self._gave_up_on_reader = True
@@ -183,16 +185,22 @@ class Driver:
         self._running = True
         self._awaited = None
         self._pending = None
-        steps = self._steps
         try:
             while result is not _WAITING and not self._done:
-                step = steps.throw(result) if isinstance(result, Exception) else steps.send(result)
+                try:
+                    step = self._steps.throw(result) if isinstance(result, Exception) else self._steps.send(result)
+                except Exception as ending:
+                    if not self._outer_steps:
+                        raise
+                    self._steps = self._outer_steps.pop()
+                    result = None if type(ending) is StopIteration else ending
+                    continue
                 try:
                     result = self._perform(step)
                 except Exception as error:
                     result = error
             if self._done:
-                steps.close()
+                self._close_steps()
             else:
                 self._caller.flush()
         except StopIteration as stop:
@@ -204,6 +212,11 @@ class Driver:
             self._caller.abort()
         finally:
             self._running = False
+
+    def _close_steps(self) -> None:
+        self._steps.close()
+        while self._outer_steps:
+            self._outer_steps.pop().close()
 
     def _finish(self, passed: PassOn | None) -> None:
         caller = self._caller
@@ -241,6 +254,9 @@ class Driver:
             self._hang_up(step.call)
         elif type(step) is KeepAlive:
             self._keep_alive = step
+        elif type(step) is Delegate:
+            self._outer_steps.append(self._steps)
+            self._steps = step.steps
         elif type(step) is Watch:
             self._watch = step
         elif type(step) is Sleep:

@@ -72,7 +72,7 @@ class Decoder(ABC):
 
     def feed(self, name: str, data: bytes) -> bool:
         """Read one frame of a stream. Returns whether it was the stream's end marker."""
-        if name == "error":
+        if name == "error":  # tested here, to spare each token a call
             raise_if_error_event(name, data)
         if data == b"[DONE]":
             self.done = True

@@ -8,6 +8,7 @@ from ..steps import Steps
 from .attempt import Attempt
 from .generation import Generation
 from .prompt_format import PromptFormat
+from .reading import EventWriter
 
 MAX_PARALLEL_CALLS = 16
 _MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024  # each call holds a copy of the request until it is answered
@@ -79,6 +80,10 @@ class Choices:
             finish.usage = _total(self._usages)
             self.usage = finish.usage
         return events
+
+    def relay(self, write: EventWriter) -> Steps[None]:
+        """Stream the current choice up to near its end. The reply must have started."""
+        return self._running[0].relay(write)
 
     def output_size(self) -> int:
         return self._finished_output_size + sum(generation.decoder.output_size for generation in self._running)

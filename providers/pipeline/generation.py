@@ -9,13 +9,13 @@ from ..errors import bad_gateway
 from ..events import CallStart, Event, Finish
 from ..formats.decoder import Decoder
 from ..request import Request
-from ..steps import HangUp, Offload, Steps
+from ..steps import HangUp, Offload, Steps, immediately
 from .attempt import Attempt
 from .echo import EchoRemover
 from .filters import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
 from .prompt_format import PromptFormat
 from .prompting import PromptedRequest, build_prompt
-from .reading import EventReader
+from .reading import EventReader, EventWriter
 from .thinking import ThinkingRecorder
 
 
@@ -75,6 +75,11 @@ class Generation:
         if self._awaits_forced_call:
             return self._read_until_call()
         return self._sent.reader.next()
+
+    def relay(self, write: EventWriter) -> Steps[None]:
+        if self._probes or self._awaits_forced_call:  # `next` must see the output first
+            return immediately(None)
+        return self._sent.reader.relay(write)
 
     def _prompted(self, opener: str) -> PromptedRequest:
         if self._prompt_format:

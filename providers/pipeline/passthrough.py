@@ -8,7 +8,7 @@ from ..framing import framing_for
 from ..jsonio import Json
 from ..payloads import SHAPE_ERRORS, load_payload
 from ..pins import Pin, key_digest
-from ..steps import Call, Steps, compute
+from ..steps import Call, Delegate, Steps, compute
 from .attempt import Attempt, Outcome
 from .reading import FrameReader
 
@@ -90,7 +90,7 @@ def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body
     frames = FrameReader(call, job.timeout, framing) if framing and stream_wanted else None
     try:
         if frames:
-            yield from _pass_stream(attempt, frames, watcher)
+            yield Delegate(_pass_stream(attempt, frames, watcher))
         else:
             yield from _pass_whole(attempt, call, watcher, stream_wanted)
     finally:  # also when the caller hangs up

@@ -9,13 +9,15 @@ from ..events import Event, Finish
 from ..formats.decoder import Decoder
 from ..framing import AwsEventStream, ServerSentEvents, framing_for
 from ..payloads import SHAPE_ERRORS, load_leniently
-from ..steps import Call, Read, Steps, compute
+from ..steps import Call, Read, Steps, Write, compute
 from .attempt import Attempt
 from .filters import Filter, StopCutter
 
 _ARGUMENTS_OBJECT = re.compile(rb'"(?:input|args|arguments)"\s*:\s*\{')
 _LONG_NUMBER = re.compile(rb"\d{19}")
 _WAIT_FOR_USAGE = 0.5  # seconds after a stop string; a server that stopped there too has ended by then
+
+type EventWriter = Callable[[list[Event]], bytes]
 
 
 class FrameReader:
@@ -90,6 +92,18 @@ class EventReader:
             data = yield frames.read
             frames.feed(data, self.decoder.feed)
         return self._filtered()
+
+    def relay(self, write: EventWriter) -> Steps[None]:
+        """Send the caller what each read gives, until the stream ends, fails or is cut. `next` then has the rest."""
+        frames = self._frames
+        cutter = self._cutter
+        decode = self.decoder.feed
+        while frames and not (frames.ended or frames.failure or (cutter and cutter.cut)):
+            data = yield frames.read
+            frames.feed(data, decode)
+            piece = write(self._filtered())
+            if piece:
+                yield Write(piece)
 
     def _read_whole(self) -> Steps[list[Event]]:
         body = yield from self._attempt.job.body(self.call)

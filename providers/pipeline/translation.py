@@ -9,7 +9,7 @@ from ..estimates import estimate_usage
 from ..events import Event
 from ..jsonio import Json
 from ..request import Request, Thinking, ToolCall
-from ..steps import HangUp, Offload, Steps
+from ..steps import Delegate, HangUp, Offload, Steps
 from .attempt import Attempt
 from .choices import Choices
 from .preparation import prepare
@@ -49,24 +49,33 @@ def _apply_prompt_limit(
         writer.add_fields({"statistics": {"discarded_messages": dropped}})
 
 
-def _write_reply(attempt: Attempt, choices: Choices, writer: Writer, streams: bool) -> Steps[None]:
-    if streams:
-        attempt.expect_stream(writer)
+def _conclude(attempt: Attempt, choices: Choices, writer: Writer, events: list[Event], streams: bool) -> Steps[bytes]:
+    attempt.outcome.usage = choices.usage
+    attempt.outcome.finish_reason = choices.finish_reason
+    return writer.conclude(events, streams)
+
+
+def _stream_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[None]:
+    attempt.expect_stream(writer)
+    yield from choices.start()
+    events = yield from choices.next()
+    while not choices.finished:
+        if events:
+            yield from attempt.send(writer.stream(events), writer)
+        if attempt.reply.started:
+            yield Delegate(choices.relay(writer.stream))
+        events = yield from choices.next()
+    last_piece = yield from _conclude(attempt, choices, writer, events, streams=True)
+    yield from attempt.send(last_piece, writer)
+
+
+def _write_whole_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[None]:
     yield from choices.start()
     events: list[Event] = []
     while not choices.finished:
-        if streams and events:
-            piece = writer.stream(events)
-            events = []
-            yield from attempt.send(piece, writer)
         events += yield from choices.next()
-    attempt.outcome.usage = choices.usage
-    attempt.outcome.finish_reason = choices.finish_reason
-    last_piece = yield from writer.conclude(events, streams)
-    if streams:
-        yield from attempt.send(last_piece, writer)
-    else:
-        yield from attempt.answer(last_piece)
+    body = yield from _conclude(attempt, choices, writer, events, streams=False)
+    yield from attempt.answer(body)
 
 
 def _answer(
@@ -75,7 +84,10 @@ def _answer(
     outcome = attempt.outcome
     choices = Choices(attempt, requests, prompt_format, writer.wants_usage)
     try:
-        yield from _write_reply(attempt, choices, writer, requests[0].stream)
+        if requests[0].stream:
+            yield from _stream_reply(attempt, choices, writer)
+        else:
+            yield from _write_whole_reply(attempt, choices, writer)
     finally:  # also when the caller hangs up: the provider bills for what it has done
         outcome.output_size = choices.output_size()
         if not choices.finished and (outcome.output_size or choices.early_usage()):

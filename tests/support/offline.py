@@ -9,7 +9,19 @@ from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.gateway import Gateway
 from dragoman.addon.exchange.incoming import Incoming
 from dragoman.providers.errors import cut_short
-from dragoman.providers.steps import Background, Call, Head, Offload, Origin, Read, ReadHead, Respond, Sleep, Write
+from dragoman.providers.steps import (
+    Background,
+    Call,
+    Head,
+    Offload,
+    Origin,
+    Read,
+    ReadHead,
+    Respond,
+    Sleep,
+    Write,
+    through,
+)
 
 from .upstream import Asked, Script
 
@@ -111,6 +123,10 @@ class Answer:
         return self.usage and (self.usage["prompt_tokens"], self.usage["completion_tokens"])
 
 
+def _as_it_is(step):
+    return (yield step)
+
+
 class Offline(Script):
     """`split` cuts each reply's bytes anew."""
 
@@ -137,6 +153,7 @@ class Offline(Script):
         origin = Origin(bool(host), host or "127.0.0.1", 443 if host else 8080)
         incoming = Incoming(method, origin, path, dict(headers or {}), direct=not host)
         steps = Exchange(self.gateway, incoming).run(body if isinstance(body, bytes) else json.dumps(body).encode())
+        steps = through(steps, _as_it_is)  # which spells out each Delegate
         answer, replies, outcome = Answer(), {}, None
         try:
             while True:
