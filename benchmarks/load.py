@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 from .answers import Answer, WrongAnswerError, check
 from .client import Client, Reply, Target
-from .processes import Server
+from .processes import Server, ServerError
 from .workloads import WORKLOADS, Order, Workload, request_for
 
 CONNECTIONS = 16
 _WARM_UP_REQUESTS = 10_000  # Node.js is still compiling, and getting faster, until about here
+_MIN_CREDIBLE_MS = 0.01
 _SETTLING_SECONDS = 0.2  # allowed for what a gateway does after it has answered, such as logging
 
 
@@ -84,7 +85,10 @@ async def cpu_ms(
         before = server.cpu_seconds()
         timings = await _drive(clients, workload, seconds)
         await asyncio.sleep(_SETTLING_SECONDS)
-        return (server.cpu_seconds() - before) * 1000 / len(timings.whole)
+        milliseconds = (server.cpu_seconds() - before) * 1000 / len(timings.whole)
+    if milliseconds < _MIN_CREDIBLE_MS:
+        raise ServerError("it used no CPU, so the process that answers is not being measured")
+    return milliseconds
 
 
 async def latency(target: Target, workload: Workload, seconds: float) -> Timings:

@@ -77,16 +77,18 @@ class Server:
             raise
 
     def _members(self) -> Iterator[tuple[int, list[str]]]:
-        """Each process of the server's session, with the fields of its `stat` that follow the name."""
+        """The server and its descendants, each with the fields of its `stat` that follow the name."""
         if self.process.poll() is not None:
             raise ServerError(f"it ended with status {self.process.returncode}")
+        stats: dict[int, list[str]] = {}
         for path in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                fields = path.read_bytes().rpartition(b")")[2].decode().split()
-            except OSError:
-                continue
-            if int(fields[3]) == self.process.pid:
-                yield int(path.parent.name), fields
+            with suppress(OSError):
+                stats[int(path.parent.name)] = path.read_bytes().rpartition(b")")[2].decode().split()
+        unvisited = [self.process.pid]
+        while unvisited:
+            pid = unvisited.pop()
+            yield pid, stats[pid]
+            unvisited += [child for child, fields in stats.items() if int(fields[1]) == pid]
 
     def cpu_seconds(self) -> float:
         """User and system time. `stat` counts in 10 ms ticks, so it serves only for children that have ended."""
