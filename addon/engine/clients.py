@@ -11,7 +11,7 @@ from mitmproxy.proxy import server
 from ...providers.steps import Signal
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
-from .internals import limit_read_size, socket_of
+from .internals import set_read_size, socket_of
 from .memory_budget import MemoryBudget, Reservation
 from .unread import UnreadReply
 
@@ -19,6 +19,7 @@ _OTHER_FILES = 24  # logs, records, imports and the store
 _MIN_IDLE_SECONDS = 1  # a connection that was just used or opened is likely to have a request on its way
 _BYTES_FOR_READS = 32 * 1024 * 1024  # shared out among the connections, since all may send at the same moment
 _MIN_READ_SIZE = 8 * 1024
+_MAX_READ_SIZE = 256 * 1024
 
 
 def _connections_that_files_allow() -> int:
@@ -42,6 +43,7 @@ class Client:
         self.address = handler.client.peername[0].partition("%")[0]
         self.is_loopback = is_loopback(self.address)
         self.tunnel_keys: tuple[str, ...] = ()  # presented with its CONNECT
+        self.usual_read_size = _MAX_READ_SIZE
         self.has_slot = True
         self.slot_signals = set[Signal]()  # of the requests that wait for it
         self._idle = idle
@@ -72,6 +74,19 @@ class Client:
         io: Any = self.handler.transports.get(self.handler.client)
         if io and io.handler:
             io.handler.cancel("closed by Dragoman")
+
+    def read_up_to(self, size: int) -> None:
+        if self.socket:
+            set_read_size(self.socket, size)
+
+    def has_unread_bytes(self) -> bool:
+        """Whether the caller is waiting for the proxy, and not the other way round."""
+        if sys.platform == "win32" or not self.socket or self.socket.is_closing():
+            return False
+        import fcntl
+        import termios
+
+        return any(fcntl.ioctl(self.socket.get_extra_info("socket").fileno(), termios.FIONREAD, bytes(4)))
 
     def pause_reading(self) -> None:
         if self.socket:
@@ -113,8 +128,9 @@ class Clients:
             self._waiting[client] = None
             self._make_room()
         self.by_id[handler.client.id] = client
-        if client.socket:
-            limit_read_size(client.socket, max(_BYTES_FOR_READS // len(self.by_id), _MIN_READ_SIZE))
+        share = _BYTES_FOR_READS // len(self.by_id)
+        client.usual_read_size = min(max(share, _MIN_READ_SIZE), _MAX_READ_SIZE)
+        client.read_up_to(client.usual_read_size)
         return client
 
     def remove(self, client_id: str) -> None:

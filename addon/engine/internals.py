@@ -120,9 +120,9 @@ def restore_reads(protocol: asyncio.BaseProtocol) -> None:
     vars(protocol).pop("data_received", None)
 
 
-def limit_read_size(transport: asyncio.Transport, size: int) -> None:
-    """asyncio takes up to 256 kB from each socket that is ready, before any of it is handled."""
-    vars(transport)["max_size"] = min(size, 256 * 1024)
+def set_read_size(transport: asyncio.Transport, size: int) -> None:
+    """In each turn of the loop, asyncio takes so much from each socket that is ready, before any of it is handled."""
+    vars(transport)["max_size"] = size
 
 
 def remove_legacy_log_handler(proxy: master.Master) -> None:

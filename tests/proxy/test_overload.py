@@ -5,6 +5,7 @@ import gzip
 import json
 import resource
 import select
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -180,3 +181,18 @@ def test_running_out_of_files_is_never_the_providers_fault(tmp_path, upstream):
             statuses = set(pool.map(status, range(40)))
         assert 503 in statuses and statuses <= {200, 503}
         assert status(None) == 200
+
+
+def test_a_body_that_waits_for_a_stalled_proxy_is_not_late(proxy, upstream):
+    upstream.play(claude("ok"))
+    request = raw_request(json.dumps(chat(content="a" * 1_000_000)).encode(), "connection: close")
+    with proxy.connect() as peer, ThreadPoolExecutor(1) as sender:
+        peer.sendall(request[:1000])
+        time.sleep(0.3)  # for the body's deadline to be set
+        proxy.process.send_signal(signal.SIGSTOP)
+        try:
+            sender.submit(peer.sendall, request[1000:])
+            time.sleep(TIMES["body_timeout"])
+        finally:
+            proxy.process.send_signal(signal.SIGCONT)
+        assert read_until(peer).startswith(b"HTTP/1.1 200")

@@ -17,6 +17,8 @@ from ..memory_budget import MemoryBudget, Reservation, estimate, out_of_memory, 
 
 # Up to this, a body counts only as far as it has arrived, so that declaring a length reserves nothing.
 _START_OF_BODY = 256 * 1024
+_MAX_RESERVED_READ = 2 * 1024 * 1024  # in small reads, a large body would take many turns of a busy loop
+_GRACE_SECONDS = 1
 _MAX_INLINE_SIZE = 1024 * 1024
 _NEVER_WAITING = ("/healthz", "/metrics")
 
@@ -51,19 +53,29 @@ class Upload:
         self._loop = asyncio.get_running_loop()
         self._deadline = self._loop.call_later(config.body_timeout, self._time_out)
         self._end_of_wait: asyncio.TimerHandle | None = None
+        self._size = 0
+        self._size_at_deadline = -1
 
     def received(self, size: int) -> None:
+        self._size = size
         needed = size if size <= _START_OF_BODY else memory_for(max(size, self._declared))
         if self._end_of_wait is None:
             if self._reservation.grow_to(needed):
+                self._choose_read_size(size)
                 return
             self._reservation.wait_for(needed, self._stop_waiting)
             seconds = self._memory.allowed_wait(self._config.overload_timeout)
             self._end_of_wait = self._loop.call_later(seconds, self._refuse, out_of_memory(closes=True))
         self._client.pause_reading()
 
+    def _choose_read_size(self, size: int) -> None:
+        if size > _START_OF_BODY:  # the rest has its memory
+            rest = min(self._declared - size, _MAX_RESERVED_READ)
+            self._client.read_up_to(max(rest, self._client.usual_read_size))
+
     def end(self) -> Reservation:
         """Returns the memory that it holds, for whoever has the body now."""
+        self._client.read_up_to(self._client.usual_read_size)
         self._deadline.cancel()
         self._stop_waiting()
         return self._reservation
@@ -76,6 +88,11 @@ class Upload:
             self._client.resume_reading()
 
     def _time_out(self) -> None:
+        is_growing = self._size > self._size_at_deadline
+        if is_growing and self._client.has_unread_bytes():  # it is the proxy that is slow
+            self._size_at_deadline = self._size
+            self._deadline = self._loop.call_later(_GRACE_SECONDS, self._time_out)
+            return
         message = f"The request's body did not arrive within body_timeout ({self._config.body_timeout:g} seconds)."
         self._refuse(ApiError(408, message, code="request_timeout", headers={"connection": "close"}))
 
