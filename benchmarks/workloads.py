@@ -60,7 +60,7 @@ class Order:
 
     @classmethod
     def new(cls, workload: Workload, act: str = "text") -> "Order":
-        least_bytes = workload.history_bytes * 9 // 10
+        least_bytes = workload.history_bytes * 8 // 10  # as a prompt, a history is shorter than as JSON
         return cls("n" + os.urandom(8).hex(), act, workload.tokens, workload.pace_ms, least_bytes)
 
     @classmethod
