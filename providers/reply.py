@@ -16,9 +16,7 @@ _STREAM_HEADERS = {
 
 
 class StreamFormat(Protocol):
-    """How the caller's API says, inside a stream, what is not output."""
-
-    keep_alive: bytes
+    """How the caller's API reports a failure inside a stream."""
 
     def failure(self, error: ApiError) -> bytes:
         """The last piece of a stream that broke."""
@@ -31,8 +29,11 @@ class Reply:
     A stream's headers wait for its first output or keep-alive, so that an early failure keeps its status.
     """
 
-    def __init__(self, respond: Callable[[int, dict[str, str], bytes | None], Respond]) -> None:
+    def __init__(
+        self, respond: Callable[[int, dict[str, str], bytes | None], Respond], keep_alive: Callable[[], bytes]
+    ) -> None:
         self._respond = respond
+        self._keep_alive = keep_alive
         self._stream: StreamFormat | None = None  # the latest attempt's, and likewise its headers
         self._headers: Callable[[], dict[str, str]] = dict
         self._sent_headers: dict[str, str] | None = None  # once the stream is open
@@ -46,7 +47,7 @@ class Reply:
         yield self._respond(200, _JSON_HEADERS | headers, body)
 
     def expect_stream(self, stream: StreamFormat, headers: Callable[[], dict[str, str]]) -> None:
-        """Say what form keep-alives take. Each attempt does so before it waits for its provider."""
+        """Each attempt calls this before it waits for its provider, since a keep-alive may open the stream."""
         self._stream = stream
         self._headers = headers
 
@@ -54,7 +55,7 @@ class Reply:
         """The provider has answered 200. From now on, a caller that waits for a stream gets keep-alives."""
         if self._stream and not self._sends_keep_alives:
             self._sends_keep_alives = True
-            yield KeepAlive(self._keep_alive)
+            yield KeepAlive(self._send_keep_alive)
 
     def send(self, piece: bytes, stream: StreamFormat, headers: Callable[[], dict[str, str]]) -> Steps[None]:
         """Send a piece of a stream, unless it is empty."""
@@ -81,11 +82,10 @@ class Reply:
         self._sent_headers = dict(self._headers())
         return self._respond(200, _STREAM_HEADERS | self._sent_headers, None)
 
-    def _keep_alive(self) -> Steps[None]:
-        assert self._stream
+    def _send_keep_alive(self) -> Steps[None]:
         if self._sent_headers is None:
             yield self._open_stream()
-        yield Write(self._stream.keep_alive)
+        yield Write(self._keep_alive())
 
 
 def _as_comments(headers: dict[str, str], already_sent: dict[str, str]) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from ...providers.endpoints import find_endpoint
+from ...providers.endpoints import find_endpoint, usual_endpoint
 from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
 from ...providers.errors import ApiError
 from ...providers.estimates import estimate_usage
@@ -152,7 +152,7 @@ class Exchange:
         return self.report.observed(self._guarded(body), *self._as_it_came, body)
 
     def _guarded(self, body: bytes) -> ExchangeSteps:
-        reply = Reply(self._respond)
+        reply = Reply(self._respond, self._keep_alive)
         passed: PassOn | None = None
         try:
             if self.refusal:
@@ -184,9 +184,9 @@ class Exchange:
             self.report.trace.endpoint = self._match.endpoint.name
 
     def _error_response(self, error: ApiError) -> Respond:
-        status = self._match.endpoint.error_status(error) if self._match else error.status
-        body = self._match.endpoint.error_body(error) if self._match else error.body()
-        return self._respond(status, _JSON | error.headers, orjson.dumps(body))
+        endpoint = self._match.endpoint if self._match else usual_endpoint(self._incoming.headers)
+        body = orjson.dumps(endpoint.error_body(error))
+        return self._respond(endpoint.error_status(error), _JSON | error.headers, body)
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
         headers = headers | self.report.reply_headers(headers, body)
@@ -200,6 +200,10 @@ class Exchange:
         step = Respond(status, headers, body)
         self.report.responded(step)
         return step
+
+    def _keep_alive(self) -> bytes:
+        assert self._match
+        return self._match.endpoint.keep_alive(self._incoming.headers)
 
     def _serve_own_page(self) -> Steps[None]:
         if self._own_page == "/metrics":

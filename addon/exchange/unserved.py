@@ -1,15 +1,12 @@
 """The answers to requests that are neither served nor passed on."""
 
+from ...providers.callers import is_codex
 from ...providers.endpoints import ENDPOINTS
 from ...providers.endpoints.base import Endpoint, EndpointMatch, ModelEndpoint
 from ...providers.errors import ApiError
 from ..config.setup import Setup
 from .gateway import Gateway
 from .incoming import Incoming
-
-
-def _is_codex(incoming: Incoming) -> bool:
-    return any(incoming.headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))
 
 
 def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint: Endpoint) -> None:
@@ -19,7 +16,7 @@ def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint
     nothing_may_pass = incoming.direct or setup.router.routes_every_name
     # Codex takes the refusal as its cue to use HTTP. Other clients may not, so their sockets pass where they can.
     wants_http = setup.router.routes or gateway.records or gateway.replay
-    if nothing_may_pass or (wants_http and _is_codex(incoming)):
+    if nothing_may_pass or (wants_http and is_codex(incoming.headers)):
         message = "Dragoman routes this endpoint over HTTP, not over a WebSocket. Send the request as a POST."
         raise ApiError(426, message, code="websocket_not_supported")
 

@@ -36,6 +36,11 @@ def find_endpoint(path: str, headers: Mapping[str, str], direct: bool) -> Endpoi
     return None
 
 
+def usual_endpoint(headers: Mapping[str, str]) -> Endpoint:
+    """Of the API that a caller speaks. It shapes the errors for a path that no endpoint has."""
+    return Messages() if "anthropic-version" in headers else ChatCompletions()
+
+
 def guess_endpoint(body: Json) -> Endpoint:
     for endpoint in ENDPOINTS:
         if isinstance(endpoint, ModelEndpoint) and endpoint.recognises(body):

@@ -55,6 +55,10 @@ class Endpoint(ABC):
         """A reply's headers under the names that this API has for them."""
         return headers
 
+    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
+        """What a caller with these headers is sent while its stream is silent."""
+        return b": waiting\n\n"
+
 
 class ModelInfo(NamedTuple):
     name: str

@@ -7,13 +7,11 @@ from ..events import Usage
 from ..jsonio import Json
 from ..pins import Pin
 from ..steps import Steps, immediately
-from .writer import KEEP_ALIVE_COMMENT, data_event
+from .writer import data_event
 
 
 class ReplyWatcher(ABC):
     """Its methods raise `ApiError` for a failure that the reply reports, and `SHAPE_ERRORS` for nonsense."""
-
-    keep_alive = KEEP_ALIVE_COMMENT
 
     def __init__(self) -> None:
         self.usage: Usage | None = None

@@ -11,7 +11,6 @@ from ..jsonio import Json
 from ..steps import Steps, immediately
 
 DONE = b"data: [DONE]\n\n"
-KEEP_ALIVE_COMMENT = b": waiting\n\n"
 
 
 def data_event(payload: Json, name: str = "") -> bytes:
@@ -21,7 +20,6 @@ def data_event(payload: Json, name: str = "") -> bytes:
 
 
 class Writer(ABC):
-    keep_alive = KEEP_ALIVE_COMMENT
     wants_usage = True
 
     def __init__(self) -> None:

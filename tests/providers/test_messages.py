@@ -496,6 +496,13 @@ def test_models_take_the_callers_shape():
     assert proxy.request("GET", "/v1/models").json["object"] == "list"
 
 
+def test_an_unknown_path_gets_an_error_in_the_callers_shape():
+    proxy = compatible()
+    for_anthropic = proxy.request("GET", "/v1/messages/batches", headers={"anthropic-version": "2023-06-01"})
+    assert (for_anthropic.json["type"], for_anthropic.error["type"]) == ("error", "not_found_error")
+    assert proxy.request("GET", "/v1/batches").error["code"] == "unknown_url"
+
+
 def test_paths():
     proxy = compatible()
     body = {"model": "m", "max_tokens": 1, "messages": [user("Hi")]}

@@ -148,6 +148,28 @@ def test_a_caller_hears_from_us_while_the_provider_is_silent(proxy, upstream, se
     eventually(lambda: json.dumps(text) in json.dumps(json.loads(records.read_text().splitlines()[-1])))
 
 
+@pytest.mark.parametrize("sent", [1, 3], ids=["before-output", "after-output"])
+@pytest.mark.parametrize(
+    "headers, keep_alive",
+    [({}, ": waiting\n\n"), ({"originator": "codex_exec"}, 'event: keepalive\ndata: {"type":"keepalive"}\n\n')],
+    ids=["sdk", "codex"],
+)
+def test_only_codex_gets_an_event_as_the_keep_alive_of_a_response(proxy, upstream, headers, keep_alive, sent):
+    release = threading.Event()
+    upstream.play(as_events([*EVENTS[:sent], release, *EVENTS[sent:]]))
+    body = {"model": "m", "input": "Hi", "stream": True}
+    text = ""
+    with proxy.http() as http, http.stream("POST", "/v1/responses", json=body, headers=headers) as reply:
+        for piece in reply.iter_text():
+            text += piece
+            if keep_alive in text:
+                release.set()
+    assert release.is_set()
+    events = text.replace(keep_alive, "").split("\n\n")[:-1]
+    assert all(event.startswith("event: response.") for event in events)
+    assert events[-1].startswith("event: response.completed")
+
+
 def test_a_fallback_goes_on_in_the_stream_that_keep_alives_opened(proxy, upstream):
     release = threading.Event()
     upstream.play(as_events([EVENTS[0], release], end="drop"), claude("second"))

@@ -5,11 +5,13 @@ import os
 import pty
 import select
 import termios
+import time
 
 import pytest
-from support.apps import BEDROCK, OTHER_MODELS, SECONDS_FOR_AN_APP
-from support.fakes import thought, use
+from support.apps import ANTHROPIC, BEDROCK, OTHER_MODELS, SECONDS_FOR_AN_APP
+from support.fakes import claude_events, thought, use
 from support.process import eventually, serving
+from support.upstream import as_events
 
 pytestmark = pytest.mark.real
 
@@ -80,6 +82,22 @@ def test_to_beats_a_provider_in_its_own_configuration(sandbox, stand_in):
     argv = ["dragoman", "run", "--to", BEDROCK.to, "--", *EXEC, "Name a bird."]
     done = sandbox.run(*argv, env=BEDROCK.variables(stand_in))
     assert done.stdout == "A heron.\n" and done.stderr.endswith(" 1 call translated, 0 passed on.\n"), done.stderr
+
+
+@pytest.mark.parametrize("sent", [1, 3], ids=["before-output", "after-output"])
+def test_it_waits_for_a_provider_that_is_silent_beyond_its_idle_timeout(sandbox, stand_in, sent):
+    def pauses():
+        events = claude_events("A heron.")
+        yield from events[:sent]
+        time.sleep(5)
+        yield from events[sent:]
+
+    stand_in.play(lambda _: as_events(pauses()))
+    with serving(sandbox.folder, ANTHROPIC.config(stand_in) | {"keep_alive_interval": 0.3}) as proxy:
+        provider = f'name = "Own", base_url = "{proxy.url}/v1", stream_idle_timeout_ms = 3000, stream_max_retries = 0'
+        configure(sandbox, f'model_provider = "own"\nmodel_providers.own = {{{provider}}}')
+        done = sandbox.run(*EXEC, "Name a bird.", check=False)
+    assert done.stdout == "A heron.\n", done.stderr
 
 
 def test_it_resumes_and_compacts(codex, host, stand_in):

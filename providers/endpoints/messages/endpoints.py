@@ -19,6 +19,7 @@ from ..base import (
     Translation,
 )
 from ..models import Models
+from ..writer import data_event
 from .errors import AnthropicEndpoint
 from .parsing import PROVIDER_OPTIONS, parse_messages
 from .passthrough import native_body, report_native_changes
@@ -79,6 +80,9 @@ class _MessagesEndpoint(AnthropicEndpoint, ModelEndpoint):
 class Messages(_MessagesEndpoint, GenerationEndpoint):
     name = "messages"
     limit_field = "max_tokens"
+
+    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
+        return data_event({"type": "ping"}, "ping")
 
     def recognises(self, body: Json) -> bool:
         if "messages" not in body:

@@ -8,8 +8,6 @@ from ...overflow import OVERFLOW_CODE, in_providers_words
 from ..base import Endpoint
 from ..writer import data_event
 
-PING = data_event({"type": "ping"}, "ping")
-
 _OVERLOADED = 529
 _TYPES = {
     401: "authentication_error",

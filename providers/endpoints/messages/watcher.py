@@ -4,7 +4,7 @@ from ...errors import ApiError, cut_short
 from ...jsonio import Json, is_list, is_object, without_none
 from ...payloads import load_payload, raise_if_error_event, read_count, usage_with_cache
 from ..watcher import ReplyWatcher
-from .errors import PING, error_event
+from .errors import error_event
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -22,8 +22,6 @@ def _inner_count(counts: Json, group: str, name: str) -> int | None:
 
 
 class MessagesWatcher(ReplyWatcher):
-    keep_alive = PING
-
     def __init__(self) -> None:
         super().__init__()
         self._counts: Json = {}

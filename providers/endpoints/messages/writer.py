@@ -13,7 +13,7 @@ from ...ids import new_id
 from ...jsonio import Json, load_object
 from ...request import ProviderState
 from ..writer import Writer, data_event
-from .errors import PING, error_event
+from .errors import error_event
 from .signatures import CLAUDE_FORMAT, STATELESS_SIGNATURE, signature_for, signature_for_call
 from .tool_input import ToolInput
 
@@ -220,8 +220,6 @@ class _BlockBuilder:
 
 
 class MessagesWriter(Writer):
-    keep_alive = PING
-
     def __init__(self, model: str, options: ReplyOptions) -> None:
         super().__init__()
         self._envelope: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}

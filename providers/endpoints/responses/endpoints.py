@@ -1,5 +1,8 @@
 """/v1/responses, /v1/responses/compact and /v1/responses/input_tokens."""
 
+from collections.abc import Mapping
+
+from ...callers import is_codex
 from ...changes import Changes
 from ...errors import ApiError
 from ...jsonio import Json
@@ -9,6 +12,7 @@ from ...steps import Steps
 from ...store import CallerStore
 from ..base import CountingEndpoint, GenerationEndpoint, ModelEndpoint, Translation
 from ..fields import with_context
+from ..writer import data_event
 from .compaction import ask_for_summary
 from .compaction_writers import CompactWriter, TriggeredCompactionWriter
 from .parsing import parse_request
@@ -40,6 +44,12 @@ class Responses(_TakesItems, GenerationEndpoint):
     name = "responses"
     limit_field = "max_output_tokens"
     has_websocket = True
+
+    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
+        """Only events reset Codex's idle timer. OpenAI's SDKs refuse any event that comes before `response.created`."""
+        if is_codex(headers):
+            return data_event({"type": "keepalive"}, "keepalive")
+        return super().keep_alive(headers)
 
     def recognises(self, body: Json) -> bool:
         return "input" in body
