@@ -9,10 +9,15 @@ def _calls(count: int) -> str:
     return "1 call" if count == 1 else f"{count} calls"
 
 
+def _failures(count: int) -> str:
+    return f" ({count} failed)" if count else ""
+
+
 def _counts(tally: Tally) -> str:
-    failed = f" ({tally.failed} failed)" if tally.failed else ""
+    translated = f"{_calls(tally.translated)} translated{_failures(tally.failed)}"
+    passed_on = f"{tally.passed_on} passed on{_failures(tally.failed_after_passing)}"
     refused = f", {tally.refused} refused" if tally.refused else ""
-    return f"{_calls(tally.translated)} translated{failed}, {tally.passed_on} passed on{refused}."
+    return f"{translated}, {passed_on}{refused}."
 
 
 def _advice(tally: Tally, intercepted: list[str]) -> str:

@@ -12,6 +12,7 @@ class Tally:
     translated: int = 0
     failed: int = 0  # of those that were translated
     passed_on: int = 0
+    failed_after_passing: int = 0  # of those that named a model
     refused: int = 0  # by the proxy itself, before any provider was tried
     saw_model_call: bool = False
     other_hosts: list[str] = field(default_factory=list[str])  # the app went to these, and they are not intercepted
@@ -22,6 +23,8 @@ class Tally:
             self.saw_model_call = True
         if trace.provider == PASSED_ON:
             self.passed_on += 1
+            if trace.error_status and trace.asked is not None:
+                self.failed_after_passing += 1
         elif trace.attempts:
             self.translated += 1
             if trace.error_status:

@@ -95,7 +95,7 @@ def test_intercept_adds_a_host_and_the_log_can_go_to_a_file(config, tmp_path):
     script += "    for body in BODY, BODY | {'model': 'unrouted'}: requests.post(url, json=body)"
     flags = ["--intercept", "other.invalid", "--log-file", tmp_path / "log"]
     done = command("run", "--config", config, *flags, "--", sys.executable, "-c", script)
-    assert done.stderr == f"dragoman: 2 calls translated, 2 passed on. The log is in {tmp_path / 'log'}\n"
+    assert done.stderr == f"dragoman: 2 calls translated, 2 passed on (2 failed). The log is in {tmp_path / 'log'}\n"
     assert (tmp_path / "log").read_text().count("endpoint=chat/completions") == 4
 
 
