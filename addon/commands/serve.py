@@ -84,7 +84,10 @@ def serve(setup: Setup, launch: Launch, workers: int) -> int:
 
     def work(slot: int) -> int:
         close_all([each for others in sockets for each in others if each not in sockets[slot]])
-        return asyncio.run(_serve(watcher, sockets[slot], launch, slot))
+        try:
+            return asyncio.run(_serve(watcher, sockets[slot], launch, slot))
+        finally:
+            close_all(sockets[slot])  # exiting takes a while, and connections queued meanwhile would be reset
 
     # Once no replacement will come, a socket must close with its worker, or the kernel goes on filling its queue.
     return supervise(watcher, launch.log, workers, work, lambda: close_all([each for own in sockets for each in own]))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -181,6 +182,33 @@ def test_workers_share_a_port_are_replaced_and_add_up(tmp_path, upstream):
             release.set()
             assert reply.read().endswith(b"[DONE]\n\n")
         assert proxy.process.wait(15) == 0 and not Path(f"/proc/{survivor}").exists()
+
+
+def has_exited(pid):
+    try:
+        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+
+
+def test_a_worker_that_has_drained_gets_no_more_connections(tmp_path, upstream):
+    release = held_stream(upstream)
+    with serving(tmp_path, claude_at(upstream), "--workers", 2) as proxy, contextlib.ExitStack() as stack:
+        assert {status_of(f"{proxy.url}/healthz") for _ in range(20)} == {200}
+        workers = workers_of(proxy)
+        stack.enter_context(proxy.http().stream("POST", PATH, json=chat(stream=True)))
+        stack.callback(release.set)
+        proxy.process.terminate()
+
+        # No pause: the kernel closes what a process left open a few milliseconds after its exit.
+        deadline = time.monotonic() + 15
+        while not any(map(has_exited, workers)):
+            assert time.monotonic() < deadline, "the idle worker never left"
+        callers = [stack.enter_context(socket.create_connection(("127.0.0.1", proxy.port), 15)) for _ in range(20)]
+
+        for caller in callers:
+            caller.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            assert caller.recv(4096).startswith(b"HTTP/1.1 503")
 
 
 def test_workers_are_replaced_while_nobody_reads_standard_error(tmp_path, upstream):
