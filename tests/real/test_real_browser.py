@@ -140,6 +140,27 @@ def test_a_conversation_is_read_by_keyboard(page, url, record):
     )
 
 
+def test_closing_the_details_does_not_undo_the_next_move(page, url):
+    page.goto(url + "#call-2")
+    expect(page.get_by_role("article", name="Call 2")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.keyboard.press("j")
+    expect(page.get_by_role("dialog", name="Call 3")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("article", name="Call 3")).to_be_focused()
+
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    # Both in one task, so that the key comes before the dialog's `close` event.
+    page.get_by_role("button", name="Close").evaluate("""button => new Promise(resolve => {
+        button.closest("dialog").addEventListener("close", () => setTimeout(resolve));
+        button.click();
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "k", bubbles: true }));
+    })""")
+    expect(page.get_by_role("article", name="Call 2")).to_be_focused()
+
+
 def test_it_fits_a_narrow_screen_and_turns_dark(page, url):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(url)

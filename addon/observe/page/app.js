@@ -186,7 +186,7 @@ const PAGE_KEYS = {
   "]": () => moveConversation(1),
   "[": () => moveConversation(-1),
 };
-const DIALOG_KEYS = { j: () => moveDetails(1), k: () => moveDetails(-1) };
+const DIALOG_KEYS = { j: () => moveDetails(1), k: () => moveDetails(-1), Escape: () => closeDetails() };
 
 function actionFor(event) {
   if (event.metaKey || (event.ctrlKey !== event.altKey)) return null; // both together are AltGr, which types [ and ]
@@ -267,5 +267,4 @@ document.addEventListener("keydown", onKeyDown);
 document.addEventListener("focusin", onFocus);
 window.addEventListener("hashchange", () => goToCall(numberInAddress()));
 byId("search").addEventListener("input", onSearchInput);
-byId("details").addEventListener("close", () => goToCall(detailed.number));
 follow(0);

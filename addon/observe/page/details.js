@@ -152,7 +152,7 @@ function detailsHeader(call) {
     const other = neighbour(call, step);
     return element("button", { click: () => openDetails(other), disabled: other ? null : "" }, label);
   };
-  const close = element("button", { click: () => byId("details").close() }, "Close");
+  const close = element("button", { click: closeDetails }, "Close");
   return element(
     "header",
     {},
@@ -176,4 +176,10 @@ async function openDetails(call) {
   fill(dialog, detailsHeader(call), content);
   if (!dialog.open) dialog.showModal();
   dialog.querySelector('[aria-selected="true"]')?.focus();
+}
+
+/** Returns to the call at once. The dialog's `close` event comes late, and would undo a key pressed meanwhile. */
+function closeDetails() {
+  byId("details").close();
+  goToCall(detailed.number);
 }
