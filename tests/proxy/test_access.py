@@ -55,8 +55,9 @@ def test_no_key_no_service(keyed, upstream, headers):
 
 @pytest.mark.parametrize("headers", [bearer(KEY), {"api-key": KEY}, {"x-api-key": KEY}])
 def test_a_key_gets_in_and_goes_no_further(keyed, upstream, headers):
-    assert keyed.http(headers=headers | {"x-trace": "7"}).post(PATH, json=chat()).status_code == 200
-    assert upstream.last.headers["x-trace"] == "7"
+    reply = keyed.http(headers=headers | {"x-trace": "7"}).post(PATH, json=chat())
+    assert reply.status_code == 200 and upstream.last.headers["x-trace"] == "7"
+    keyed.wait_for_log(reply.headers["x-dragoman-request-id"])
     upstream.play(as_json({}))
     assert keyed.http(headers=headers).get("/ext").status_code == 200
     assert KEY not in str(upstream.asked) + keyed.log

@@ -59,7 +59,7 @@ def test_a_reload_takes_good_edits_and_spares_running_streams(tmp_path, upstream
 def test_sighup_reloads(tmp_path, upstream):
     with serving(tmp_path, claude_at(upstream)) as proxy:
         proxy.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "Reloaded" in proxy.log)
+        proxy.wait_for_log("Reloaded")
         assert models(proxy) == ["m"]
 
 
@@ -169,7 +169,8 @@ def test_workers_share_a_port_are_replaced_and_add_up(tmp_path, upstream):
                 httpx.post(proxy.url + PATH, json=chat(), verify=False, timeout=30).status_code for _ in range(count)
             }
 
-        assert send(20) == {200} and "previous_response_id" in proxy.log
+        assert send(20) == {200}
+        proxy.wait_for_log("previous_response_id")
         dead, survivor = workers_of(proxy)
         os.kill(dead, signal.SIGKILL)
         eventually(lambda: len(workers_of(proxy) - {dead}) == 2)

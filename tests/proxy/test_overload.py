@@ -145,7 +145,12 @@ def test_a_caller_hears_from_us_while_the_provider_is_silent(proxy, upstream, se
     text = stream_until_keep_alive(proxy, "m", release)
     assert release.is_set() and text.endswith("[DONE]\n\n")
     records = proxy.folder / "calls.jsonl"
-    eventually(lambda: json.dumps(text) in json.dumps(json.loads(records.read_text().splitlines()[-1])))
+
+    def is_recorded():
+        whole_lines = records.read_bytes().split(b"\n")[:-1]
+        return whole_lines and json.dumps(text) in json.dumps(json.loads(whole_lines[-1]))
+
+    eventually(is_recorded)
 
 
 @pytest.mark.parametrize("sent", [1, 3], ids=["before-output", "after-output"])
@@ -190,7 +195,7 @@ def test_running_out_of_files_is_never_the_providers_fault(tmp_path, upstream):
     with serving(tmp_path, claude_at(upstream, overload_timeout=0.2)) as proxy:
         upstream.play(claude("ok"))
         post(proxy, chat())
-        eventually(lambda: "status=200" in proxy.log)
+        proxy.wait_for_log("status=200")
         resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (48, 48))
         upstream.play(lambda asked: (time.sleep(0.4), claude("ok")(asked))[1])
 

@@ -11,7 +11,7 @@ import time
 import httpx
 import pytest
 from support.fakes import claude
-from support.process import HOST, chat, claude_at, eventually, free_port, read_until, serving
+from support.process import HOST, chat, claude_at, free_port, read_until, serving
 from support.upstream import Reply, Upstream, as_events, as_json
 
 BINARY = bytes(range(256)) * 40
@@ -257,5 +257,5 @@ def test_a_proxy_in_the_environment_is_the_way_out(tmp_path, hosts, private_ca):
 def test_an_app_that_does_not_trust_the_ca_is_told_what_to_do(proxy):
     with pytest.raises(httpx.ConnectError):
         proxy.http("h1", verify=True).get("/v1/models")
-    eventually(lambda: "SSL_CERT_FILE" in proxy.log)
-    assert json.dumps(str(proxy.ca))[1:-1] in proxy.log
+    proxy.wait_for_log("SSL_CERT_FILE")
+    proxy.wait_for_log(json.dumps(str(proxy.ca))[1:-1])

@@ -81,7 +81,7 @@ def test_other_addons_can_edit_what_is_passed_on(beside, upstream):
 
 def test_mitmdump_listens_on_loopback_only(tmp_path, upstream):
     with serving(tmp_path, claude_at(upstream), tool="mitmdump") as proxy:
-        eventually(lambda: f"listening at 127.0.0.1:{proxy.port}" in proxy.log)
+        proxy.wait_for_log(f"listening at 127.0.0.1:{proxy.port}")
         assert status_of(f"http://127.0.0.2:{proxy.port}/healthz") is None
 
 

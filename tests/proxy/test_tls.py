@@ -15,15 +15,22 @@ from support.process import HOST, chat, claude_at, raw_request, serving
 from support.upstream import Reply, Upstream
 
 PATH = "/v1/chat/completions"
+# A file of its own, because the log's thread may write between the pieces of a `print`.
 HOOKS = """
+from pathlib import Path
+
+def note(line):
+    with Path(__file__).with_name("hooks.txt").open("a") as file:
+        print(line, file=file)
+
 def server_connect(data):
-    print("hook: connect", data.server.address[1])
+    note(f"connect {data.server.address[1]}")
 
 def tls_start_server(data):
-    print("hook: start", data.conn.sni)
+    note(f"start {data.conn.sni}")
 
 def tls_established_server(data):
-    print("hook: established", data.ssl_conn.get_protocol_version_name())
+    note(f"established {data.ssl_conn.get_protocol_version_name()}")
 """
 
 
@@ -94,5 +101,5 @@ def test_other_addons_get_the_tls_hooks_of_calls_to_providers(tmp_path, provider
     with serving(tmp_path, config) as proxy, proxy.http() as http:
         provider.play(claude("ok"))
         assert http.post(PATH, json=chat()).status_code == 200
-        for line in (f"connect {provider.port}", "start 127.0.0.1", "established TLSv1.2"):
-            assert f"hook: {line}" in proxy.log
+    hooks = (tmp_path / "hooks.txt").read_text().splitlines()
+    assert hooks == [f"connect {provider.port}", "start 127.0.0.1", "established TLSv1.2"]

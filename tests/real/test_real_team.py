@@ -159,5 +159,5 @@ def test_a_triton_is_killed_under_load_and_comes_back(team):
             finished.set()
         assert max(caller.result() for caller in callers) <= 1
     for proxy in team.proxies:
-        assert f"127.0.0.1:{victim} of gpu is left out" in proxy.log
-        assert f"127.0.0.1:{victim} of gpu is back" in proxy.log
+        proxy.wait_for_log(f"127.0.0.1:{victim} of gpu is left out")
+        proxy.wait_for_log(f"127.0.0.1:{victim} of gpu is back")

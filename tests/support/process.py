@@ -1,8 +1,10 @@
 """Runs the installed `dragoman` and mitmproxy commands."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import signal
 import socket
 import ssl
@@ -23,9 +25,23 @@ ROOT = Path(__file__).parents[2]
 HOST = "llm.invalid"
 
 
+def own_ports():
+    """Below those that the kernel hands out, and apart from other workers', so that none is taken before its use."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    ports = list(range(20_000 + worker, 32_000, workers))
+    random.Random(os.getpid()).shuffle(ports)  # two runs may share a machine
+    return itertools.cycle(ports)
+
+
+PORTS = own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(PORTS, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def eventually(check, seconds=15):
@@ -81,6 +97,10 @@ class Proxy:
     @property
     def log(self):
         return (self.folder / "proxy.log").read_text()
+
+    def wait_for_log(self, text):
+        """A thread writes the log, so a line may come after the reply that it is about."""
+        eventually(lambda: text in self.log)
 
     @property
     def ca(self):
