@@ -8,7 +8,7 @@ import orjson
 
 from .errors import bad_gateway, error_from_payload
 from .events import Usage
-from .jsonio import SURROGATE_ESCAPE, Json, is_object, load_object, replace_half_pairs
+from .jsonio import SURROGATE_ESCAPE, Json, is_list, is_object, load_object, replace_half_pairs
 
 # What reading a document of the wrong shape raises. The pipeline answers these with a 502.
 SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
@@ -105,6 +105,11 @@ def usage_with_cache(fresh: Any, completion: Any, read: Any, written: Any) -> Us
 def _details(fields: Json, name: str, other_name: str) -> Json:
     details = fields.get(name) or fields.get(other_name)
     return details if is_object(details) else {}
+
+
+def is_prompt_list(prompt: Any) -> bool:
+    """Whether a text completion's `prompt` is a list of prompts. A list of token ids is one prompt."""
+    return is_list(prompt) and not any(isinstance(item, int) for item in prompt)
 
 
 def openai_usage(fields: Any) -> Usage | None:

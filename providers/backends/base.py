@@ -41,6 +41,7 @@ class Provider[S: Settings]:
     constrains_calls = False  # a named call's arguments may be held to their schema, as a JSON answer is
     signs_thinking = False  # it wants its thinking back with each call, so the proxy stores that for callers
     keeps_responses = True  # if it speaks Responses: it stores them, and so honours previous_response_id
+    usage_per_choice = False  # a reply with several choices has the usage of single choices, and no total
     publishes_template = False  # `chat_template` works, so a route needs no `template`
     state_format = ""  # the tag on the state that its decoders report
 

@@ -28,6 +28,7 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     adds_bos = True
     constrains_calls = True
     publishes_template = True
+    usage_per_choice = True
     _template_expiry = 0.0
 
     def path(self, model: str, endpoint: str) -> str:

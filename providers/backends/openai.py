@@ -21,8 +21,8 @@ from ..formats.quirks import Quirks
 from ..formats.responses import encode_responses
 from ..formats.responses_models import needs_responses, responses_quirks
 from ..job import Job
-from ..jsonio import Json, is_list, is_object, without_none
-from ..payloads import read_count
+from ..jsonio import Json, is_object, without_none
+from ..payloads import is_prompt_list, read_count
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Steps
@@ -144,7 +144,7 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
         quirks = self._quirks(job)
         if body.get("stop") and not quirks.stop_sequences:
             return False
-        wants_several = body.get("n") not in (None, 1) or is_list(body.get("prompt"))
+        wants_several = body.get("n") not in (None, 1) or is_prompt_list(body.get("prompt"))
         return quirks.several_choices or not wants_several
 
     def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:

@@ -201,6 +201,10 @@ class GenerationEndpoint(ModelEndpoint):
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ReplyWatcher:
         """For the reply to that body."""
 
+    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> ReplyWatcher:
+        """Likewise, from a host that reports usage for each choice by itself."""
+        return self.watcher(body, store, changes)
+
 
 class CountingEndpoint(ModelEndpoint):
     """Counts the tokens of a request that is not run."""

@@ -29,6 +29,7 @@ from .fields import (
     stop_list,
     validate,
 )
+from .per_choice_watcher import PerChoiceWatcher
 
 
 class _Tool(Shape):
@@ -137,3 +138,6 @@ class ChatCompletions(GenerationEndpoint):
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
         return ChoicesWatcher(body)
+
+    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> PerChoiceWatcher:
+        return PerChoiceWatcher(body)

@@ -140,6 +140,9 @@ class ChoicesWatcher(ReplyWatcher):
             state.is_finished = True
         return self._tidy_reason(choice, state.calls.count > 0) or changed
 
+    def _read_usage(self, chunk: Json) -> None:
+        self.usage = openai_usage(chunk["usage"])
+
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
         if data == b"[DONE]":
@@ -152,7 +155,7 @@ class ChoicesWatcher(ReplyWatcher):
         chunk = load_payload(data)
         choices: list[Json] = chunk.get("choices") or []
         if chunk.get("usage"):
-            self.usage = openai_usage(chunk["usage"])
+            self._read_usage(chunk)
             if not (choices or self._wants_usage):
                 return False  # the proxy asked for this chunk, and the caller may not expect one without choices
         changed = False

@@ -16,6 +16,7 @@ from .base import GenerationEndpoint, Translation
 from .choices import TEXT_PLACEHOLDER, ChoiceWriter, check_choice_count, one_request_per_choice
 from .choices_watcher import ChoicesWatcher
 from .fields import Body, Count, Items, base_request, stop_list, validate, with_context
+from .per_choice_watcher import PerChoiceWatcher
 
 
 class _Completion(Body):
@@ -115,3 +116,6 @@ class Completions(GenerationEndpoint):
 
     def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
         return ChoicesWatcher(body)
+
+    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> PerChoiceWatcher:
+        return PerChoiceWatcher(body)

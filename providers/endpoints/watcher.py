@@ -15,6 +15,7 @@ class ReplyWatcher(ABC):
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
+        self.usage_is_estimate = False
         self.output_size = 0  # characters that the model wrote, for an estimate if no usage comes
         self.finish_reason: str | None = None  # in the words of Chat Completions
         self.relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got

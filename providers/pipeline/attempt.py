@@ -41,7 +41,7 @@ class Outcome:
 
     model: str  # as the provider knows it
     usage: Usage | None = None
-    usage_is_estimate: bool = False  # the reply broke off, or the caller left, before the provider's count came
+    usage_is_estimate: bool = False  # the provider's count never came, or covers only a part of the reply
     output_size: int = 0  # characters that the model wrote
     finish_reason: str | None = None  # in the words of Chat Completions
     call: Call | None = None  # the latest whose reply was to be the answer

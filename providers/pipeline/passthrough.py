@@ -68,6 +68,7 @@ def _start_call(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body:
 
 def _record_outcome(outcome: Outcome, body: Json, watcher: ReplyWatcher, is_complete: bool) -> None:
     outcome.usage = watcher.usage
+    outcome.usage_is_estimate = watcher.usage_is_estimate
     outcome.output_size = watcher.output_size
     outcome.finish_reason = watcher.finish_reason
     outcome.relayed_error = watcher.relayed_error
@@ -79,7 +80,8 @@ def _record_outcome(outcome: Outcome, body: Json, watcher: ReplyWatcher, is_comp
 def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[None]:
     job = attempt.job
     call = yield from _start_call(attempt, endpoint, path, body)
-    watcher = endpoint.watcher(body, attempt.store, job.changes)
+    make_watcher = endpoint.per_choice_watcher if attempt.provider.usage_per_choice else endpoint.watcher
+    watcher = make_watcher(body, attempt.store, job.changes)
     stream_wanted = body.get("stream") is True
     if stream_wanted:
         attempt.expect_stream(watcher)

@@ -352,6 +352,12 @@ def test_what_a_host_lacks_is_done_by_the_proxy(stream):
     assert groq.chat(n=2, stream=stream).text == "aa" and len(groq.asked) == 2 and "n" not in groq.sent
 
 
+def test_a_list_of_token_ids_is_one_prompt():
+    host = routed("openai", "x", as_json({"choices": [{"text": "a"}]}), quirks={"several_choices": False})
+    assert host.post("completions", model="m", prompt=[1, 2, 3]).status == 200
+    assert host.sent["prompt"] == [1, 2, 3]
+
+
 def test_deepseek_gets_a_schema_in_words_and_no_thinking_before_a_forced_call():
     proxy = routed("deepseek", "deepseek-v4-pro", openai_host("{}"))
     answer = proxy.chat(response_format=answer_in(object_of(age={})), tools=[WEATHER], tool_choice="required")

@@ -7,8 +7,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from support.fakes import claude, claude_error, claude_events, text
-from support.process import chat, claude_at, eventually, serving
-from support.upstream import Reply, Upstream, as_events
+from support.process import chat, claude_at, serving
+from support.upstream import Reply, Upstream, as_events, as_json
 
 PATH = "/v1/chat/completions"
 HAIKU = (10 * 1 + 5 * 5) / 1e6  # what the stand-in's usage costs
@@ -26,11 +26,6 @@ def with_fallback(upstream, **more):
     return config
 
 
-def logged(proxy, reply):
-    name = reply.headers["x-dragoman-request-id"]
-    return json.loads(eventually(lambda: next((line for line in proxy.log.splitlines() if name in line), None)))
-
-
 def test_ids_costs_and_attempts(tmp_path, upstream):
     record = tmp_path / "calls.jsonl"
     config = with_fallback(upstream, client_keys=[{"key": "key-of-alice", "name": "alice"}])
@@ -40,17 +35,15 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
         upstream.play(claude("ok"))
         first = http.post(PATH, json=chat())  # it ends while the prices are loading
         assert http.get("/v1/models").is_success  # this needs no price, yet must not come first in the record
-        assert (logged(proxy, first)["cost"], logged(proxy, first)["caller"]) == (pytest.approx(HAIKU), "alice")
+        assert (proxy.logged(first)["cost"], proxy.logged(first)["caller"]) == (pytest.approx(HAIKU), "alice")
         assert http.post(PATH, json=chat()).headers["x-dragoman-cost"] == "0.000035"
         assert first.headers["x-request-id"] == "req_1"
 
         unpriced = http.post(PATH, json=chat("unpriced", stream=True))
-        assert (
-            "cost" not in logged(proxy, unpriced) and unpriced.headers["x-request-id"] == logged(proxy, unpriced)["id"]
-        )
+        assert "cost" not in proxy.logged(unpriced) and unpriced.headers["x-request-id"] == proxy.logged(unpriced)["id"]
 
         upstream.play(claude_error(529), claude("ok"))
-        assert "fell back to up/" in logged(proxy, http.post(PATH, json=chat("backed")))["warnings"][0]
+        assert "fell back to up/" in proxy.logged(http.post(PATH, json=chat("backed")))["warnings"][0]
         address = f"127.0.0.1:{upstream.port}"
         assert proxy.metric("attempts_total", provider="spare", address=address, outcome="server_error") == 1
         assert proxy.metric("attempts_total", provider="up") == proxy.metric("attempts_total", outcome="ok") - 1 == 3
@@ -63,7 +56,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
         body = chat("claude-haiku-4-5", True, [text("Hi")], max_tokens=9)
         broken = [*claude_events("ok")[:3], {"type": "error", "error": {"message": "Overloaded"}}]
         upstream.play(claude("ok"), as_events(broken))
-        whole, cut = (logged(proxy, relayed.post(f"{upstream.url}/v1/messages", json=body)) for _ in range(2))
+        whole, cut = (proxy.logged(relayed.post(f"{upstream.url}/v1/messages", json=body)) for _ in range(2))
         assert (whole["provider"], whole["cost"], whole["finish_reason"]) == (
             "(passed on)",
             pytest.approx(HAIKU),
@@ -73,7 +66,7 @@ def test_ids_costs_and_attempts(tmp_path, upstream):
 
         uncounted = [{"choices": [{"delta": {"content": "four" * 10}, "finish_reason": "stop"}]}, "[DONE]"]
         upstream.play(as_events(uncounted))
-        stream = logged(proxy, relayed.post(upstream.url + PATH, json=chat("gpt-4o", True, "four" * 100)))
+        stream = proxy.logged(relayed.post(upstream.url + PATH, json=chat("gpt-4o", True, "four" * 100)))
         assert (stream["completion_tokens"], stream["usage_is_estimate"]) == (10, True)
         assert 100 <= stream["prompt_tokens"] < 110 and stream["cost"] > 0
 
@@ -126,3 +119,28 @@ def test_spans_continue_the_callers_trace_and_are_sent_before_the_exit(tmp_path,
     sent = b"".join(asked.body for asked in receiver.asked)
     assert (b"private question" in sent, b"private answer" in sent) == (captures, captures)
     assert b"secret-provider-key" not in sent
+
+
+def test_llama_servers_usage_of_single_choices_is_added_up(tmp_path, upstream):
+    def usage(prompt, completion):
+        return {"prompt_tokens": prompt, "completion_tokens": completion}
+
+    def ended(index, **more):
+        return {"choices": [{"index": index, "text": "four" * 5, "finish_reason": "length"}]} | more
+
+    providers = {"up": {"type": "llamacpp", "base_url": upstream.url}}
+    config = {"providers": providers, "routes": [{"model": "m", "to": "up/x"}], "log": {"format": "json"}}
+    with serving(tmp_path, config) as proxy, proxy.http() as http:
+
+        def counted(reply, **fields):
+            upstream.play(reply)
+            line = proxy.logged(http.post("/v1/completions", json={"model": "m"} | fields))
+            return line["prompt_tokens"], line["completion_tokens"], line.get("usage_is_estimate", False)
+
+        prompts = ["four" * 7, [1, 2, 3]]
+        chunks = [ended(index, usage=usage(size, 5)) for index, size in ((2, 3), (0, 7), (3, 3), (1, 7))]
+        assert counted(as_events([*chunks, "[DONE]"]), prompt=prompts, n=2, stream=True) == (10, 20, False)
+
+        choices = [chunk["choices"][0] for chunk in chunks]
+        assert counted(as_json({"choices": choices, "usage": usage(7, 5)}), prompt=prompts, n=2) == (10, 20, True)
+        assert counted(as_json(ended(0, usage=usage(2, 3))), prompt="four" * 7) == (2, 3, False)

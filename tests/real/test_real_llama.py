@@ -198,6 +198,35 @@ def test_tools_that_its_template_would_drop_are_refused(client):
         ask(client, "llamacpp", False, tools=[WEATHER])
 
 
+@pytest.fixture(scope="module")
+def two_slots(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama-slots")
+    with llama_server(folder, "-np", 2) as url, serving(folder, configuration(url), "--log-format", "json") as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "prompt_tokens", "choices"),
+    [
+        ("chat/completions", {"messages": [user("Hi")], "n": 2}, 31, 2),
+        ("completions", {"prompt": ["One two three four five", "A"]}, 6, 2),
+        ("completions", {"prompt": [[504, 827, 1296], [49]], "n": 2}, 4, 4),
+        ("completions", {"prompt": [504, 827, 1296]}, 3, 1),
+    ],
+    ids=["n", "prompts", "token-ids-and-n", "one-prompt-of-token-ids"],
+)
+def test_every_choice_counts(two_slots, stream, path, fields, prompt_tokens, choices):
+    body = {"model": "llamacpp", "max_tokens": 20, "ignore_eos": True, "temperature": 0, "stream": stream} | fields
+    reply = two_slots.http().post(f"/v1/{path}", json=body)
+    assert reply.status_code == 200
+    logged = two_slots.logged(reply)
+    counts = logged["prompt_tokens"], logged["completion_tokens"]
+    if stream or choices == 1:
+        assert counts == (prompt_tokens, 20 * choices) and "usage_is_estimate" not in logged
+    else:
+        assert counts[0] >= prompt_tokens and counts[1] > 20 and logged["usage_is_estimate"]
+
+
 def test_embeddings(client):
     vectors = client.embeddings.create(model="llamacpp", input=["a", "b"]).data
     assert [len(entry.embedding) for entry in vectors] == [576, 576]

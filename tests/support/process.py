@@ -102,6 +102,11 @@ class Proxy:
         """A thread writes the log, so a line may come after the reply that it is about."""
         eventually(lambda: text in self.log)
 
+    def logged(self, reply):
+        """The call's line in a JSON log."""
+        name = reply.headers["x-dragoman-request-id"]
+        return json.loads(eventually(lambda: next((line for line in self.log.splitlines() if name in line), None)))
+
     @property
     def ca(self):
         return Path.home() / ".mitmproxy" / "mitmproxy-ca-cert.pem"
