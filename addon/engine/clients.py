@@ -11,7 +11,7 @@ from mitmproxy.proxy import server
 from ...providers.steps import Signal
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
-from .internals import set_read_size, socket_of
+from .internals import read_gate_of, set_read_size, socket_of
 from .memory_budget import MemoryBudget, Reservation
 from .unread import UnreadReply
 
@@ -20,6 +20,7 @@ _MIN_IDLE_SECONDS = 1  # a connection that was just used or opened is likely to 
 _BYTES_FOR_READS = 32 * 1024 * 1024  # shared out among the connections, since all may send at the same moment
 _MIN_READ_SIZE = 8 * 1024
 _MAX_READ_SIZE = 256 * 1024
+_FRONT = "front"  # as a party that pauses the caller's socket
 
 
 def _connections_that_files_allow() -> int:
@@ -89,12 +90,12 @@ class Client:
         return any(fcntl.ioctl(self.socket.get_extra_info("socket").fileno(), termios.FIONREAD, bytes(4)))
 
     def pause_reading(self) -> None:
-        if self.socket:
-            self.socket.pause_reading()
+        if gate := read_gate_of(self.handler):
+            gate.pause(_FRONT)
 
     def resume_reading(self) -> None:
-        if self.socket:
-            self.socket.resume_reading()
+        if gate := read_gate_of(self.handler):
+            gate.resume(_FRONT)
 
 
 class Clients:

@@ -40,6 +40,8 @@ from mitmproxy.proxy.layers.http import (
 )
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
+from .read_gate import ReadGate
+
 __all__ = [
     "ChunkedReader",
     "ErrorCode",
@@ -99,10 +101,25 @@ def wake(handler: server.ConnectionHandler, target: layer.Layer) -> None:
         task.add_done_callback(_pending_wakeups.discard)
 
 
-def socket_of(handler: server.ConnectionHandler, peer: connection.Connection | None = None) -> asyncio.Transport | None:
-    """The client's, unless `peer` is given. Some of mitmproxy's modes have no socket."""
-    io = handler.transports.get(peer or handler.client)
+def socket_of(handler: server.ConnectionHandler) -> asyncio.Transport | None:
+    """The client's. Some of mitmproxy's modes have no socket."""
+    io = handler.transports.get(handler.client)
     return getattr(io and io.writer, "transport", None)
+
+
+def read_gate_of(handler: server.ConnectionHandler, peer: connection.Connection | None = None) -> ReadGate | None:
+    """The client's, unless `peer` is given. The first call puts it between the socket and mitmproxy's reader."""
+    io = handler.transports.get(peer or handler.client)
+    if io is None or not isinstance(io.reader, asyncio.StreamReader):
+        return None
+    reader: Any = io.reader
+    if isinstance(reader._transport, ReadGate):
+        return reader._transport
+    gate = ReadGate(reader._transport)
+    if reader._paused:
+        gate.pause_reading()
+    reader._transport = gate
+    return gate
 
 
 def is_reader_empty(handler: server.ConnectionHandler) -> bool:

@@ -74,7 +74,7 @@ IMPORTED = [
     ),
 ]
 INSTANCE_ATTRIBUTES = [
-    "asyncio:StreamReader._buffer",
+    *(f"asyncio:StreamReader.{name}" for name in ("_buffer", "_paused", "_transport")),
     "mitmproxy.master:Master._legacy_log_events",
     "mitmproxy.proxy.server:ConnectionHandler.max_conns",
     "mitmproxy.proxy.server:ConnectionHandler.timeout_watchdog",

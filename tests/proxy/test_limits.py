@@ -1,10 +1,13 @@
 """Framing and limits, on both fronts."""
 
+import contextlib
 import gzip
 import itertools
 import json
 import re
+import signal
 import socket
+import threading
 import time
 import zlib
 
@@ -203,9 +206,50 @@ def test_a_reader_that_stops_is_told_so(roomy, upstream):
     assert last["error"]["code"] == "reader_too_slow"
 
 
-@pytest.mark.parametrize("path", [PATH, "/elsewhere"], ids=["translated", "passed-on"])
-def test_an_http2_client_that_opens_no_window_cannot_fill_the_memory(roomy, upstream, path):
-    upstream.play(flood(200))
+def test_a_caller_that_pipelines_and_never_reads_cannot_fill_the_memory(tmp_path, upstream, fast_path):
+    """The reply ends while both the front and mitmproxy's reader have the socket paused."""
+    may_start = threading.Event()
+    may_end = threading.Event()
+    *deltas, last = flood(10).pieces
+    upstream.play(as_events([may_start, *deltas, may_end, last]))
+    config = claude_at(upstream, fast_path=fast_path, max_buffer_size="64m")
+    with serving(tmp_path, config) as running, running.connect() as peer:
+        # A large first body widens the TCP window, so that one read can fill the reader later.
+        peer.sendall(request(json.dumps(chat(stream=True)).encode() + b" " * 5_000_000))
+        eventually(lambda: upstream.asked)
+        peer.sendall(request(b" " * 60_000, "content-length: 10000000", length=False))
+        time.sleep(0.3)
+        may_start.set()
+        time.sleep(1)
+
+        peer.settimeout(0.5)
+        running.process.send_signal(signal.SIGSTOP)  # while the kernel's buffer fills
+        try:
+            with contextlib.suppress(TimeoutError):
+                peer.sendall(b" " * 1_000_000)
+        finally:
+            running.process.send_signal(signal.SIGCONT)
+        time.sleep(0.3)
+        may_end.set()
+        time.sleep(0.3)
+
+        with pytest.raises(TimeoutError):
+            for _ in range(100):
+                peer.sendall(b" " * 1_000_000)
+
+
+def bursts(megabytes):
+    """They come faster than the proxy reads, so that its every read is a full one."""
+    return as_events(itertools.repeat(b"x" * 10_000_000, megabytes // 10))
+
+
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [(PATH, flood), ("/elsewhere", flood), ("/elsewhere", bursts)],
+    ids=["translated", "passed-on", "passed-on-in-bursts"],
+)
+def test_an_http2_client_that_opens_no_window_cannot_fill_the_memory(roomy, upstream, path, reply):
+    upstream.play(reply(200))
     before, trust, client = roomy.megabytes(), roomy.trust(), h2.connection.H2Connection()
     trust.set_alpn_protocols(["h2"])
     with roomy.connect() as plain:

@@ -137,7 +137,7 @@ class FastFront(layer.Layer):
         if self._driver and len(self._buffer) > MAX_PIPELINED:
             self._is_paused = True
             self._client.count_buffered(len(self._buffer))
-            self._socket.pause_reading()
+            self._client.pause_reading()
 
     def _read_head(self) -> _Request | None:
         """None if it is incomplete, or if the connection is to be handed over."""
@@ -283,7 +283,7 @@ class FastFront(layer.Layer):
         if self._is_paused:
             self._is_paused = False
             self._client.count_buffered(0)
-            self._socket.resume_reading()
+            self._client.resume_reading()
         if not passed:
             self._end_reply()
         if self._buffer and not self._is_reading:

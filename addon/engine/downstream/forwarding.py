@@ -17,8 +17,9 @@ from ....providers.steps import Head
 from ...exchange.passing import PassOn
 from .. import internals
 from ..engine import Engine
-from ..internals import Commands, socket_of, wake
+from ..internals import Commands, read_gate_of, wake
 from ..memory_budget import out_of_files
+from ..read_gate import ReadGate
 from ..upstream.pool import crossed_with_close
 from ..upstream.transport import SHORTAGES
 from .flows import edit_headers, plain_headers
@@ -164,22 +165,22 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         self.reader_is_overdue = now - stalled_since > config.reader_timeout
         pauses = backlog > config.max_buffer_size and self.flow.live and not self.reader_is_overdue
         if pauses:
-            for socket in self._host_sockets():
-                socket.pause_reading()
+            for gate in self._host_gates():
+                gate.pause(self.stream_id)
             delay = min(0.005 + now - stalled_since, 0.2)
             asyncio.get_running_loop().call_later(delay, self._hold_back, backlog, stalled_since)
         elif self._is_host_paused:
-            for socket in self._host_sockets():
-                socket.resume_reading()
+            for gate in self._host_gates():
+                gate.resume(self.stream_id)
         self._is_host_paused = pauses
         if self.reader_is_overdue:
             wake(self.handler, self)
 
-    def _host_sockets(self) -> list[asyncio.Transport]:
+    def _host_gates(self) -> list[ReadGate]:
         """Behind an outer proxy, the socket belongs to another connection of the same stack."""
         stacks = self.parent.connections
         peers = [peer for peer, stack in stacks.items() if stack is stacks.get(self.context.server)]
-        return [socket for peer in peers if (socket := socket_of(self.handler, peer))]
+        return [gate for peer in peers if (gate := read_gate_of(self.handler, peer))]
 
     def give_up_on_reader(self) -> Commands:
         self.reader_is_overdue = False
