@@ -20,7 +20,7 @@ _MIN_IDLE_SECONDS = 1  # a connection that was just used or opened is likely to 
 _BYTES_FOR_READS = 32 * 1024 * 1024  # shared out among the connections, since all may send at the same moment
 _MIN_READ_SIZE = 8 * 1024
 _MAX_READ_SIZE = 256 * 1024
-_FRONT = "front"  # as a party that pauses the caller's socket
+_FRONT = "front"  # uploads and pipelining can be one party at the read gate, since each pauses again on every read
 
 
 def _connections_that_files_allow() -> int:

@@ -239,7 +239,7 @@ def test_a_caller_that_pipelines_and_never_reads_cannot_fill_the_memory(tmp_path
 
 
 def bursts(megabytes):
-    """They come faster than the proxy reads, so that its every read is a full one."""
+    """Large pieces make it likelier that mitmproxy's reader is full when the host is paused."""
     return as_events(itertools.repeat(b"x" * 10_000_000, megabytes // 10))
 
 
