@@ -4,12 +4,14 @@ import argparse
 import importlib.metadata
 import logging
 import os
+import secrets
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .config.setup import Setup
+    from .config.source import ConfigSource
 
 
 class _Help(NamedTuple):
@@ -77,7 +79,7 @@ def _positive_number(text: str) -> int:
 
 def _add_config_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-c", "--config", metavar="FILE", help="default: $DRAGOMAN_CONFIG, else ./mitm.conf, else the environment")
+    add("-c", "--config", metavar="FILE", help="default: $DRAGOMAN_CONFIG, else ./mitm.conf, else your own")
     add("--to", metavar="PROVIDER/MODEL", help="send every model there")
 
 
@@ -154,25 +156,37 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _setup(args: argparse.Namespace) -> "Setup":
     """For a command that starts no proxy."""
-    from .config.setup import ConfigSource, Setup
+    from .config.setup import Setup
+    from .config.source import ConfigSource
 
     return Setup(ConfigSource(ConfigSource.find(args.config), args.to, offline=args.name == "explain"))
 
 
+def _make_private(source: "ConfigSource", args: argparse.Namespace) -> None:
+    """For `run`, whose port belongs to one app."""
+    from .commands.app_hosts import app_hosts
+    from .commands.consent import require_consent
+    from .config.source import FOLDERS_FILE, named_file, users_folder
+
+    if source.path == FOLDERS_FILE and not named_file(args.config) and Path.cwd() != users_folder():
+        source.agreed = require_consent(FOLDERS_FILE)
+    source.overrides |= {"listen": "127.0.0.1:0", "client_keys": [], "allow_anonymous": False}
+    source.private_key = secrets.token_hex(16)
+    source.more_hosts += app_hosts(args.command)
+
+
 def _proxy_setup(args: argparse.Namespace) -> "Setup":
-    from .commands.known_apps import app_hosts, hosts_in_variables
     from .config.document import ConfigError
     from .config.patterns import parse_listen
-    from .config.setup import ConfigSource, Setup
+    from .config.setup import Setup
+    from .config.source import ConfigSource
 
     source = ConfigSource(ConfigSource.find(args.config), args.to, offline=bool(args.replay))
     log = {"format": args.log_format, "prompts": args.log_prompts, "level": args.quiet and "warning"}
     source.overrides["log"] = {name: value for name, value in log.items() if value}
     source.more_hosts += args.intercept
-    if args.name == "run":  # the app knows no client key, and the port is its own
-        source.overrides |= {"listen": "127.0.0.1:0", "client_keys": [], "allow_anonymous": False}
-        source.defaults["intercept"] = ["api.openai.com", *hosts_in_variables().values()]
-        source.more_hosts += app_hosts(args.command)
+    if args.name == "run":
+        _make_private(source, args)
     if args.listen:
         try:
             parse_listen(args.listen)

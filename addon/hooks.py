@@ -13,7 +13,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from .config.document import ConfigError
 from .config.options import option_specs
 from .config.patterns import parse_listen
-from .config.setup import ConfigSource, Setup
+from .config.setup import Setup
+from .config.source import ConfigSource
 from .config.watcher import ConfigWatcher
 from .engine.downstream import listener_tls
 from .engine.downstream.tunnels import NeedMoreData, choose_layer

@@ -39,6 +39,10 @@ def home(tmp_path_factory):
         "OPENAI_",
         "ANTHROPIC_",
         "DRAGOMAN_CONFIG",
+        "XDG_CONFIG_HOME",
+        "CLAUDE_",
+        "CODEX_",
+        "OLLAMA_",
     )
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
@@ -80,6 +84,6 @@ def stream(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["flat", "stock"])
+@pytest.fixture(scope="module", params=[True, False], ids=["fast", "flow"])
 def fast_path(request):
     return request.param

@@ -8,7 +8,8 @@ import tomllib
 import dragoman.providers
 import jsonschema
 import pytest
-from dragoman.addon.config.setup import ConfigSource, Setup
+from dragoman.addon.config.setup import Setup
+from dragoman.addon.config.source import ConfigSource
 from dragoman.providers.backends import PROVIDERS
 from dragoman.providers.dialects import DIALECTS
 from ruamel.yaml import YAML

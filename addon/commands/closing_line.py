@@ -2,8 +2,6 @@
 
 from ..observe.tally import Tally
 
-_CHATGPT = "chatgpt.com"
-
 
 def _calls(count: int) -> str:
     return "1 call" if count == 1 else f"{count} calls"
@@ -20,26 +18,24 @@ def _counts(tally: Tally) -> str:
     return f"{translated}, {passed_on}{refused}."
 
 
-def _advice(tally: Tally, intercepted: list[str]) -> str:
+def _advice(tally: Tally) -> str:
+    if tally.first_refusal:
+        return f"The first refusal: {tally.first_refusal}"
     if not tally.other_hosts:
         return (
-            f"The app asked for no model at {', '.join(intercepted) or 'any host'}, and tunnelled to no other host. "
-            "If it needs a login, sign in with an API key. If it ignores HTTPS_PROXY, give it `dragoman serve` "
-            "as its base URL."
+            "The app asked no host for a model. If it needs a login, sign in with an API key. "
+            "If it ignores HTTPS_PROXY, give it `dragoman serve` as its base URL."
         )
     hosts = ", ".join(tally.other_hosts) + (" and others" if tally.has_more_hosts else "")
-    if _CHATGPT in tally.other_hosts:
-        remedy = f"Calls through a login at {_CHATGPT} cannot be routed: sign in with an API key instead."
-    else:
-        remedy = "If one of them serves its model, add --intercept HOST. If it uses a login, sign in with an API key."
+    remedy = "If one of them serves its model, add --intercept HOST. If it uses a login, sign in with an API key."
     return f"No call to a model was seen. The app tunnelled to {hosts}. {remedy}"
 
 
 def needs_attention(tally: Tally) -> bool:
-    return not (tally.saw_model_call or tally.translated)
+    return not (tally.translated or (tally.saw_model_call and tally.passed_on))
 
 
-def closing_line(tally: Tally, intercepted: list[str]) -> str:
+def closing_line(tally: Tally) -> str:
     if needs_attention(tally):
-        return f"{_counts(tally)} {_advice(tally, intercepted)}"
+        return f"{_counts(tally)} {_advice(tally)}"
     return _counts(tally)

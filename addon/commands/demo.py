@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ...providers.jsonio import Json
-from ..config.setup import ConfigSource, Setup
+from ..config.setup import Setup
+from ..config.source import ConfigSource
 from ..config.watcher import ConfigWatcher
 from ..observe.records import read_records
 from ..observe.render import render

@@ -1,5 +1,6 @@
 // Loaded into Node apps by `dragoman run`. Node 20 reads no proxy variable, so connections to the hosts that Dragoman
-// intercepts go to it instead, and name their host in a first line. TLS is still checked against the real name.
+// intercepts go to it instead, and name their host and the proxy's key in a first line.
+// TLS is still checked against the real name.
 "use strict";
 const http = require("node:http");
 const net = require("node:net");
@@ -37,7 +38,7 @@ function isIntercepted(options) {
 
 function connectToProxy(options) {
   const socket = netConnect({ ...options, host: proxy.host, port: proxy.port });
-  socket.write(`DRAGOMAN-TO ${options.host} ${Number(options.port)}\n`);
+  socket.write(`DRAGOMAN-TO ${options.host} ${Number(options.port)} ${proxy.key}\n`);
   return socket;
 }
 

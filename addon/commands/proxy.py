@@ -17,6 +17,7 @@ from mitmproxy.addons import core, default_addons, next_layer, proxyserver, tlsc
 from mitmproxy.proxy.mode_specs import ProxyMode
 
 from ...providers.settings import listed
+from ...providers.steps import Steps
 from ..config.document import ConfigError
 from ..config.options import option_specs
 from ..config.setup import Setup
@@ -120,6 +121,10 @@ class Proxy:
         self.certificate = Path(mitm.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
         self.web_url: str | None = getattr(mitm, "web_url", None)
         self.hurry = False  # end a drain without waiting
+
+    async def run[T](self, steps: Steps[T]) -> T:
+        assert self._wiring.engine
+        return await self._wiring.engine.runner.run(steps, self._gateway.setup.config)
 
     async def drain(self) -> None:
         """Refuse new calls, and wait for running ones. Any that are left end with an error, not in silence."""

@@ -13,17 +13,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..config.patterns import parse_address, parse_listen
+from ..config.patterns import parse_listen
 from ..config.setup import Setup
 from ..config.watcher import ConfigWatcher
+from ..exchange.windows import context_window
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput, SharedTerminal
 from ..observe.secrets import printable
 from ..observe.tally import Tally
-from .app_environment import app_command, app_environment, ca_bundle
+from .app_environment import ca_bundle, proxy_variables
+from .app_settings import app_command, app_settings
 from .closing_line import closing_line, needs_attention
-from .known_apps import KnownApp, find_app, hosts_in_variables
-from .proxy import Launch, listening_hosts, running_proxy
+from .known_apps import APPS, KnownApp, find_app
+from .proxy import Launch, Proxy, listening_hosts, running_proxy
 from .serve import on_signal
 from .sockets import bind
 
@@ -33,16 +35,6 @@ _FORWARDED_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGU
 _TERMINAL_SIGNALS = ("SIGINT", "SIGQUIT")  # a terminal sends these to the app as well
 _NOT_FOUND = 127  # the exit statuses of a shell
 _NOT_EXECUTABLE = 126
-
-
-def _warn_of_missed_hosts(setup: Setup) -> None:
-    for variable, authority in hosts_in_variables().items():
-        try:
-            _, host, port = parse_address(authority)
-        except ValueError:
-            continue
-        if not setup.intercepts(host, port or 443):
-            logger.warning("%s names %s, which is not in `intercept`: its calls are not translated.", variable, host)
 
 
 def _is_in_foreground() -> bool:
@@ -74,7 +66,7 @@ def _write_closing_line(tally: Tally, watcher: ConfigWatcher, log: LogOutput) ->
     level = logging.WARNING if needs_attention(tally) else logging.INFO
     if not logger.isEnabledFor(level):
         return
-    line = closing_line(tally, watcher.setup.config.intercept)
+    line = closing_line(tally)
     record = logger.makeRecord(logger.name, level, "", 0, line, (), None)
     StandardError(watcher.log_settings, threaded=False, output=log).handle(record)
     if log.path:  # the app has left the terminal by now
@@ -82,20 +74,35 @@ def _write_closing_line(tally: Tally, watcher: ConfigWatcher, log: LogOutput) ->
             print(printable(f"dragoman: {line} The log is in {log.path}"), file=sys.stderr)
 
 
+async def _windows(proxy: Proxy, setup: Setup) -> dict[str, int | None]:
+    """For each name that stands for an app's models."""
+    by_route: dict[str, int | None] = {}
+    windows: dict[str, int | None] = {}
+    for name in {app.any_model for app in APPS}:
+        target = setup.router.find(name)
+        if target is None:
+            continue
+        route = target.route.settings.model
+        if route not in by_route:
+            by_route[route] = await proxy.run(context_window(target, may_ask=not setup.source.offline))
+        windows[name] = by_route[route]
+    return windows
+
+
 async def _run(watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, command: list[str]) -> int:
-    app = find_app(command)
+    setup = watcher.setup
     tally = Tally()
-    launch = replace(launch, log=_log_output(launch.log, app), tally=tally)
+    launch = replace(launch, log=_log_output(launch.log, find_app(command)), tally=tally)
     async with running_proxy(watcher, sockets, launch) as proxy:
-        _warn_of_missed_hosts(watcher.setup)
         if proxy.web_url:
             logger.info("The flows are at %s", proxy.web_url)
+        settings = app_settings(setup, command, await _windows(proxy, setup), replays=launch.replay is not None)
         with tempfile.TemporaryDirectory(prefix="dragoman-") as folder:
             bundle = Path(folder, "roots.pem")
             bundle.write_bytes(ca_bundle(proxy.certificate))
-            replays = launch.replay is not None
-            environment = app_environment(watcher.setup, app, sockets[0], bundle, replays)
-            arguments = app_command(watcher.setup, app, command, replays)
+            through_proxy = proxy_variables(setup, sockets[0], bundle)
+            environment = settings.laid_over(os.environ) | through_proxy
+            arguments = app_command(command, settings, through_proxy, folder)
             try:
                 # Files that it was given stay open for it; ours are not inheritable.
                 process = subprocess.Popen(arguments, env=environment, close_fds=False)

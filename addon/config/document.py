@@ -1,5 +1,6 @@
 """Reads mitm.conf into plain data, and remembers the line of every value."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -12,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from ...providers.field_paths import dotted
 from ...providers.jsonio import Json, is_object
+from ...providers.settings import listed
 from ...providers.textfile import read_text
 
 type Place = Sequence[str | int]
@@ -36,6 +38,7 @@ class Document:
         self.path = path
         self.folder = path.parent if path else Path()  # where relative paths start
         self._needs_keys = needs_keys
+        self._text = ""
         self.data: Json = {}
         self.variables: dict[str, str] = {}  # those that were filled in
         self.warnings: list[str] = []
@@ -44,6 +47,14 @@ class Document:
         self._value_count = 0
         if path:
             self._read(path)
+
+    def fingerprint(self) -> str:
+        """Of the file, and of the scripts that it runs."""
+        options = self.data.get("mitmproxy")
+        scripts: list[object] = listed(options.get("scripts") or []) if is_object(options) else []
+        paths = [self.folder / os.path.expanduser(str(script)) for script in scripts]
+        contents = [self._text.encode(), *(path.read_bytes() for path in paths if os.path.isfile(path))]
+        return " ".join(hashlib.sha256(content).hexdigest() for content in contents)
 
     def describe(self, place: Place, cause: str) -> str:
         lines = (self._lines.get(tuple(place[:size])) for size in range(len(place), 0, -1))
@@ -64,6 +75,7 @@ class Document:
             text = read_text(path)
         except ValueError as error:
             raise ConfigError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        self._text = text
         odd = _ODD_SPACE.search(text)  # as in text copied from a web page
         if odd:
             line = text.count("\n", 0, odd.end()) + 1

@@ -67,10 +67,10 @@ class Router:
             return Target(self._direct_routes[provider], model, name)
         return None
 
-    def find(self, model: str, embeds: bool = False) -> Target | None:
-        """For a name that a caller gave."""
+    def find(self, model: str, embeds: bool = False, direct: bool = True) -> Target | None:
+        """For a name that a caller gave. Unless it is `direct`, VENDOR/MODEL is a name of the host that it called."""
         target = self._find_routed(model, embeds)
-        if target is None and self.allows_direct_models:
+        if target is None and direct and self.allows_direct_models:
             return self._find_direct(model)
         return target
 

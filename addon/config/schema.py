@@ -11,7 +11,7 @@ from ...providers.jsonio import is_object
 from ...providers.settings import ExistingFile, Key, Seconds, Section, lower
 from .patterns import parse_listen
 from .rule_schema import Rule
-from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by
+from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by, parse_count
 
 _CONTROL_OR_LINE_BREAK = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -74,6 +74,8 @@ class Route(Section):
     """Model names to try next, each by its own route."""
     timeout: Seconds = 600
     """How long connecting, the handshake or any silence of the provider may last."""
+    context_window: Annotated[int, Field(ge=1), BeforeValidator(parse_count)] | None = None
+    """The most tokens that the model takes. The default is what its server says, or else the published figure."""
     strict: bool = False
     """Refuse with 400 what would otherwise be dropped or changed."""
     defaults: RequestFields = {}
@@ -134,8 +136,8 @@ class Config(Section):
     """The hosts whose TLS is opened (globs). All others are tunnelled untouched."""
     other_hosts: Many[HostPattern] = ["*"]
     """Which of those others a caller may reach through the proxy (globs). [] is none."""
-    unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] = "pass"
-    """`refuse` answers 403 to whatever would go on, untranslated, to an intercepted host."""
+    unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] | None = None
+    """What becomes of a request to an intercepted host that no route takes. By default, `--to` refuses it."""
     direct_models: bool = True
     """Whether a caller may get past the routes by naming a model as PROVIDER/MODEL."""
     client_keys: Many[ClientKey] = []

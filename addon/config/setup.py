@@ -1,13 +1,11 @@
 """Everything that one version of mitm.conf makes. A request keeps the `Setup` that it began with."""
 
-import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ...providers.backends import PROVIDERS
 from ...providers.errors import ApiError
-from ...providers.jsonio import Json, is_object
+from ...providers.jsonio import is_object
 from ...providers.settings import listed
 from ...providers.store import MemoryStore, RedisStore, Store
 from ..observe.secrets import Masker, is_secret_name
@@ -20,28 +18,9 @@ from .route_checks import check_fallbacks, misspelt_fields
 from .routes import RouteBuilder, Router
 from .rule_checks import check_rules
 from .rules import Rule, build_rule
+from .source import ConfigSource
 from .upstreams import Upstream, build_upstream, usual_providers
 from .validation import validated, without_blanks
-
-
-@dataclass(slots=True)
-class ConfigSource:
-    """Where the configuration comes from: a file, and what the command line lays over it."""
-
-    path: Path | None
-    to: str | None = None
-    defaults: Json = field(default_factory=dict[str, object])
-    overrides: Json = field(default_factory=dict[str, object])
-    offline: bool = False  # no provider will be called, so none needs a key
-    more_hosts: list[str] = field(default_factory=list[str])  # to intercept, besides the file's
-
-    @staticmethod
-    def find(given: str | None) -> Path | None:
-        named = given or os.environ.get("DRAGOMAN_CONFIG")
-        if named:
-            return Path(named).expanduser()
-        usual = Path("mitm.conf")
-        return usual if usual.is_file() else None
 
 
 class Setup:
@@ -51,6 +30,8 @@ class Setup:
         document = Document(source.path, needs_keys=not source.offline)
         if earlier and not document.data:
             raise ConfigError(f"{source.path} is empty")
+        if source.agreed and source.agreed != document.fingerprint():
+            raise ConfigError(f"{source.path} is no longer the file that you agreed to. Name it with --config.")
         config = _load_config(document, source)
         self.source = source
         self.config = config
@@ -62,6 +43,9 @@ class Setup:
         self.router = Router(routes, forced, self.upstreams, config)
         check_fallbacks(config.routes, self.router, document)
         self.files: list[Path] = [source.path, *builder.files] if source.path else []
+
+        is_closed = bool(source.to or (source.private_key and self.router.routes_every_name))
+        self.refuses_unrouted = config.unrouted == "refuse" or (config.unrouted is None and is_closed)
 
         self.client_keys = build_client_keys(config.client_keys, document)
         self.keys_by_digest = {key.digest: key for key in self.client_keys}
@@ -87,6 +71,8 @@ class Setup:
         return matches_address(self._intercepts, host, port)
 
     def allows_other_host(self, host: str, port: int) -> bool:
+        if self.source.private_key and is_loopback(host):  # the app could go there by itself
+            return True
         return matches_address(self._is_other_host, host, port)
 
     def require_guarded(self, hosts: list[str]) -> None:
@@ -106,6 +92,7 @@ class Setup:
 
     def _secrets(self, document: Document) -> list[str]:
         secrets = [key.key for key in self.config.client_keys]
+        secrets.append(self.source.private_key or "")
         secrets.append(unquote(urlsplit(self.config.store).password or ""))
         named_values = list(document.variables.items())
         for rule in self.config.rules:

@@ -59,6 +59,11 @@ def _parse_size(value: Any) -> Any:
     return int(float(found[1]) * _SIZE_UNITS[found[2]])
 
 
+def parse_count(value: Any) -> Any:
+    found = re.fullmatch(r"(\d{1,9}) ?([km])", value.strip().lower()) if isinstance(value, str) else None
+    return int(found[1]) * _AMOUNT_UNITS[found[2]] if found else value
+
+
 def checked_by(parse: Callable[[str], object]) -> AfterValidator:
     """The value stays text, but `parse` must accept it."""
 

@@ -20,6 +20,7 @@ from ...providers.steps import (
     Signal,
     Sleep,
     Step,
+    Steps,
     Wait,
     Watch,
     Write,
@@ -67,6 +68,19 @@ class Runner:
         now = time.monotonic()
         for driver in list(self.drivers):
             driver.tick(now)
+
+    async def run[T](self, steps: Steps[T], config: Config) -> T:
+        """For steps that have no caller."""
+        result: asyncio.Future[T] = self.loop.create_future()
+
+        def steps_with_result() -> Steps[None]:
+            try:
+                result.set_result((yield from steps))
+            except Exception as error:
+                result.set_exception(error)
+
+        Driver(self, NoCaller(), steps_with_result(), config, Reservation(self.memory)).start()
+        return await result
 
     def interrupt(self, message: str) -> None:
         for driver in list(self.drivers):

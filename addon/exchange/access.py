@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ from ..config.setup import Setup
 from .incoming import Incoming
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "proxy-authorization")
+_PROXY_CHALLENGE = {"proxy-authenticate": 'Basic realm="dragoman"'}
 
 
 def keys_in(value: str) -> list[str]:
@@ -43,9 +45,21 @@ def find_key(setup: Setup, presented: Iterable[str]) -> ClientKey | None:
     return None
 
 
+def _require_private_key(key: str, incoming: Incoming) -> None:
+    presented = [*presented_keys(incoming.headers), *incoming.tunnel_keys]
+    if any(hmac.compare_digest(each.encode(errors="replace"), key.encode()) for each in presented):
+        return
+    message = "This proxy serves only the app that `dragoman run` started. Its key is in HTTPS_PROXY and DRAGOMAN_KEY."
+    if incoming.direct:
+        raise ApiError(401, message, code="invalid_api_key")
+    raise ApiError(407, message, code="invalid_api_key", headers=_PROXY_CHALLENGE)
+
+
 def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey | None:
     if incoming.trusted:
         return None
+    if setup.source.private_key:
+        _require_private_key(setup.source.private_key, incoming)
     if not setup.client_keys:
         if setup.loopback_only and not incoming.from_loopback:
             raise ApiError(403, "Dragoman serves other machines only if mitm.conf has client_keys or allow_anonymous.")
@@ -55,7 +69,7 @@ def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey 
         return found
     if as_proxy:
         message = "This proxy needs one of its client_keys. Put it in the proxy's address: http://x:KEY@HOST:PORT"
-        raise ApiError(407, message, code="invalid_api_key", headers={"proxy-authenticate": 'Basic realm="dragoman"'})
+        raise ApiError(407, message, code="invalid_api_key", headers=_PROXY_CHALLENGE)
     message = "This proxy needs one of its client_keys, given as the API key."
     raise ApiError(401, message, code="invalid_api_key", headers={"www-authenticate": "Bearer"})
 

@@ -37,7 +37,7 @@ class RouteCatalog:
 
     def model(self, name: str) -> ModelInfo | None:
         name = name[:MAX_MODEL_NAME_LENGTH]
-        target = self.router.find(name)
+        target = self.router.find(name, direct=self.direct)
         if target is None and not self.direct:
             return None
         if target is None or not self._allows(name):

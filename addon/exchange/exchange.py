@@ -82,7 +82,7 @@ class Exchange:
             access.require_own_name(setup, incoming)
         if self.ours and "origin" in incoming.headers:
             self._admit_web_page()
-        if self._is_preflight or (self._own_page and incoming.from_loopback):
+        if self._is_preflight or (self._own_page and incoming.from_loopback and not setup.source.private_key):
             return
         self._identify_caller()
         if self._own_page:
@@ -142,9 +142,13 @@ class Exchange:
         """In place of `run`, for a CONNECT."""
         if self.refusal is None:
             return None
+        if self.report.recording:
+            self.report.recording.request(*self._as_it_came, b"")
         self.report.failed(self.refusal)
         step = self._error_response(self.refusal)
-        self.report.close()
+        is_challenge = self.setup.source.private_key and "proxy-authorization" not in self._incoming.headers
+        if not is_challenge:  # git sends the key only when it is asked for it
+            self.report.close()
         return step
 
     def run(self, body: bytes) -> ExchangeSteps:
@@ -263,8 +267,8 @@ class Exchange:
             raise unserved.unknown_url(incoming, self._match)
         if not self.ours:
             access.require_allowed_destination(self.setup, incoming)
-        elif self.setup.config.unrouted == "refuse":
-            raise unserved.unrouted(incoming, model)
+        elif self.setup.refuses_unrouted:
+            unserved.require_harmless(self.setup, incoming, model)
 
     def _check_access(self, model: object, runs_model: bool) -> None:
         edge = self.edge

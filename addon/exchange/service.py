@@ -166,7 +166,8 @@ class Service:
                 raise bad_request("model", f"is required, as a text of up to {MAX_MODEL_NAME_LENGTH} characters.")
             return None
         self.report.trace.asked = model
-        target = self.setup.router.find(model, embeds)
+        is_ours_to_name = direct or "model" in self.edge.changed  # a rule may write PROVIDER/MODEL too
+        target = self.setup.router.find(model, embeds, is_ours_to_name)
         if target is None and direct:
             raise self._catalog().unknown_model(model)
         return target

@@ -4,6 +4,7 @@ from ...providers.callers import is_codex
 from ...providers.endpoints import ENDPOINTS
 from ...providers.endpoints.base import Endpoint, EndpointMatch, ModelEndpoint
 from ...providers.errors import ApiError
+from ..config.model_hosts import is_harmless
 from ..config.setup import Setup
 from .gateway import Gateway
 from .incoming import Incoming
@@ -21,10 +22,19 @@ def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint
         raise ApiError(426, message, code="websocket_not_supported")
 
 
-def unrouted(incoming: Incoming, model: object) -> ApiError:
-    what = f"the model {model[:200]!r}" if isinstance(model, str) else f"{incoming.method} {incoming.path[:200]!r}"
-    message = f"No route takes {what}, and `unrouted: refuse` keeps it from going on to {incoming.origin.authority}."
-    return ApiError(403, message, code="unrouted")
+def require_harmless(setup: Setup, incoming: Incoming, model: object) -> None:
+    """For a request that no route takes. If the user wrote `unrouted: refuse`, none goes on."""
+    origin = incoming.origin
+    may_go_on = setup.config.unrouted is None and "upgrade" not in incoming.headers
+    if may_go_on and is_harmless(origin.host, origin.port, incoming.method, incoming.path):
+        return
+    what = f"the model {model[:200]!r}" if isinstance(model, str) else ""
+    what += f"{' at ' if what else ''}{incoming.method} {incoming.path[:200]!r}"
+    message = (
+        f"Dragoman has no route that can take {what}, and keeps it from {origin.authority}, as it may hold a prompt. "
+        "`unrouted: pass` in mitm.conf would let it go there."
+    )
+    raise ApiError(403, message, code="unrouted")
 
 
 def unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:

@@ -128,7 +128,7 @@ def _as_rates(prices: Any) -> Rates | None:
     return for_size(0, tuple((size, for_size(size + 1)) for size in sorted(sizes, reverse=True)))
 
 
-def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
+def _published_model(priced: PricedModel) -> Any:
     """Blocks, the first time for a third of a second."""
     if priced.type not in _VENDORS:
         return None
@@ -138,8 +138,17 @@ def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
     candidates = [vendor for vendor in vendors if re.match(vendor.api_pattern, priced.url)]
     candidates += [vendor for vendor in vendors if vendor.id == _VENDORS[priced.type]]
     # Not `calc_price`, whose caches would grow with every name that a caller makes up.
-    model = candidates[0].find_model(priced.model.lower(), all_providers=vendors)
+    return candidates[0].find_model(priced.model.lower(), all_providers=vendors)
+
+
+def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
+    model = _published_model(priced)
     return model and _as_rates(model.get_prices(when, dict(priced.options)))
+
+
+def published_window(provider: Provider[Any], model: str) -> int | None:
+    published = _published_model(PricedModel(provider.settings.type, provider.address(), model))
+    return published and published.context_window
 
 
 class RatesLookup:

@@ -14,6 +14,7 @@ class Tally:
     passed_on: int = 0
     failed_after_passing: int = 0  # of those that named a model
     refused: int = 0  # by the proxy itself, before any provider was tried
+    first_refusal: str | None = None
     saw_model_call: bool = False
     other_hosts: list[str] = field(default_factory=list[str])  # the app went to these, and they are not intercepted
     has_more_hosts: bool = False
@@ -29,8 +30,9 @@ class Tally:
             self.translated += 1
             if trace.error_status:
                 self.failed += 1
-        elif trace.error_status and trace.error_status != UPGRADE_REQUIRED:
-            self.refused += 1
+        elif trace.error_status:
+            self.refused += trace.error_status != UPGRADE_REQUIRED
+            self.first_refusal = self.first_refusal or trace.error
 
     def note_other_host(self, host: str, port: int) -> None:
         address = host if port in (80, 443) else f"{host}:{port}"

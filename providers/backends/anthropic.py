@@ -9,8 +9,10 @@ from ..formats.decoder import Decoder
 from ..formats.messages import STATE_FORMAT, encode_messages, user_metadata
 from ..job import Job
 from ..jsonio import Json
+from ..payloads import read_count
 from ..request import Request
 from ..steps import Call, Steps
+from .base import path_segment
 from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
 
 _VERSION = "2023-06-01"  # the later version refuses any temperature, on every model
@@ -52,6 +54,10 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
         if job.quirks:
             body = fit_common_fields(body, compatible_quirks(None, job.quirks), job.changes)
         return self.call(path, body)
+
+    def context_window(self, job: Job) -> Steps[int | None]:
+        model = yield from job.fetch(self.call(f"/v1/models/{path_segment(job.model)}"))
+        return read_count(model.get("max_input_tokens"))
 
     def _count_call(self, job: Job, request: Request) -> Call:
         fields, _ = encode_messages(request, self.fitting(job))

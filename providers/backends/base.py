@@ -185,6 +185,10 @@ class Provider[S: Settings]:
         """Have the provider count a request's tokens, without generating. None if it cannot."""
         return immediately(None)
 
+    def context_window(self, job: Job) -> Steps[int | None]:
+        """The most tokens that the model takes, if the server says."""
+        return immediately(None)
+
     def readiness_paths(self, model: str) -> list[str]:
         """Paths that answer a GET with 200 when this address can serve the model. Empty if there are none."""
         return []

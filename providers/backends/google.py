@@ -10,6 +10,7 @@ from ..formats.gemini_embeddings import batch_body, embedding_options, read_embe
 from ..formats.gemini_families import gemini_quirks
 from ..job import Job
 from ..jsonio import Json
+from ..payloads import read_count
 from ..request import EmbeddingRequest, Request
 from ..settings import Settings
 from ..steps import Call, Head, Steps
@@ -88,6 +89,10 @@ class Google(HostedProvider[GoogleSettings]):
             return Embedded(*read_embeddings(reply, is_shortened=request.dimensions is not None))
 
         return self.embed_in_batches(job, texts, _MAX_TEXTS_PER_CALL, encode, decode)
+
+    def context_window(self, job: Job) -> Steps[int | None]:
+        model = yield from job.fetch(self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}"))
+        return read_count(model.get("inputTokenLimit"))
 
     def list_models(self, job: Job) -> Steps[list[str]]:
         listing = yield from job.fetch(self.call(_MODELS_PATH))

@@ -8,6 +8,7 @@ from ..formats.decoder import Decoder
 from ..formats.llamacpp import CompletionDecoder, encode_completion
 from ..job import Job
 from ..jsonio import Json, is_list
+from ..payloads import read_count
 from ..request import MediaPart, Request
 from ..steps import Call, Steps
 from .openai import OpenAICompatible, OpenAISettings
@@ -51,6 +52,10 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
             {"name": "tool_use", "template": properties.get("chat_template_tool_use")},
         ]
         return {"chat_template": templates} | {key: properties.get(key) for key in ("bos_token", "eos_token")}
+
+    def context_window(self, job: Job) -> Steps[int | None]:
+        properties = yield from self._properties(job)
+        return read_count(properties["default_generation_settings"]["n_ctx"])  # of one slot
 
     def _knows_tools(self, job: Job) -> Steps[bool]:
         try:

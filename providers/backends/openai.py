@@ -33,6 +33,7 @@ from .presets import PRESETS, Preset
 _MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI
 _MAX_TOKENS_PER_INPUT = 8192
 _COUNTED_FIELDS = ("input", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text")
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")  # in a list of models
 _OPENAI_TYPES = ("openai", "azure")
 _RESPONSES_EXTRAS = ("responses/compact", "responses/input_tokens")  # not every host of Responses has these
 
@@ -103,6 +104,14 @@ class OpenAICompatible[S: OpenAISettings](HostedProvider[S]):
     def list_models(self, job: Job) -> Steps[list[str]]:
         listing = yield from job.fetch(self.call(self.path("", "models")))
         return [entry["id"] for entry in listing["data"]]
+
+    def context_window(self, job: Job) -> Steps[int | None]:
+        if self.settings.type in _OPENAI_TYPES and self.at_vendor:  # their lists don't say
+            return None
+        listing = yield from job.fetch(self.call(self.path("", "models")))
+        entries = [entry for entry in listing["data"] if entry["id"] == job.model]
+        sizes = (read_count(entry.get(name)) for entry in entries for name in _WINDOW_FIELDS)
+        return next(filter(None, sizes), None)
 
     def _table_name(self, job: Job, is_translated: bool) -> str | None:
         """The name by which the tables know this host and model. None if they are to leave its bodies alone."""

@@ -3,7 +3,8 @@ import re
 
 import pytest
 from dragoman.addon.config.document import ConfigError
-from dragoman.addon.config.setup import ConfigSource, Setup
+from dragoman.addon.config.setup import Setup
+from dragoman.addon.config.source import ConfigSource
 from dragoman.addon.config.watcher import ConfigWatcher
 from support.fakes import claude, openai_host
 from support.offline import Offline, routed

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from dragoman.addon.config.document import ConfigError
-from dragoman.addon.config.setup import ConfigSource, Setup
+from dragoman.addon.config.setup import Setup
+from dragoman.addon.config.source import ConfigSource
 from dragoman.addon.observe.records import parse_record
 from dragoman.addon.observe.render import render
 from dragoman.providers.errors import ApiError

@@ -5,16 +5,12 @@ import os
 import pty
 import re
 import signal
-import socket
 import ssl
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from dragoman.addon.commands.app_environment import PLACEHOLDER_KEY, app_command, app_environment
-from dragoman.addon.commands.known_apps import app_hosts, find_app
-from dragoman.addon.config.setup import ConfigSource, Setup
 from support.fakes import claude
 from support.process import DRAGOMAN, HOST, chat, claude_at, command, write_config
 
@@ -80,10 +76,6 @@ def test_the_bundle_keeps_the_roots_and_an_own_key_stays(config):
     assert "OPENAI_API_KEY" not in os.environ
 
 
-def test_a_base_url_that_is_not_intercepted_gets_a_warning(config):
-    assert "not in `intercept`" in run(config, "pass", env={"OPENAI_BASE_URL": "https://other.invalid/v1"}).stderr
-
-
 def test_without_a_call_the_closing_line_names_the_hosts_and_the_remedy(config):
     script = "import contextlib, requests\nwith contextlib.suppress(OSError): requests.get('https://other.invalid')"
     line = run(config, script).stderr.splitlines()[-1]
@@ -114,61 +106,3 @@ def test_the_log_stays_off_a_terminal_that_the_app_draws_on(config, tmp_path, dr
     assert "1 call translated" in shown and ("endpoint=" in shown) != draws
     if draws:
         assert "endpoint=" in Path(re.search(r"The log is in (\S+)", shown)[1]).read_text()
-
-
-ROUTED = {"providers": {"up": {"type": "anthropic", "api_key": "k"}}}
-
-
-def setup_for(argv, to=None, routes=()):
-    defaults = ROUTED | {"routes": [{"model": model, "to": "up/x"} for model in routes]}
-    return Setup(ConfigSource(None, to, defaults=defaults, more_hosts=app_hosts(argv)))
-
-
-def variables_for(monkeypatch, argv, to=None, routes=(), **env):
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    setup = setup_for(argv, to, routes)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return app_environment(setup, find_app(argv), listener, Path("roots.pem"), replays=False)
-
-
-def test_codex_gets_a_placeholder_key_only_when_calls_are_routed(monkeypatch):
-    assert "CODEX_API_KEY" not in variables_for(monkeypatch, ["codex"])
-    assert variables_for(monkeypatch, ["codex"], "up/x")["CODEX_API_KEY"] == PLACEHOLDER_KEY
-    assert variables_for(monkeypatch, ["codex"], routes=["gpt-*"], CODEX_API_KEY="mine")["CODEX_API_KEY"] == "mine"
-
-
-def test_codex_keeps_its_own_provider_unless_every_name_is_routed():
-    argv = ["npx", "@openai/codex", "exec", "Hi"]
-    assert app_command(setup_for(argv, routes=["gpt-*"]), find_app(argv), argv, replays=False) == argv
-    changed = app_command(setup_for(argv, "up/x"), find_app(argv), argv, replays=False)
-    assert changed[:4] == [*argv[:2], "-c", "model_provider=openai"] and changed[-2:] == argv[2:]
-
-
-def test_claude_code_keeps_its_own_cloud_unless_every_name_is_routed(monkeypatch):
-    name = "CLAUDE_CODE_USE_BEDROCK"
-    monkeypatch.setenv(name, "1")
-    assert name in variables_for(monkeypatch, ["claude"], routes=["claude-haiku-*"])
-    assert name not in variables_for(monkeypatch, ["claude"], "up/x")
-
-
-def test_claude_code_keeps_its_login_unless_all_its_models_are_routed(monkeypatch):
-    assert "ANTHROPIC_AUTH_TOKEN" not in variables_for(monkeypatch, ["claude"], routes=["claude-haiku-*"])
-    assert variables_for(monkeypatch, ["claude"], routes=["claude-*"])["ANTHROPIC_AUTH_TOKEN"] == PLACEHOLDER_KEY
-    assert variables_for(monkeypatch, ["claude"], "up/x")["ANTHROPIC_DEFAULT_OPUS_MODEL"] == "x"
-    assert not any(name.startswith("ANTHROPIC_") for name in variables_for(monkeypatch, ["python"], "up/x"))
-
-
-@pytest.mark.parametrize(
-    ("argv", "hosts"),
-    [
-        (["/usr/local/bin/claude", "-p"], ["api.anthropic.com"]),
-        (["claude.exe"], ["api.anthropic.com"]),
-        (["npx", "-y", "@anthropic-ai/claude-code@latest"], ["api.anthropic.com"]),
-        (["codex"], ["api.openai.com"]),
-        (["python", "claude"], []),
-        (["claude.py"], []),
-    ],
-)
-def test_the_hosts_of_known_apps(argv, hosts):
-    assert app_hosts(argv) == hosts

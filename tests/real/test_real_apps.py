@@ -1,4 +1,4 @@
-"""opencode, Vercel's AI SDK, LangChain and DSPy, unmodified, under `dragoman run`."""
+"""Agents and libraries, unmodified, under `dragoman run`."""
 
 import json
 from pathlib import Path
@@ -85,3 +85,47 @@ def test_dspy(sandbox, host, stand_in):
 
     stand_in.play(answer)
     assert run_python(sandbox, host, stand_in, "dspy_app.py").stdout == "Paris\nParis Paris Paris\noverflow\n"
+
+
+@pytest.fixture
+def file(sandbox):
+    path = sandbox.project / "a.txt"
+    path.write_text("old\n")
+    return path
+
+
+def shell_then_done(tool):
+    """An app may ask for other things at the same time, so the order of its calls is not fixed."""
+
+    def answer(asked):
+        if b"toolu_1" in asked.body or f'"{tool}"'.encode() not in asked.body:
+            return BEDROCK.says("All done.")(asked)
+        return BEDROCK.says(use(tool, {"command": "echo new > a.txt"}))(asked)
+
+    return answer
+
+
+@pytest.mark.parametrize("key", [{}, {"ANTHROPIC_API_KEY": "for-other-work"}], ids=["no key", "Anthropic's key"])
+def test_aider_edits_a_file(sandbox, stand_in, file, key):
+    stand_in.play(BEDROCK.says("a.txt\n```\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n"))
+    argv = [installed("apps/runtimes/bin/aider"), "--no-git", "--yes-always", "--no-check-update"]
+    argv += ["--analytics-disable", "--no-show-release-notes", "--edit-format", "diff", "a.txt", "-m", "Make it new."]
+    env = BEDROCK.variables(stand_in) | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"} | key
+    done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *argv, env=env)
+    assert file.read_text() == "new\n", done.stdout
+
+
+def test_qwen_code_edits_a_file_with_no_setting(sandbox, stand_in, file):
+    stand_in.play(shell_then_done("run_shell_command"))
+    (sandbox.home / ".qwen").mkdir()
+    (sandbox.home / ".qwen/settings.json").write_text('{"privacy": {"usageStatisticsEnabled": false}}')
+    env = BEDROCK.variables(stand_in) | {"PATH": f"{installed('apps/runtimes/bin')}:{sandbox.environment['PATH']}"}
+    argv = [installed("apps/node/node_modules/.bin/qwen"), "--yolo", "-p", "Change old to new in a.txt."]
+    done = sandbox.run("dragoman", "run", "--to", BEDROCK.to, "--", *argv, env=env)
+    assert file.read_text() == "new\n", done.stdout
+
+
+def test_claudes_agent_sdk_edits_a_file(sandbox, stand_in, file):
+    stand_in.play(shell_then_done("Bash"))
+    done = run_python(sandbox, BEDROCK, stand_in, "agent_sdk_app.py")
+    assert (done.stdout, file.read_text()) == ("All done.\n", "new\n"), done.stderr

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from dragoman.addon.config.setup import ConfigSource, Setup
+from dragoman.addon.config.setup import Setup
+from dragoman.addon.config.source import ConfigSource
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.gateway import Gateway
 from dragoman.addon.exchange.incoming import Incoming

@@ -95,6 +95,7 @@ def _waited(piece):
 class Upstream(Script):
     def __init__(self, certificate=None, http2=False, port=0, host="127.0.0.1"):
         super().__init__(as_json({"error": "nothing was scripted"}, 500))
+        self.pages = {}  # by path. Neither they nor `run`'s question about a window take a turn of the script.
         self._listener = socket.create_server((host, port), backlog=512)
         self.port, self.connections, self._tls = self._listener.getsockname()[1], [], None
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
@@ -103,6 +104,13 @@ class Upstream(Script):
             self._tls.load_cert_chain(certificate)
             self._tls.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def answer(self, asked):
+        if asked.path in self.pages:
+            return as_json(self.pages[asked.path])
+        if asked.path.startswith("/v1/models/") and asked.headers.get("user-agent") == "dragoman":
+            return as_json({"error": "not found"}, 404)
+        return super().answer(asked)
 
     def __enter__(self):
         return self

@@ -14,6 +14,7 @@ from mitmproxy.proxy.context import Context
 
 from ....providers.errors import ApiError, bad_gateway
 from ....providers.steps import Head
+from ...config.patterns import is_loopback
 from ...exchange.passing import PassOn
 from .. import internals
 from ..engine import Engine
@@ -119,6 +120,9 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
 
     def fail_to_connect(self, error: ApiError) -> Commands:
         code = internals.ErrorCode.CONNECT_FAILED
+        is_apps_own = self.engine.gateway.setup.source.private_key and is_loopback(self.flow.request.host)
+        if is_apps_own:  # a 502 would pass for the answer of a server that has yet to start
+            code = internals.ErrorCode.KILL
         yield from self.handle_protocol_error(internals.ResponseProtocolError(self.stream_id, error.message, code))
 
     def state_wait_for_response_headers(self, event: internals.ResponseHeaders) -> Commands:

@@ -22,7 +22,7 @@ from .heads import PLAIN_STARTS
 from .listener_tls import PlainHttpRefusal
 
 # Node 20 knows no proxies, so `dragoman run` connects its sockets to ours, and has them begin with this line.
-_PREAMBLE = re.compile(rb"DRAGOMAN-TO ([!-~]{1,255}) (\d{1,5})\n")
+_PREAMBLE = re.compile(rb"DRAGOMAN-TO ([!-~]{1,255}) (\d{1,5}) ([!-~]{1,255})\n")
 _MAX_CLIENT_HELLO = 64 * 1024
 
 
@@ -126,6 +126,7 @@ def _first_layer(context: Context, data: bytes) -> layer.Layer | None:
         address = (preamble[1].decode(), int(preamble[2]))
         if setup.intercepts(*address):
             context.server.address = address
+            engine.client(context.client).tunnel_keys += (preamble[3].decode(),)
             return _Redirected(context, preamble.end())
     return FastFront(context) if _may_take_fast_front(context) and not hello else None
 
@@ -156,7 +157,8 @@ def _layer_for_destination(context: Context, data: bytes, host: str, port: int) 
     if hello and hello.sni and setup.intercepts(hello.sni, port):
         return None
     # SOCKS lets the caller choose any address and carries no client key, so only HTTP, which can, gets through.
-    is_guarded = setup.client_keys or (setup.loopback_only and not engine.client(context.client).is_loopback)
+    needs_key = setup.client_keys or setup.source.private_key
+    is_guarded = needs_key or (setup.loopback_only and not engine.client(context.client).is_loopback)
     if isinstance(context.client.proxy_mode, mode_specs.Socks5Mode) and is_guarded:
         return HttpLayer(context, HTTPMode.transparent)
     return _untouched(context) if hello else None

@@ -174,7 +174,7 @@ class SocketGuard:
 
 def _is_routed(model: str, setup: Setup) -> bool:
     try:
-        return bool(setup.router.find(model[:2000]))
+        return bool(setup.router.find(model[:2000], direct=False))
     except ApiError as error:
         raise SocketRefused(_POLICY_VIOLATION, error.message) from None
 

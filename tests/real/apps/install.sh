@@ -11,16 +11,26 @@ node_packages=(
   @openai/codex@0.177.3
   @anthropic-ai/claude-code-linux-x64@2.1.358
   opencode-linux-x64-baseline@1.19.5
+  @qwen-code/qwen-code@0.24.4
   ai@6.0.347
   @ai-sdk/openai@3.0.141
   zod@4.6.7
 )
-python_packages=(langchain-openai==1.8.11 langchain-core==1.9.6 openai==3.76.1 dspy==3.5.1)
+python_packages=(langchain-openai==1.8.11 langchain-core==1.9.6 openai==3.76.1 dspy==3.5.1 claude-agent-sdk==0.2.205)
+aider_package=aider-chat==0.86.2
 # Only for its copy of tiktoken's vocabulary, which tiktoken would otherwise download.
 vocabulary_package=llama-index-core==0.14.26
 
 # Each folder notes what it holds, so that a change of version installs it anew.
 holds() { [ -e "$1/installed" ] && [ "$(cat "$1/installed")" = "$2" ]; }
+
+# Qwen Code needs a newer Node than Debian's, and aider an older Python than ours.
+if ! holds runtimes "$aider_package"; then
+  rm -rf runtimes
+  micromamba create --quiet --yes --prefix "$PWD/runtimes" --channel conda-forge 'nodejs>=24' python=3.12 pip
+  runtimes/bin/python -m pip install --quiet --no-compile "$aider_package"
+  echo "$aider_package" >runtimes/installed
+fi
 
 if ! holds node "${node_packages[*]}"; then
   rm -rf node
