@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from .config.setup import Setup
     from .config.source import ConfigSource
+    from .exchange.setup import Setup
 
 
 class _Help(NamedTuple):
@@ -156,8 +156,8 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _setup(args: argparse.Namespace) -> "Setup":
     """For a command that starts no proxy."""
-    from .config.setup import Setup
     from .config.source import ConfigSource
+    from .exchange.setup import Setup
 
     return Setup(ConfigSource(ConfigSource.find(args.config), args.to, offline=args.name == "explain"))
 
@@ -178,8 +178,8 @@ def _make_private(source: "ConfigSource", args: argparse.Namespace) -> None:
 def _proxy_setup(args: argparse.Namespace) -> "Setup":
     from .config.document import ConfigError
     from .config.patterns import parse_listen
-    from .config.setup import Setup
     from .config.source import ConfigSource
+    from .exchange.setup import Setup
 
     source = ConfigSource(ConfigSource.find(args.config), args.to, offline=bool(args.replay))
     log = {"format": args.log_format, "prompts": args.log_prompts, "level": args.quiet and "warning"}

@@ -13,17 +13,17 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from .config.document import ConfigError
 from .config.options import option_specs
 from .config.patterns import parse_listen
-from .config.setup import Setup
 from .config.source import ConfigSource
-from .config.watcher import ConfigWatcher
 from .engine.downstream import listener_tls
 from .engine.downstream.tunnels import NeedMoreData, choose_layer
 from .engine.engine import Engine
 from .engine.patches import install
 from .exchange.gateway import Gateway
+from .exchange.reload import ConfigWatcher
+from .exchange.setup import Setup
 from .observe.records import RecordFile
 from .observe.telemetry import configured_telemetry
-from .observe.view import DragomanContentview
+from .viewer.mitmweb import DragomanContentview
 
 logger = logging.getLogger("dragoman")
 

@@ -3,17 +3,18 @@
 The names below are the public ones, for packages that add a provider or a dialect.
 """
 
+from .apis.decoder import Decoder
 from .backends.base import Embedded, Provider
-from .dialects.base import Called, Dialect, Parsed, Result
-from .dialects.scanner import Malformed, Scanner
-from .errors import ApiError
-from .events import Usage
-from .formats.decoder import Decoder
-from .job import Job
-from .prompts.templates import Turn
-from .request import EmbeddingRequest, Request, Tool
-from .settings import Settings
-from .steps import Call
+from .backends.job import Job
+from .core.errors import ApiError
+from .core.events import Usage
+from .core.request import EmbeddingRequest, Request, Tool
+from .core.settings import Settings
+from .core.steps import Call
+from .text.parsing.base import Dialect, Parsed
+from .text.parsing.scanner import Malformed, Scanner
+from .text.templates.built_in import Turn
+from .text.templates.messages import Called, Result
 
 __all__ = [
     "ApiError",

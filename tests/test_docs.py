@@ -8,10 +8,10 @@ import tomllib
 import dragoman.providers
 import jsonschema
 import pytest
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.config.source import ConfigSource
+from dragoman.addon.exchange.setup import Setup
 from dragoman.providers.backends import PROVIDERS
-from dragoman.providers.dialects import DIALECTS
+from dragoman.providers.text.dialects import DIALECTS
 from ruamel.yaml import YAML
 from support.offline import WEATHER, routed, user
 from support.process import ROOT, ask, serving

@@ -13,7 +13,7 @@ from pathlib import Path
 import certifi
 
 from ..config.patterns import ip_address
-from ..config.setup import Setup
+from ..exchange.setup import Setup
 from .sockets import url_of
 
 _CA_VARIABLES = (

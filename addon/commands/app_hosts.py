@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...providers.textfile import read_text
-from ..config.model_hosts import MODEL_HOST_NAMES, OLLAMA_PORT
+from ...providers.core.textfile import read_text
 from ..config.patterns import parse_address
+from ..routing.model_hosts import MODEL_HOST_NAMES, OLLAMA_PORT
 from .known_apps import APPS, find_app
 
 # Not every name that ends in BASE_URL: the app's own server has one too, and its calls must not be refused.

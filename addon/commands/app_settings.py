@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from string import Template
 
-from ..config.setup import Setup
+from ..exchange.setup import Setup
 from .known_apps import APPS, Adjustment, KnownApp, When, app_position, find_app
 
 PLACEHOLDER_KEY = "dragoman-placeholder"

@@ -1,14 +1,14 @@
 """`dragoman check`: the configuration, as the proxy understands it."""
 
-from ...providers.jsonio import spaced
-from ..config.client_keys import ClientKey
+from ...providers.core.jsonio import spaced
+from ..access.client_keys import ClientKey
 from ..config.patterns import is_exact, parse_listen
-from ..config.plans import describe_template
-from ..config.routes import Route, Target
-from ..config.setup import Setup
-from ..config.upstreams import Upstream
+from ..exchange.setup import Setup
 from ..observe.prices import has_price
 from ..observe.secrets import printable
+from ..routing.plans import describe_template
+from ..routing.routes import Route, Target
+from ..routing.upstreams import Upstream
 
 type Row = tuple[str, ...]
 

@@ -11,12 +11,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from ...providers.jsonio import Json
-from ..config.setup import Setup
+from ...providers.core.jsonio import Json
 from ..config.source import ConfigSource
-from ..config.watcher import ConfigWatcher
+from ..exchange.reload import ConfigWatcher
+from ..exchange.setup import Setup
 from ..observe.records import read_records
-from ..observe.render import render
+from ..viewer.render import render
 from .proxy import Launch, running_proxy
 from .sockets import bind
 

@@ -4,20 +4,20 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ...providers.endpoints import guess_endpoint
-from ...providers.jsonio import load_object, spaced
-from ...providers.steps import Call, Offload, Origin, Respond
-from ...providers.textfile import decode_text
+from ...providers.apis import guess_endpoint
+from ...providers.core.jsonio import load_object, spaced
+from ...providers.core.steps import Call, Offload, Origin, Respond
+from ...providers.core.textfile import decode_text
 from ..config.document import ConfigError
-from ..config.plans import describe_template
-from ..config.setup import Setup
 from ..exchange.exchange import Exchange, ExchangeSteps
+from ..exchange.forwarding import PassOn
 from ..exchange.gateway import Gateway
-from ..exchange.incoming import Incoming
-from ..exchange.passing import PassOn
+from ..exchange.setup import Setup
+from ..incoming import Incoming
 from ..observe.records import Message
-from ..observe.render import render_changes, render_message
 from ..observe.secrets import Masker, printable
+from ..routing.plans import describe_template
+from ..viewer.render import render_changes, render_message
 
 
 def _read(path: Path) -> bytes:

@@ -16,16 +16,16 @@ from mitmproxy import exceptions, master, options
 from mitmproxy.addons import core, default_addons, next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from ...providers.settings import listed
-from ...providers.steps import Steps
+from ...providers.core.settings import listed
+from ...providers.core.steps import Steps
 from ..config.document import ConfigError
 from ..config.options import option_specs
-from ..config.setup import Setup
-from ..config.watcher import ConfigWatcher
 from ..engine.internals import remove_legacy_log_handler
 from ..engine.patches import listen_on
 from ..exchange.gateway import Gateway
+from ..exchange.reload import ConfigWatcher
 from ..exchange.report import finish_reports
+from ..exchange.setup import Setup
 from ..hooks import Wiring
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 
 from ..config.patterns import parse_listen
-from ..config.setup import Setup
-from ..config.watcher import ConfigWatcher
-from ..exchange.windows import context_window
+from ..exchange.reload import ConfigWatcher
+from ..exchange.setup import Setup
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput, SharedTerminal
 from ..observe.secrets import printable
 from ..observe.tally import Tally
+from ..routing.windows import context_window
 from .app_environment import ca_bundle, proxy_variables
 from .app_settings import app_command, app_settings
 from .closing_line import closing_line, needs_attention

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from ..config.document import ConfigError
 from ..config.patterns import parse_listen
-from ..config.setup import Setup
-from ..config.watcher import ConfigWatcher
+from ..exchange.reload import ConfigWatcher
+from ..exchange.setup import Setup
 from .proxy import Launch, Proxy, listening_hosts, running_proxy
 from .sockets import allow_many_files, bind, close_all, url_of
 from .workers import supervise

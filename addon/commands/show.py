@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..config.document import ConfigError
-from ..observe.conversations.index import RecordIndex
-from ..observe.conversations.listing import call_lines, listing, render_turn
-from ..observe.render import render, render_changes
 from ..observe.secrets import printable
+from ..viewer.index import RecordIndex
+from ..viewer.listing import call_lines, listing, render_turn
+from ..viewer.render import render, render_changes
 
 
 def skip_reporter(path: Path) -> Callable[[int, str], None]:

@@ -7,8 +7,8 @@ import webbrowser
 from pathlib import Path
 
 from ..config.document import ConfigError
-from ..observe.page.document import document
-from ..observe.page.server import FollowedRecord, PageServer
+from ..viewer.page.document import document
+from ..viewer.page.server import FollowedRecord, PageServer
 from .show import read_index, skip_reporter
 
 # Without a display, `webbrowser` would start a text browser in this terminal.

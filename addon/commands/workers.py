@@ -14,7 +14,7 @@ from pathlib import Path
 from mitmproxy import certs, options
 
 from ..config.document import ConfigError
-from ..config.watcher import INTERVAL, ConfigWatcher
+from ..exchange.reload import INTERVAL, ConfigWatcher
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput
 from ..observe.metrics import SHARED_FOLDER

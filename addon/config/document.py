@@ -11,10 +11,10 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ...providers.field_paths import dotted
-from ...providers.jsonio import Json, is_object
-from ...providers.settings import listed
-from ...providers.textfile import read_text
+from ...providers.core.jsonio import Json, is_object
+from ...providers.core.settings import listed
+from ...providers.core.textfile import read_text
+from ...providers.wire.json_paths import dotted
 
 type Place = Sequence[str | int]
 

@@ -9,8 +9,8 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.options import Options
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from ...providers.registry import suggestion
-from ...providers.settings import listed
+from ...providers.core.registry import suggestion
+from ...providers.core.settings import listed
 from .document import Document
 
 type OptionValues = dict[str, str | list[str] | None]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...providers.errors import ApiError
+from ...providers.core.errors import ApiError
 
 logger = logging.getLogger("dragoman")
 

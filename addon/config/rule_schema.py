@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from ...providers.settings import HeaderName, HeaderValue, Section
+from ...providers.core.settings import HeaderName, HeaderValue, Section
 from .patterns import PLACEHOLDER, path_matcher
 from .values import HostPattern, Many, ModelPattern, TextPattern, checked_by, host_pattern
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ...providers.formats.quirks import Quirks
-from ...providers.jsonio import is_object
-from ...providers.settings import ExistingFile, Key, Seconds, Section, lower
+from ...providers.core.jsonio import is_object
+from ...providers.core.settings import ExistingFile, Key, Seconds, Section, lower
+from ...providers.quirks.model import Quirks
 from .patterns import parse_listen
 from .rule_schema import Rule
 from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by, parse_count

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
-from ...providers.jsonio import Json
+from ...providers.core.jsonio import Json
 
 FOLDERS_FILE = Path("mitm.conf")
 

@@ -6,9 +6,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ...providers.field_paths import error_path
-from ...providers.jsonio import is_object
-from ...providers.registry import suggestion
+from ...providers.core.jsonio import is_object
+from ...providers.core.registry import suggestion
+from ...providers.wire.json_paths import error_path
 from .document import ConfigError, Document, Place
 
 _MAPPING = "should be a mapping: `key: value` lines, indented below it"

@@ -6,8 +6,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from ...providers.jsonio import load_object
-from ...providers.settings import listed
+from ...providers.core.jsonio import load_object
+from ...providers.core.settings import listed
 from .patterns import parse_address, text_matcher
 
 MEGABYTE = 1024 * 1024

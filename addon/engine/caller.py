@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from ...providers.steps import Respond
-from ..exchange.passing import PassOn
+from ...providers.core.steps import Respond
+from ..exchange.forwarding import PassOn
 
 
 class Caller(Protocol):

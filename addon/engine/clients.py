@@ -8,7 +8,7 @@ from typing import Any
 
 from mitmproxy.proxy import server
 
-from ...providers.steps import Signal
+from ...providers.core.steps import Signal
 from ..config.patterns import is_loopback
 from ..exchange.gateway import Gateway
 from .internals import read_gate_of, set_read_size, socket_of

@@ -5,8 +5,8 @@ import logging
 import time
 from typing import Any
 
-from ...providers.errors import ApiError
-from ...providers.steps import (
+from ...providers.core.errors import ApiError
+from ...providers.core.steps import (
     Background,
     Call,
     Delegate,
@@ -28,7 +28,7 @@ from ...providers.steps import (
 )
 from ..config.schema import Config
 from ..exchange.exchange import ExchangeSteps
-from ..exchange.passing import PassOn
+from ..exchange.forwarding import PassOn
 from .caller import Caller, NoCaller
 from .lanes import THREADS, Lane, Task
 from .memory_budget import BYTES_PER_CALL, MemoryBudget, Reservation, out_of_memory

@@ -8,7 +8,7 @@ import orjson
 from mitmproxy import connection, ctx
 from mitmproxy.proxy import mode_specs, server
 
-from ...providers.errors import ApiError
+from ...providers.core.errors import ApiError
 from ..config.schema import Config
 from ..exchange.gateway import Gateway
 from .clients import Client, Clients

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from ...providers.steps import Abandoned, LaneName, offload_state
+from ...providers.core.steps import Abandoned, LaneName, offload_state
 
 THREADS: dict[LaneName, int] = {"work": 4, "template": 4, "model": 1, "store": 8, "metrics": 1, "sizing": 1}
 

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from ...providers.errors import ApiError
-from ...providers.steps import memory_for
+from ...providers.core.errors import ApiError
+from ...providers.core.steps import memory_for
 
 BYTES_PER_CALL = 48 * 1024  # its objects and sockets, whatever its body
 _BYTES_PER_JSON_VALUE = 100

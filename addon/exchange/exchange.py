@@ -7,25 +7,26 @@ from typing import Any
 
 import orjson
 
-from ...providers.endpoints import find_endpoint, usual_endpoint
-from ...providers.endpoints.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
-from ...providers.errors import ApiError
-from ...providers.estimates import estimate_usage
-from ...providers.jsonio import Json
-from ...providers.reply import Reply
-from ...providers.request_json import RequestJson
-from ...providers.steps import HangUp, Offload, Respond, Step, Steps, compute
+from ...providers.apis import find_endpoint, usual_endpoint
+from ...providers.apis.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
+from ...providers.core.errors import ApiError
+from ...providers.core.estimates import estimate_usage
+from ...providers.core.jsonio import Json
+from ...providers.core.reply import Reply
+from ...providers.core.steps import HangUp, Offload, Respond, Step, Steps, compute
+from ...providers.wire.request_json import RequestJson
+from ..access import authentication as access
+from ..access.client_keys import ClientKey
+from ..access.limits import Allowance
 from ..compression import is_encoded
-from ..config.client_keys import ClientKey
+from ..incoming import Incoming, head_too_large, read_body, too_large
 from ..observe import metrics
 from ..observe.trace import PASSED_ON
-from . import access, unserved
-from .allowance import Allowance
-from .edge import Edge
-from .edits import HeaderEdits
+from ..rules.caller_side import Edge
+from ..rules.edits import HeaderEdits
+from . import unserved
+from .forwarding import PassOn
 from .gateway import Gateway
-from .incoming import Incoming, head_too_large, read_body, too_large
-from .passing import PassOn
 from .report import Report
 from .service import ModelRequest, Service
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ..config.setup import Setup
 from ..observe.metrics import Metrics
 from ..observe.records import RecordFile
 from ..observe.replay import Replay
 from ..observe.tally import Tally
+from .setup import Setup
 
 
 @dataclass(slots=True)

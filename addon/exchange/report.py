@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from ...providers.endpoints.base import GenerationEndpoint, ModelEndpoint
-from ...providers.errors import ApiError
-from ...providers.estimates import estimate_usage
-from ...providers.jsonio import Json
+from ...providers.apis.base import GenerationEndpoint, ModelEndpoint
+from ...providers.apis.sessions import conversation_id, find_session
+from ...providers.core.errors import ApiError
+from ...providers.core.estimates import estimate_usage
+from ...providers.core.jsonio import Json
+from ...providers.core.reply import Reply
+from ...providers.core.steps import Offload, Origin, Respond, Steps, through
 from ...providers.pipeline.attempt import Attempt, Outcome
-from ...providers.reply import Reply
-from ...providers.steps import Offload, Origin, Respond, Steps, through
 from ..observe.backlog import Backlog
 from ..observe.call_warnings import call_warnings, offers_search_unasked
 from ..observe.log import dollars, log_call
+from ..observe.meter import ReplyFacts
 from ..observe.prices import PriceOptions, Rates, RatesLookup, look_up_rates, presumed_type, price_options
 from ..observe.recording import Recording
 from ..observe.replay import CallersRequest, ReplayedExchange
-from ..observe.reply_facts import ReplyFacts
 from ..observe.secrets import Masker
-from ..observe.sessions import conversation_id, find_session
 from ..observe.telemetry import FinishedCall, configured_telemetry, request_attributes
 from ..observe.trace import CALLER_LEFT, PASSED_ON, AttemptTrace, Trace, outcome_of_error, outcome_of_status
 from .gateway import Gateway

@@ -6,39 +6,33 @@ from types import NoneType
 
 import orjson
 
-from ...providers.changes import Changes
-from ...providers.endpoints.base import (
-    CountingEndpoint,
-    ModelEndpoint,
-    ProviderResource,
-    ResourceEndpoint,
-    ResourceRequest,
-)
-from ...providers.endpoints.route_fields import with_route_fields
-from ...providers.errors import ApiError, bad_request
-from ...providers.estimates import estimate_usage
-from ...providers.job import Job
-from ...providers.jsonio import Json
+from ...providers.apis.base import CountingEndpoint, ModelEndpoint, ProviderResource, ResourceEndpoint, ResourceRequest
+from ...providers.apis.route_fields import with_route_fields
+from ...providers.backends.job import Job
+from ...providers.core.changes import Changes
+from ...providers.core.errors import ApiError, bad_request
+from ...providers.core.estimates import estimate_usage
+from ...providers.core.jsonio import Json
+from ...providers.core.reply import Reply
+from ...providers.core.steps import Steps
+from ...providers.core.store import CallerStore
 from ...providers.pipeline.attempt import Attempt, Outcome
 from ...providers.pipeline.dispatch import serve
 from ...providers.pipeline.passthrough import pass_resource
-from ...providers.reply import Reply
-from ...providers.steps import Steps
-from ...providers.store import CallerStore
-from ..config.client_keys import ClientKey
-from ..config.routes import Target
-from ..config.setup import Setup
-from ..config.upstreams import Replica
-from . import access
-from .allowance import Allowance
-from .attempts import Attempts
-from .balancing import Affinity
-from .catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
-from .edge import Edge
+from ..access import authentication as access
+from ..access.client_keys import ClientKey
+from ..access.limits import Allowance
+from ..incoming import Incoming
+from ..routing.attempts import Attempts
+from ..routing.balancing import Affinity
+from ..routing.catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
+from ..routing.routes import Target
+from ..routing.upstreams import Replica
+from ..rules.caller_side import Edge
+from ..rules.provider_side import ProviderRules
 from .gateway import Gateway
-from .incoming import Incoming
-from .provider_rules import ProviderRules
 from .report import Report
+from .setup import Setup
 
 _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accept-encoding", "proxy-authorization"})
 _NO_AFFINITY = Affinity()

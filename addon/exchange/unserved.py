@@ -1,13 +1,13 @@
 """The answers to requests that are neither served nor passed on."""
 
-from ...providers.callers import is_codex
-from ...providers.endpoints import ENDPOINTS
-from ...providers.endpoints.base import Endpoint, EndpointMatch, ModelEndpoint
-from ...providers.errors import ApiError
-from ..config.model_hosts import is_harmless
-from ..config.setup import Setup
+from ...providers.apis import ENDPOINTS
+from ...providers.apis.base import Endpoint, EndpointMatch, ModelEndpoint
+from ...providers.apis.callers import is_codex
+from ...providers.core.errors import ApiError
+from ..incoming import Incoming
+from ..routing.model_hosts import is_harmless
 from .gateway import Gateway
-from .incoming import Incoming
+from .setup import Setup
 
 
 def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint: Endpoint) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from itertools import pairwise
 
-from ...providers.jsonio import Json
-from .loose_json import objects_in
+from ...providers.core.jsonio import Json
+from ...providers.core.loose_json import objects_in
 from .trace import AttemptTrace
 
 DROPPED_FIELDS = "These fields were dropped, in whole or in part:"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 
-from ...providers.jsonio import Json
+from ...providers.core.jsonio import Json
 from .log_output import LogOutput
 from .secrets import Masker, printable
 from .spool import Spool

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
-from ...providers.events import Usage
+from ...providers.core.events import Usage
 from .trace import PASSED_ON, Trace
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

@@ -10,10 +10,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...providers.backends.base import Provider
-from ...providers.events import Usage
-from ...providers.jsonio import Json
-from ...providers.steps import Origin
-from .loose_json import text_in
+from ...providers.core.events import Usage
+from ...providers.core.jsonio import Json
+from ...providers.core.loose_json import text_in
+from ...providers.core.steps import Origin
 
 logger = logging.getLogger("dragoman")
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from ...providers.errors import ApiError
-from ...providers.jsonio import Json, without_none
-from ...providers.steps import Call, Head, KeepAlive, Read, ReadHead, Respond, Step, Steps, Write, compute, through
+from ...providers.core.errors import ApiError
+from ...providers.core.jsonio import Json, without_none
+from ...providers.core.steps import Call, Head, KeepAlive, Read, ReadHead, Respond, Step, Steps, Write, compute, through
 from ..compression import Decompressor, is_encoded
 from .secrets import Masker
 from .trace import Trace, milliseconds

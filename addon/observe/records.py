@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from ...providers.errors import ApiError
-from ...providers.framing import framing_for
-from ...providers.jsonio import Json, is_object
-from .loose_json import objects_in, parse
+from ...providers.core.errors import ApiError
+from ...providers.core.jsonio import Json, is_object
+from ...providers.core.loose_json import objects_in, parse
+from ...providers.wire.framing import framing_for
 from .recording import VERSION
 from .spool import Spool
 

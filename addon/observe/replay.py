@@ -15,12 +15,12 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from ...providers.errors import ApiError
-from ...providers.jsonio import Json, is_object, load_object
-from ...providers.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
+from ...providers.apis.transcript import read_item
+from ...providers.core.errors import ApiError
+from ...providers.core.jsonio import Json, is_object, load_object
+from ...providers.core.loose_json import objects_in
+from ...providers.core.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
 from ..compression import decompress, is_encoded
-from .conversations.blocks import read_item
-from .loose_json import objects_in
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker

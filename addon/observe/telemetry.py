@@ -13,13 +13,13 @@ from functools import cache
 from importlib.metadata import entry_points, version
 from typing import Any, NamedTuple
 
-from ...providers.endpoints.base import TOKEN_LIMIT_FIELDS, CountingEndpoint, ModelEndpoint
-from ...providers.errors import missing_extra
-from ...providers.jsonio import Json, is_list, without_none
-from .conversations.answers import read_answer
-from .conversations.blocks import Block
-from .conversations.prompts import Prompt
-from .loose_json import as_json, count_in, object_in, parse, text_in
+from ...providers.apis.answers import read_answer
+from ...providers.apis.base import TOKEN_LIMIT_FIELDS, CountingEndpoint, ModelEndpoint
+from ...providers.apis.prompts import Prompt
+from ...providers.apis.transcript import Block
+from ...providers.core.errors import missing_extra
+from ...providers.core.jsonio import Json, is_list, without_none
+from ...providers.core.loose_json import as_json, count_in, object_in, parse, text_in
 from .recording import Recording
 from .records import Record
 from .secrets import Masker

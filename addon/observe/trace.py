@@ -4,10 +4,10 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from ...providers.errors import ApiError
-from ...providers.events import Usage
-from ...providers.jsonio import Json, without_none
-from ...providers.steps import Origin
+from ...providers.core.errors import ApiError
+from ...providers.core.events import Usage
+from ...providers.core.jsonio import Json, without_none
+from ...providers.core.steps import Origin
 
 CALLER_LEFT = 499  # nginx's status for that
 UPGRADE_REQUIRED = 426  # no failure: the app repeats its call over HTTP

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..registry import Registry
+from ..core.registry import Registry
 from .anthropic import Anthropic
 from .base import Provider
 from .bedrock import Bedrock

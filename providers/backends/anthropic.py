@@ -2,18 +2,18 @@
 
 import os
 
-from ..formats.chat_fitting import fit_common_fields
-from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
-from ..formats.compatible_hosts import compatible_quirks
-from ..formats.decoder import Decoder
-from ..formats.messages import STATE_FORMAT, encode_messages, user_metadata
-from ..job import Job
-from ..jsonio import Json
-from ..payloads import read_count
-from ..request import Request
-from ..steps import Call, Steps
+from ..apis.chat.passthrough import fit_common_fields
+from ..apis.decoder import Decoder
+from ..apis.messages.encode import STATE_FORMAT, encode_messages, user_metadata
+from ..apis.messages.text_completions import ClaudeTextDecoder, encode_claude_text
+from ..core.jsonio import Json
+from ..core.request import Request
+from ..core.steps import Call, Steps
+from ..quirks.hosts import compatible_quirks
+from ..wire.payloads import read_count
 from .base import path_segment
 from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
+from .job import Job
 
 _VERSION = "2023-06-01"  # the later version refuses any temperature, on every model
 _NATIVE_ENDPOINTS = ("messages", "messages/count_tokens")

@@ -5,9 +5,9 @@ import threading
 import time
 from typing import Any
 
-from ..errors import ApiError
-from ..job import Job
-from ..steps import Call, Offload, Steps
+from ..core.errors import ApiError
+from ..core.steps import Call, Offload, Steps
+from .job import Job
 
 _FRESH_FOR = 30  # seconds; botocore renews credentials minutes before they expire
 

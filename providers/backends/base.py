@@ -10,15 +10,15 @@ from urllib.parse import quote, urlsplit
 
 import orjson
 
-from ..errors import ApiError, bad_gateway, bad_request, unintelligible
-from ..formats.decoder import Decoder
-from ..job import Job
-from ..jsonio import Json
-from ..openai_tokens import TextRequired
-from ..payloads import SHAPE_ERRORS, load_payload, read_count
-from ..request import EmbeddingRequest, Request
-from ..settings import Settings
-from ..steps import Call, Head, Origin, Sleep, Steps, compute, immediately
+from ..apis.decoder import Decoder
+from ..core.errors import ApiError, bad_gateway, bad_request, unintelligible
+from ..core.jsonio import Json
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import Settings
+from ..core.steps import Call, Head, Origin, Sleep, Steps, compute, immediately
+from ..text.openai_tokens import TextRequired
+from ..wire.payloads import SHAPE_ERRORS, load_payload, read_count
+from .job import Job
 
 _MAX_LOOKUPS = 256
 _LOOKUP_POLL_INTERVAL = 0.02  # seconds

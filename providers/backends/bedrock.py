@@ -8,20 +8,20 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import ApiError, bad_request
-from ..formats.claude_text import ClaudeTextDecoder, encode_claude_text
-from ..formats.converse import STATE_FORMAT, encode_converse
-from ..formats.decoder import Decoder
-from ..formats.model_families import bedrock_quirks
-from ..formats.quirks import Quirks
-from ..job import Job
-from ..jsonio import Json, is_object
-from ..request import EmbeddingRequest, Request
-from ..settings import lower
-from ..steps import Call, HangUp, Head, Steps
+from ..apis.converse.encode import STATE_FORMAT, encode_converse
+from ..apis.decoder import Decoder
+from ..apis.messages.text_completions import ClaudeTextDecoder, encode_claude_text
+from ..core.errors import ApiError, bad_request
+from ..core.jsonio import Json, is_object
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import lower
+from ..core.steps import Call, HangUp, Head, Steps
+from ..quirks.claude import bedrock_quirks
+from ..quirks.model import Quirks
 from .aws_signing import Signer, default_region
 from .base import Embedded, path_segment, texts_of
 from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
+from .job import Job
 
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from ..errors import unintelligible
-from ..formats.fitting import Fitting
-from ..formats.model_families import claude_quirks
-from ..formats.quirks import Quirks
-from ..job import Job
-from ..jsonio import Json, compact
-from ..settings import Settings, lower
-from .hosted import HostedProvider
+from ..core.errors import unintelligible
+from ..core.jsonio import Json, compact
+from ..core.settings import Settings, lower
+from ..fitting.fit import Fitting
+from ..quirks.claude import claude_quirks
+from ..quirks.learnt import HostedProvider
+from ..quirks.model import Quirks
+from .job import Job
 
 _TEXT_MODEL = re.compile(r"claude-(v?[12](?!\d)|instant)")
 _READS_SYSTEM = re.compile(r"claude-(2\.1|v2:1)")

@@ -4,19 +4,19 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 
-from ..formats.decoder import Decoder
-from ..formats.gemini import encode_gemini, generate_action
-from ..formats.gemini_embeddings import batch_body, embedding_options, read_embeddings
-from ..formats.gemini_families import gemini_quirks
-from ..job import Job
-from ..jsonio import Json
-from ..payloads import read_count
-from ..request import EmbeddingRequest, Request
-from ..settings import Settings
-from ..steps import Call, Head, Steps
+from ..apis.decoder import Decoder
+from ..apis.gemini.embeddings import batch_body, embedding_options, read_embeddings
+from ..apis.gemini.encode import encode_gemini, generate_action
+from ..core.jsonio import Json
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import Settings
+from ..core.steps import Call, Head, Steps
+from ..quirks.gemini import gemini_quirks
+from ..quirks.learnt import HostedProvider
+from ..wire.payloads import read_count
 from .base import Embedded, path_segment, texts_of
 from .claude_host import token_count
-from .hosted import HostedProvider
+from .job import Job
 
 _KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the order of Google's SDK
 _MODELS_PATH = "/v1beta/models"  # v1 lacks the -latest aliases

@@ -4,8 +4,8 @@ import threading
 from functools import partial
 from typing import Any
 
-from ..errors import ApiError, bad_gateway, missing_extra
-from ..steps import Offload, Steps
+from ..core.errors import ApiError, bad_gateway, missing_extra
+from ..core.steps import Offload, Steps
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _TOKEN_TIMEOUT = 20  # seconds

@@ -3,14 +3,14 @@
 import time
 from urllib.parse import quote
 
-from ..errors import ApiError, bad_request
-from ..formats.decoder import Decoder
-from ..formats.llamacpp import CompletionDecoder, encode_completion
-from ..job import Job
-from ..jsonio import Json, is_list
-from ..payloads import read_count
-from ..request import MediaPart, Request
-from ..steps import Call, Steps
+from ..apis.decoder import Decoder
+from ..apis.llamacpp.encode import CompletionDecoder, encode_completion
+from ..core.errors import ApiError, bad_request
+from ..core.jsonio import Json, is_list
+from ..core.request import MediaPart, Request
+from ..core.steps import Call, Steps
+from ..wire.payloads import read_count
+from .job import Job
 from .openai import OpenAICompatible, OpenAISettings
 from .presets import Preset
 

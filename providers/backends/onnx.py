@@ -11,14 +11,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import ApiError, bad_request, missing_extra
-from ..job import Job
-from ..jsonio import Json, load_object
-from ..model_files import ModelFiles, Tokenizer
-from ..request import EmbeddingRequest
-from ..settings import Settings, lower
-from ..steps import Offload, Steps
+from ..core.errors import ApiError, bad_request, missing_extra
+from ..core.jsonio import Json, load_object
+from ..core.request import EmbeddingRequest
+from ..core.settings import Settings, lower
+from ..core.steps import Offload, Steps
+from ..text.model_files import ModelFiles, Tokenizer
 from .base import Embedded, Provider, texts_of
+from .job import Job
 
 logger = logging.getLogger("dragoman")
 

@@ -10,24 +10,24 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from ..changes import Changes
-from ..errors import ApiError
-from ..formats.body_fields import drop_fields
-from ..formats.chat_fitting import fit_chat_body, fit_responses_body
-from ..formats.compatible_hosts import NO_QUIRKS, compatible_quirks
-from ..formats.decoder import Decoder
-from ..formats.openai_chat import STATE_FORMAT, OpenAIDecoder, encode_openai
-from ..formats.quirks import Quirks
-from ..formats.responses import encode_responses
-from ..formats.responses_models import needs_responses, responses_quirks
-from ..job import Job
-from ..jsonio import Json, is_object, without_none
-from ..payloads import is_prompt_list, read_count
-from ..request import EmbeddingRequest, Request
-from ..settings import Settings
-from ..steps import Call, Head, Steps
+from ..apis.chat.encode import STATE_FORMAT, OpenAIDecoder, encode_openai
+from ..apis.chat.passthrough import fit_chat_body, fit_responses_body
+from ..apis.decoder import Decoder
+from ..apis.responses.encode import encode_responses
+from ..core.changes import Changes
+from ..core.errors import ApiError
+from ..core.jsonio import Json, is_object, without_none
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import Settings
+from ..core.steps import Call, Head, Steps
+from ..fitting.body_fields import drop_fields
+from ..quirks.hosts import NO_QUIRKS, compatible_quirks
+from ..quirks.learnt import HostedProvider
+from ..quirks.model import Quirks
+from ..quirks.openai import needs_responses, responses_quirks
+from ..wire.payloads import is_prompt_list, read_count
 from .base import Embedded, Provider, path_segment, texts_of
-from .hosted import HostedProvider
+from .job import Job
 from .presets import PRESETS, Preset
 
 _MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI

@@ -11,11 +11,10 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..errors import ApiError, bad_request
-from ..formats.decoder import Decoder
-from ..formats.triton import SAMPLING, LoraAdapter, encode_request
-from ..formats.triton_embeddings import InferEmbedder, find_embedder, finite, vllm_request, vllm_vector
-from ..formats.triton_models import (
+from ..apis.decoder import Decoder
+from ..apis.triton.embeddings import InferEmbedder, find_embedder, finite, vllm_request, vllm_vector
+from ..apis.triton.encode import SAMPLING, LoraAdapter, encode_request
+from ..apis.triton.models import (
     CURRENT_MODELS,
     JsonParameter,
     TextModel,
@@ -25,13 +24,14 @@ from ..formats.triton_models import (
     input_names,
     step_names,
 )
-from ..job import Job
-from ..jsonio import Json
-from ..payloads import usage_from_counts
-from ..request import EmbeddingRequest, Request
-from ..settings import Section, Settings, lower
-from ..steps import Call, Head, Steps
+from ..core.errors import ApiError, bad_request
+from ..core.jsonio import Json
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import Section, Settings, lower
+from ..core.steps import Call, Head, Steps
+from ..wire.payloads import usage_from_counts
 from .base import Embedded, Provider, texts_of
+from .job import Job
 from .triton_errors import refused_sampling, with_true_status
 
 # Triton does not percent-decode names, so they are checked instead of escaped.

@@ -2,8 +2,8 @@
 
 import re
 
-from ..errors import ApiError
-from ..overflow import OVERFLOW_CODE
+from ..core.errors import ApiError
+from ..core.overflow import OVERFLOW_CODE
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

@@ -9,20 +9,20 @@ from urllib.parse import quote
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import ApiError, bad_request, missing_extra
-from ..formats.decoder import Decoder
-from ..formats.gemini import encode_gemini, generate_action
-from ..formats.gemini_embeddings import embedding_options, predict_body, read_embeddings, single_body
-from ..formats.gemini_families import gemini_quirks
-from ..formats.messages import encode_messages
-from ..job import Job
-from ..jsonio import Json
-from ..request import EmbeddingRequest, Request
-from ..settings import ExistingFile, lower
-from ..steps import Call, Head, Steps
+from ..apis.decoder import Decoder
+from ..apis.gemini.embeddings import embedding_options, predict_body, read_embeddings, single_body
+from ..apis.gemini.encode import encode_gemini, generate_action
+from ..apis.messages.encode import encode_messages
+from ..core.errors import ApiError, bad_request, missing_extra
+from ..core.jsonio import Json
+from ..core.request import EmbeddingRequest, Request
+from ..core.settings import ExistingFile, lower
+from ..core.steps import Call, Head, Steps
+from ..quirks.gemini import gemini_quirks
 from .base import Embedded, texts_of
 from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
 from .google_credentials import GoogleCredentials
+from .job import Job
 
 _ANTHROPIC_VERSION = "vertex-2023-10-16"  # the later version refuses any temperature, on every model
 _GEMINI_STATE_FORMAT = "vertex-gemini"

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..backends.base import Provider
-from ..dialects.base import Dialect
-from ..dialects.model_template import ModelTemplate
-from ..errors import ApiError, request_id
-from ..events import Usage
-from ..job import Job
-from ..prompts.templates import Template
-from ..reply import Reply, StreamFormat
-from ..steps import Call, Head, Steps
-from ..store import CallerStore
-from ..token_counter import TokenCounter
+from ..backends.job import Job
+from ..core.errors import ApiError, request_id
+from ..core.events import Usage
+from ..core.reply import Reply, StreamFormat
+from ..core.steps import Call, Head, Steps
+from ..core.store import CallerStore
+from ..text.detection.model_template import ModelTemplate
+from ..text.parsing.base import Dialect
+from ..text.templates.built_in import Template
+from ..text.token_counter import TokenCounter
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

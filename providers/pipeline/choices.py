@@ -2,12 +2,12 @@
 
 from collections import deque
 
-from ..events import Event, Finish, FinishReason, Usage
-from ..request import Request
-from ..steps import Steps
+from ..core.events import Event, Finish, FinishReason, Usage
+from ..core.request import Request
+from ..core.steps import Steps
+from ..text.prompt_format import PromptFormat
 from .attempt import Attempt
 from .generation import Generation
-from .prompt_format import PromptFormat
 from .reading import EventWriter
 
 MAX_PARALLEL_CALLS = 16

@@ -2,16 +2,16 @@
 
 import orjson
 
-from ..endpoints.base import CountingEndpoint
-from ..errors import ApiError
-from ..estimates import TOKENS_PER_MEDIA_PART, tokens_in
-from ..jsonio import Json
-from ..request import MediaPart, Request
-from ..steps import HangUp, Offload, Steps
-from ..token_counter import request_text
+from ..apis.base import CountingEndpoint
+from ..core.errors import ApiError
+from ..core.estimates import TOKENS_PER_MEDIA_PART, tokens_in
+from ..core.jsonio import Json
+from ..core.request import MediaPart, Request
+from ..core.steps import HangUp, Offload, Steps
+from ..text.prompting import build_prompt
+from ..text.token_counter import request_text
 from .attempt import Attempt
 from .preparation import prepare
-from .prompting import build_prompt
 
 _TOKENS_PER_MESSAGE = 4  # for its role and separators
 

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
-from ..endpoints.base import CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
-from ..errors import ApiError
-from ..jsonio import Json
-from ..steps import HangUp, Reserve, Steps, memory_for
+from ..apis.base import CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, ModelEndpoint
+from ..apis.chat.thinking import carry_chat_thinking
+from ..core.errors import ApiError
+from ..core.jsonio import Json
+from ..core.steps import HangUp, Reserve, Steps, memory_for
 from .attempt import Attempt
-from .chat_thinking import carry_chat_thinking
 from .counting import count_tokens
 from .embedding import embed
-from .mending import mend_refusals
 from .passthrough import pass_through
+from .recovery import mend_refusals
 from .translation import translate
 
 

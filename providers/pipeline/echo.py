@@ -2,7 +2,7 @@
 
 import re
 
-from ..events import Event, Logprobs, Text
+from ..core.events import Event, Logprobs, Text
 
 _MARKER = r"<[^<>\s]{1,60}>|\[/?[A-Z_]{1,30}\]"  # looks like a special token
 _PIECE = re.compile(rf"(?P<marker>{_MARKER})|(?P<space>\s+)|[^\s<\[]{{1,256}}|.")  # a word is in neither group

@@ -4,14 +4,14 @@ import math
 
 import orjson
 
-from ..endpoints.base import EmbeddingEndpoint
-from ..errors import bad_request
-from ..events import Usage
-from ..jsonio import Json
-from ..openai_tokens import TextRequired, decode_token_arrays
-from ..request import EmbeddingRequest
-from ..steps import Offload, Steps, compute
-from ..token_counter import TokenCounter
+from ..apis.base import EmbeddingEndpoint
+from ..core.errors import bad_request
+from ..core.events import Usage
+from ..core.jsonio import Json
+from ..core.request import EmbeddingRequest
+from ..core.steps import Offload, Steps, compute
+from ..text.openai_tokens import TextRequired, decode_token_arrays
+from ..text.token_counter import TokenCounter
 from .attempt import Attempt
 
 _BYTES_PER_NUMBER = 20  # in JSON, roughly

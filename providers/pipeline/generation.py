@@ -4,19 +4,19 @@ import zlib
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..dialects.parser import OutputParser
-from ..errors import bad_gateway
-from ..events import CallStart, Event, Finish
-from ..formats.decoder import Decoder
-from ..request import Request
-from ..steps import HangUp, Offload, Steps, immediately
+from ..apis.decoder import Decoder
+from ..core.errors import bad_gateway
+from ..core.events import CallStart, Event, Finish
+from ..core.request import Request
+from ..core.steps import HangUp, Offload, Steps, immediately
+from ..core.thinking import ThinkingRecorder
+from ..text.parsing.parser import OutputParser
+from ..text.prompt_format import PromptFormat
+from ..text.prompting import PromptedRequest, build_prompt
 from .attempt import Attempt
 from .echo import EchoRemover
-from .filters import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
-from .prompt_format import PromptFormat
-from .prompting import PromptedRequest, build_prompt
+from .event_stages import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
 from .reading import EventReader, EventWriter
-from .thinking import ThinkingRecorder
 
 
 def _is_finished(events: list[Event]) -> bool:

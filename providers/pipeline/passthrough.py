@@ -1,14 +1,14 @@
 """A request to a provider that speaks the endpoint itself. Bodies pass as they are, but failures are still caught."""
 
-from ..endpoints.base import GenerationEndpoint, ProviderResource
-from ..endpoints.watcher import ReplyWatcher
-from ..errors import ApiError, unintelligible
-from ..estimates import estimate_usage
-from ..framing import framing_for
-from ..jsonio import Json
-from ..payloads import SHAPE_ERRORS, load_payload
-from ..pins import Pin, key_digest
-from ..steps import Call, Delegate, Steps, compute
+from ..apis.base import GenerationEndpoint, ProviderResource
+from ..apis.watcher import ReplyWatcher
+from ..core.errors import ApiError, unintelligible
+from ..core.estimates import estimate_usage
+from ..core.jsonio import Json
+from ..core.pins import Pin, key_digest
+from ..core.steps import Call, Delegate, Steps, compute
+from ..wire.framing import framing_for
+from ..wire.payloads import SHAPE_ERRORS, load_payload
 from .attempt import Attempt, Outcome
 from .reading import FrameReader
 

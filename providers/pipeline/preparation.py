@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..request import Request, text_message
-from ..steps import Steps
+from ..core.request import Request, text_message
+from ..core.steps import Steps
+from ..text.prompt_format import PromptFormat, prompt_format_for
 from .attempt import Attempt
-from .prompt_format import PromptFormat, prompt_format_for
 
 
 def _fit_to_route(attempt: Attempt, request: Request) -> None:

@@ -4,14 +4,14 @@ import re
 import time
 from collections.abc import Callable
 
-from ..errors import ApiError, cut_short, unintelligible
-from ..events import Event, Finish
-from ..formats.decoder import Decoder
-from ..framing import AwsEventStream, ServerSentEvents, framing_for
-from ..payloads import SHAPE_ERRORS, load_leniently
-from ..steps import Call, Read, Steps, Write, compute
+from ..apis.decoder import Decoder
+from ..core.errors import ApiError, cut_short, unintelligible
+from ..core.events import Event, Finish
+from ..core.steps import Call, Read, Steps, Write, compute
+from ..wire.framing import AwsEventStream, ServerSentEvents, framing_for
+from ..wire.payloads import SHAPE_ERRORS, load_leniently
 from .attempt import Attempt
-from .filters import Filter, StopCutter
+from .event_stages import Filter, StopCutter
 
 _ARGUMENTS_OBJECT = re.compile(rb'"(?:input|args|arguments)"\s*:\s*\{')
 _LONG_NUMBER = re.compile(rb"\d{19}")

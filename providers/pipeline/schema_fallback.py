@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..apis.triton.models import TextModel
 from ..backends.triton import Triton
 from ..backends.triton_errors import may_refuse_schema, may_refuse_schemas_key
-from ..errors import ApiError
-from ..formats.triton_models import TextModel
-from ..request import Request
-from ..steps import Call, HangUp, Steps
+from ..core.errors import ApiError
+from ..core.request import Request
+from ..core.steps import Call, HangUp, Steps
 from .attempt import Attempt
 
 type Answer = Callable[[Attempt], Steps[None]]

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from ..endpoints.base import GenerationEndpoint
-from ..endpoints.writer import Writer
-from ..errors import ApiError, bad_request
-from ..estimates import estimate_usage
-from ..events import Event
-from ..jsonio import Json
-from ..request import Request, Thinking, ToolCall
-from ..steps import Delegate, HangUp, Offload, Steps
+from ..apis.base import GenerationEndpoint
+from ..apis.writer import Writer
+from ..core.errors import ApiError, bad_request
+from ..core.estimates import estimate_usage
+from ..core.events import Event
+from ..core.jsonio import Json
+from ..core.request import Request, Thinking, ToolCall
+from ..core.steps import Delegate, HangUp, Offload, Steps
+from ..core.thinking import is_signature_refusal, with_stored_thinking, without_thinking
+from ..text.prompt_format import PromptFormat
 from .attempt import Attempt
 from .choices import Choices
 from .preparation import prepare
-from .prompt_format import PromptFormat
 from .schema_fallback import with_schema_fallback
-from .thinking import is_signature_refusal, with_stored_thinking, without_thinking
 from .truncation import drop_oldest_turns
 
 MAX_TOOLS = 2048

@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from dataclasses import replace
 
-from ..changes import Changes
-from ..errors import ApiError
-from ..request import Message, Request, in_call_order
+from ..core.changes import Changes
+from ..core.errors import ApiError
+from ..core.request import Message, Request, in_call_order
+from ..text.prompt_format import PromptFormat
+from ..text.prompting import build_prompt
 from .attempt import Attempt
-from .prompt_format import PromptFormat
-from .prompting import build_prompt
 
 
 def drop_oldest_turns(

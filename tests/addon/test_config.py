@@ -3,9 +3,9 @@ import re
 
 import pytest
 from dragoman.addon.config.document import ConfigError
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.config.source import ConfigSource
-from dragoman.addon.config.watcher import ConfigWatcher
+from dragoman.addon.exchange.reload import ConfigWatcher
+from dragoman.addon.exchange.setup import Setup
 from support.fakes import claude, openai_host
 from support.offline import Offline, routed
 from support.upstream import Reply, as_json

@@ -6,10 +6,10 @@ import random
 import re
 
 import pytest
-from dragoman.addon.observe.conversations.index import RecordIndex
-from dragoman.addon.observe.conversations.listing import listing, render_turn
-from dragoman.addon.observe.page.document import document
-from dragoman.addon.observe.render import render
+from dragoman.addon.viewer.index import RecordIndex
+from dragoman.addon.viewer.listing import listing, render_turn
+from dragoman.addon.viewer.page.document import document
+from dragoman.addon.viewer.render import render
 from support import fakes
 from support.fakes import claude, claude_error, claude_events, thought, use
 from support.offline import WEATHER, assistant, result, system, user

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from dragoman.addon.config.document import ConfigError
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.config.source import ConfigSource
+from dragoman.addon.exchange.setup import Setup
 from dragoman.addon.observe.records import parse_record
-from dragoman.addon.observe.render import render
-from dragoman.providers.errors import ApiError
-from dragoman.providers.framing import AwsEventStream, ServerSentEvents
+from dragoman.addon.viewer.render import render
+from dragoman.providers.core.errors import ApiError
+from dragoman.providers.wire.framing import AwsEventStream, ServerSentEvents
 from support import fakes, fuzzing
 from support.fuzzing import mutated_bytes, mutated_json
 from support.offline import random_cuts

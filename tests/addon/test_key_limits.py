@@ -3,10 +3,10 @@ import time
 
 import pytest
 from dragoman.addon.commands.check import check
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.exchange.exchange import Exchange
-from dragoman.addon.exchange.incoming import Incoming
-from dragoman.providers.steps import Call, Head, Origin
+from dragoman.addon.exchange.setup import Setup
+from dragoman.addon.incoming import Incoming
+from dragoman.providers.core.steps import Call, Head, Origin
 from support.fakes import claude, claude_error
 from support.offline import Offline, user
 from support.process import free_port

@@ -9,9 +9,9 @@ from dragoman.addon.commands.app_environment import proxy_variables
 from dragoman.addon.commands.app_hosts import app_hosts
 from dragoman.addon.commands.app_settings import PLACEHOLDER_KEY, app_command, app_settings
 from dragoman.addon.commands.known_apps import APPS, CLAUDE_CODE, CODEX, OTHER_APP, find_app
-from dragoman.addon.config.model_hosts import MODEL_HOST_NAMES, is_harmless
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.config.source import ConfigSource
+from dragoman.addon.exchange.setup import Setup
+from dragoman.addon.routing.model_hosts import MODEL_HOST_NAMES, is_harmless
 from dragoman.providers.backends import PROVIDERS
 
 

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from dragoman.addon.engine.lanes import Lane, Task
-from dragoman.providers.steps import raise_if_abandoned
+from dragoman.providers.core.steps import raise_if_abandoned
 
 
 def submit(lane, caller, work):

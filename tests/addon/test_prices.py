@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import genai_prices
 import pytest
+from dragoman.addon.observe.meter import ReplyMeter
 from dragoman.addon.observe.prices import PricedModel, Rates, find_rates
-from dragoman.addon.observe.reply_facts import ReplyMeter
-from dragoman.providers.events import Usage
+from dragoman.providers.core.events import Usage
 from support.fakes import claude_events
 from support.offline import random_cuts
 from support.upstream import event

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 from dragoman.addon.exchange.exchange import Exchange
-from dragoman.addon.exchange.incoming import Incoming
-from dragoman.providers.errors import ApiError, bad_gateway
-from dragoman.providers.steps import Background, Call, Head, Origin, Read, ReadHead, Respond, Sleep, Wait, Watch
+from dragoman.addon.incoming import Incoming
+from dragoman.providers.core.errors import ApiError, bad_gateway
+from dragoman.providers.core.steps import Background, Call, Head, Origin, Read, ReadHead, Respond, Sleep, Wait, Watch
 from support.fakes import claude, claude_error, openai_host, vllm_on_triton
 from support.offline import Offline, assistant, user
 from support.upstream import Reply, as_json

@@ -1,7 +1,7 @@
 """Steps that wrap other steps."""
 
 import pytest
-from dragoman.providers.steps import Delegate, Write, through
+from dragoman.providers.core.steps import Delegate, Write, through
 
 
 def test_a_wrapper_sees_delegated_steps_and_their_failure_reaches_the_delegator():

@@ -8,12 +8,12 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from dragoman.providers.changes import Changes
-from dragoman.providers.formats.converse import encode_converse
-from dragoman.providers.formats.fitting import Fitting
-from dragoman.providers.formats.messages import encode_messages
-from dragoman.providers.formats.quirks import Quirks
-from dragoman.providers.request import Request, text_message
+from dragoman.providers.apis.converse.encode import encode_converse
+from dragoman.providers.apis.messages.encode import encode_messages
+from dragoman.providers.core.changes import Changes
+from dragoman.providers.core.request import Request, text_message
+from dragoman.providers.fitting.fit import Fitting
+from dragoman.providers.quirks.model import Quirks
 from support import fakes
 from support.fakes import claude, claude_error, claude_events, converse, frame, thought, use
 from support.offline import WEATHER, assistant, result, routed, system, user

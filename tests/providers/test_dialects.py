@@ -5,14 +5,14 @@ from collections import namedtuple
 
 import jsonschema
 import pytest
-from dragoman.providers.dialects import DIALECTS
-from dragoman.providers.dialects.base import Called
-from dragoman.providers.dialects.output_format import Circumstances, output_format_of
-from dragoman.providers.dialects.parameters import MAX_EXPANSION
-from dragoman.providers.dialects.parser import OutputParser
-from dragoman.providers.dialects.scanner import MAX_CALL_SIZE
-from dragoman.providers.events import CallArguments, CallStart, Finish, Reasoning, Text
-from dragoman.providers.request import Tool
+from dragoman.providers.core.events import CallArguments, CallStart, Finish, Reasoning, Text
+from dragoman.providers.core.request import Tool
+from dragoman.providers.text.dialects import DIALECTS
+from dragoman.providers.text.parsing.output_format import Circumstances, output_format_of
+from dragoman.providers.text.parsing.parameters import MAX_EXPANSION
+from dragoman.providers.text.parsing.parser import OutputParser
+from dragoman.providers.text.parsing.scanner import MAX_CALL_SIZE
+from dragoman.providers.text.templates.messages import Called
 from support import fakes
 from support.fakes import vllm_on_triton
 from support.offline import WEATHER, assistant, random_cuts, result, routed, user

@@ -2,8 +2,8 @@
 
 import random
 
-from dragoman.providers.errors import ApiError
-from dragoman.providers.framing import ServerSentEvents
+from dragoman.providers.core.errors import ApiError
+from dragoman.providers.wire.framing import ServerSentEvents
 from support.offline import random_cuts
 
 PLAIN_EVENTS = [b'data: {"a":1}\n\n', b'event: one\ndata: {"b":2}\n\n', b"event: two.2\ndata: [DONE]\n\n"]

@@ -2,8 +2,8 @@
 
 import pytest
 from dragoman.providers import Decoder
-from dragoman.providers.events import CallArguments, CallEnd, CallStart, Finish, Text
-from dragoman.providers.request import Message, TextPart, Thinking, ToolCall, ToolResult
+from dragoman.providers.core.events import CallArguments, CallEnd, CallStart, Finish, Text
+from dragoman.providers.core.request import Message, TextPart, Thinking, ToolCall, ToolResult
 from support import fakes
 from support.offline import WEATHER, routed
 

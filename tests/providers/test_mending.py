@@ -4,7 +4,7 @@
 # ruff: noqa: E501
 
 import pytest
-from dragoman.providers.backends import hosted
+from dragoman.providers.quirks import learnt as hosted
 from support.fakes import claude, converse, openai_host
 from support.native_fakes import gemini, message_item, responses_host
 from support.offline import WEATHER, Offline, assistant, result, routed, system, user

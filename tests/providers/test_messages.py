@@ -5,12 +5,12 @@ import json
 import random
 
 import pytest
-from dragoman.providers.changes import Changes
-from dragoman.providers.endpoints import guess_endpoint
-from dragoman.providers.endpoints.messages.parsing import parse_messages
-from dragoman.providers.endpoints.messages.writer import MessagesWriter, ReplyOptions
-from dragoman.providers.events import CallArguments, CallEnd, CallStart, Finish, Reasoning, Signature, Text, Usage
-from dragoman.providers.request import ProviderState
+from dragoman.providers.apis import guess_endpoint
+from dragoman.providers.apis.messages.parse import parse_messages
+from dragoman.providers.apis.messages.write import MessagesWriter, ReplyOptions
+from dragoman.providers.core.changes import Changes
+from dragoman.providers.core.events import CallArguments, CallEnd, CallStart, Finish, Reasoning, Signature, Text, Usage
+from dragoman.providers.core.request import ProviderState
 from support.fakes import (
     claude_error,
     claude_events,

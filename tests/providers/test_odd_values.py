@@ -4,8 +4,8 @@ import json
 
 import pytest
 import tiktoken
-from dragoman.providers.errors import ApiError, error_from_payload
-from dragoman.providers.request_json import load_request_json
+from dragoman.providers.core.errors import ApiError, error_from_payload
+from dragoman.providers.wire.request_json import load_request_json
 from support.fakes import claude_events
 from support.offline import routed
 from support.upstream import Reply, as_events, as_json
@@ -103,7 +103,7 @@ def test_token_arrays_are_decoded_for_a_provider_that_takes_text(monkeypatch):
     ranks = {b"high": 0, b" tide": 1}
     vocabulary = tiktoken.Encoding("cl100k_base", pat_str=".", mergeable_ranks=ranks, special_tokens={})
     monkeypatch.setattr("tiktoken.get_encoding", lambda name: vocabulary)
-    monkeypatch.setattr("dragoman.providers.openai_tokens._failed_at", {})
+    monkeypatch.setattr("dragoman.providers.text.openai_tokens._failed_at", {})
     proxy = routed("bedrock", "amazon.titan-embed-text-v2", as_json({"embedding": [1.0]}))
     assert proxy.post("embeddings", model="m", input=[[0, 1]]).status == 200
     assert proxy.sent["inputText"] == "high tide"

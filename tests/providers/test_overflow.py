@@ -1,7 +1,7 @@
 """Each provider's way of saying that the prompt is too long comes out as OpenAI's."""
 
 import pytest
-from dragoman.providers.errors import error_from_payload
+from dragoman.providers.core.errors import error_from_payload
 from support.offline import routed
 from support.upstream import as_events
 

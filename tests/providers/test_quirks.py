@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
-from dragoman.providers.changes import Changes
-from dragoman.providers.formats.compatible_hosts import NO_QUIRKS
-from dragoman.providers.formats.openai_chat import encode_openai
-from dragoman.providers.request import Request, text_message
+from dragoman.providers.apis.chat.encode import encode_openai
+from dragoman.providers.core.changes import Changes
+from dragoman.providers.core.request import Request, text_message
+from dragoman.providers.quirks.hosts import NO_QUIRKS
 from support.fakes import claude, converse, openai_host, thought, use
 from support.offline import WEATHER, assistant, result, routed, system, user
 from support.upstream import as_events, as_json

@@ -1,8 +1,8 @@
 import pytest
-from dragoman.providers.changes import Changes
-from dragoman.providers.endpoints.responses import Responses
-from dragoman.providers.events import Finish, Logprobs, Text
-from dragoman.providers.store import CallerStore, MemoryStore
+from dragoman.providers.apis.responses import Responses
+from dragoman.providers.core.changes import Changes
+from dragoman.providers.core.events import Finish, Logprobs, Text
+from dragoman.providers.core.store import CallerStore, MemoryStore
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 from support import fakes

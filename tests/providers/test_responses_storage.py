@@ -3,8 +3,8 @@
 import tracemalloc
 
 import pytest
-from dragoman.providers.endpoints.responses.storage import pack_input
-from dragoman.providers.store import MemoryStore
+from dragoman.providers.apis.responses.storage import pack_input
+from dragoman.providers.core.store import MemoryStore
 from support.fakes import claude, openai_host
 from support.offline import Offline, routed, user
 from support.upstream import as_events, as_json
@@ -103,7 +103,9 @@ def test_a_large_history_is_translated_on_a_thread(monkeypatch):
     proxy = proxy_for()
     first = respond(proxy, "word " * 200_000).json["id"]
     sizes = []
-    monkeypatch.setattr("dragoman.providers.job.Job.start", lambda job, call: sizes.append(job.size) or iter([call]))
+    monkeypatch.setattr(
+        "dragoman.providers.backends.job.Job.start", lambda job, call: sizes.append(job.size) or iter([call])
+    )
     respond(proxy, previous_response_id=first)
     assert sizes[0] > 1_000_000
 

@@ -3,8 +3,8 @@ import subprocess
 import time
 
 import pytest
-from dragoman.providers.errors import ApiError
-from dragoman.providers.store import CallerStore, MemoryStore, RedisStore
+from dragoman.providers.core.errors import ApiError
+from dragoman.providers.core.store import CallerStore, MemoryStore, RedisStore
 
 
 def done(steps):

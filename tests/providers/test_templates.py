@@ -4,12 +4,12 @@ import json
 
 import pytest
 from dragoman.addon.config.document import ConfigError
-from dragoman.addon.config.plans import describe_template
-from dragoman.providers import model_files
-from dragoman.providers.dialects.tool_fields import with_optional_fields
-from dragoman.providers.prompts import sandbox
-from dragoman.providers.request import Tool
-from dragoman.providers.steps import Abandoned
+from dragoman.addon.routing.plans import describe_template
+from dragoman.providers.core.request import Tool
+from dragoman.providers.core.steps import Abandoned
+from dragoman.providers.text import model_files
+from dragoman.providers.text.templates import sandbox
+from dragoman.providers.text.templates.tool_fields import with_optional_fields
 from support.fakes import vllm_on_triton
 from support.offline import WEATHER, assistant, result, routed, system, user
 from support.upstream import as_json

@@ -3,12 +3,12 @@ import struct
 from dataclasses import replace
 
 import pytest
+from dragoman.providers.apis.triton.encode import encode_request
+from dragoman.providers.apis.triton.models import CURRENT_MODELS
 from dragoman.providers.backends.triton import Triton, TritonSettings
-from dragoman.providers.changes import Changes
-from dragoman.providers.errors import ApiError
-from dragoman.providers.formats.triton import encode_request
-from dragoman.providers.formats.triton_models import CURRENT_MODELS
-from dragoman.providers.request import MediaPart, Request
+from dragoman.providers.core.changes import Changes
+from dragoman.providers.core.errors import ApiError
+from dragoman.providers.core.request import MediaPart, Request
 from support.fakes import vllm_on_triton
 from support.offline import WEATHER, routed, user
 from support.upstream import Reply, as_events, as_json

@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from dragoman.addon.config.setup import Setup
 from dragoman.addon.config.source import ConfigSource
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.gateway import Gateway
-from dragoman.addon.exchange.incoming import Incoming
-from dragoman.providers.errors import cut_short
-from dragoman.providers.steps import (
+from dragoman.addon.exchange.setup import Setup
+from dragoman.addon.incoming import Incoming
+from dragoman.providers.core.errors import cut_short
+from dragoman.providers.core.steps import (
     Background,
     Call,
     Head,

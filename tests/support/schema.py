@@ -4,7 +4,7 @@ import json
 
 from dragoman.addon.config.schema import Config
 from dragoman.providers.backends import PROVIDERS
-from dragoman.providers.settings import listed
+from dragoman.providers.core.settings import listed
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from ....providers.errors import ApiError
-from ....providers.steps import Offload, Reserve, Signal, Steps, Wait, memory_for
+from ....providers.core.errors import ApiError
+from ....providers.core.steps import Offload, Reserve, Signal, Steps, Wait, memory_for
+from ...access.authentication import find_key, presented_keys
 from ...compression import decompress, is_encoded
 from ...config.schema import Config
-from ...config.setup import Setup
-from ...exchange.access import find_key, presented_keys
 from ...exchange.exchange import Exchange, ExchangeSteps
-from ...exchange.incoming import Incoming
+from ...exchange.setup import Setup
+from ...incoming import Incoming
 from ..clients import Client
 from ..memory_budget import MemoryBudget, Reservation, estimate, out_of_memory, overloaded
 

@@ -7,8 +7,8 @@ import h11
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 
-from ....providers.errors import ApiError
-from ...exchange.incoming import head_too_large
+from ....providers.core.errors import ApiError
+from ...incoming import head_too_large
 from .. import internals
 from ..engine import Engine, closing_error, error_body
 from ..internals import Commands, EventLayer, ReceiveBuffer, wake

@@ -11,11 +11,11 @@ from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.tls import ClientTLSLayer
 
-from ....providers.errors import ApiError
-from ....providers.steps import Origin, Respond
+from ....providers.core.errors import ApiError
+from ....providers.core.steps import Origin, Respond
 from ...exchange.exchange import Exchange
-from ...exchange.incoming import Incoming
-from ...exchange.passing import PassOn
+from ...exchange.forwarding import PassOn
+from ...incoming import Incoming
 from ..driver import Driver
 from ..engine import Engine, closing_error
 from ..internals import Commands, HttpLayer, HTTPMode, divert_reads, is_reader_empty, restore_reads, wake

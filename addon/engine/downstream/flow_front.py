@@ -6,16 +6,16 @@ from mitmproxy import http
 from mitmproxy.proxy import events, layer, mode_specs
 from mitmproxy.proxy.context import Context
 
-from ....providers.errors import ApiError
-from ....providers.steps import Origin, Respond
+from ....providers.core.errors import ApiError
+from ....providers.core.steps import Origin, Respond
+from ...access.authentication import client_key_headers, presented_keys
 from ...config.patterns import ip_address, is_loopback, parse_address
-from ...exchange.access import client_key_headers, presented_keys
 from ...exchange.exchange import Exchange
-from ...exchange.incoming import Incoming
-from ...exchange.passing import PassOn
+from ...exchange.forwarding import PassOn
 from ...exchange.report import Report
+from ...incoming import Incoming
 from ...observe.secrets import MASK
-from ...observe.view import METADATA_KEY
+from ...viewer.mitmweb import METADATA_KEY
 from .. import internals
 from ..driver import Driver
 from ..engine import error_body

@@ -8,11 +8,11 @@ from dataclasses import replace
 from mitmproxy import http
 from mitmproxy.net.http import http1, status_codes
 
-from ....providers.errors import ApiError
-from ....providers.steps import Respond
-from ...exchange.edits import HeaderEdits
-from ...exchange.passing import PassOn
+from ....providers.core.errors import ApiError
+from ....providers.core.steps import Respond
+from ...exchange.forwarding import PassOn
 from ...observe.secrets import Masker
+from ...rules.edits import HeaderEdits
 
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 

@@ -12,10 +12,10 @@ from mitmproxy.net.http.http1 import expected_http_body_size
 from mitmproxy.proxy import events, layer
 from mitmproxy.proxy.context import Context
 
-from ....providers.errors import ApiError, bad_gateway
-from ....providers.steps import Head
+from ....providers.core.errors import ApiError, bad_gateway
+from ....providers.core.steps import Head
 from ...config.patterns import is_loopback
-from ...exchange.passing import PassOn
+from ...exchange.forwarding import PassOn
 from .. import internals
 from ..engine import Engine
 from ..internals import Commands, read_gate_of, wake

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mitmproxy.net.http import status_codes
 
-from ....providers.steps import Respond
+from ....providers.core.steps import Respond
 
 PLAIN_STARTS = (b"POST /", b"GET /", b"DELETE /", b"OPTIONS /")
 END_OF_HEAD = re.compile(rb"\n\r?\n")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from mitmproxy.proxy import commands, events
 from OpenSSL import SSL
 
-from ....providers.errors import ApiError
+from ....providers.core.errors import ApiError
 from ...config.schema import Tls
 from ..engine import closing_error
 from ..internals import Commands, EventLayer

@@ -10,8 +10,8 @@ from mitmproxy.proxy.layers import TCPLayer
 from mitmproxy.proxy.layers.tls import ClientTLSLayer, parse_client_hello
 from mitmproxy.tls import ClientHello
 
-from ....providers.errors import ApiError
-from ....providers.steps import Origin
+from ....providers.core.errors import ApiError
+from ....providers.core.steps import Origin
 from ...config.patterns import ip_address
 from ..engine import Engine, error_body, is_explicit_proxy
 from ..internals import Commands, EventLayer, HttpLayer, HTTPMode, HttpUpstreamProxy

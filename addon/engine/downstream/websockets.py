@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import orjson
 
-from ....providers.errors import ApiError
-from ....providers.jsonio import is_object
-from ...config.setup import Setup
-from ...exchange.incoming import parse_body
+from ....providers.core.errors import ApiError
+from ....providers.core.jsonio import is_object
+from ...exchange.setup import Setup
+from ...incoming import parse_body
 from ..memory_budget import MemoryBudget, Reservation, estimate
 
 _TEXT = 0x1

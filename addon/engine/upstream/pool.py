@@ -6,8 +6,8 @@ import time
 from mitmproxy import ctx
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 
-from ....providers.errors import ApiError, bad_gateway
-from ....providers.steps import Head, Origin
+from ....providers.core.errors import ApiError, bad_gateway
+from ....providers.core.steps import Head, Origin
 from ..memory_budget import out_of_files
 from .protocols import Http1, Http2
 from .proxies import UpstreamProxies, UpstreamProxy

@@ -8,7 +8,7 @@ from mitmproxy import http
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 
-from ....providers.steps import Call, Head
+from ....providers.core.steps import Call, Head
 from .. import internals
 from .proxies import UpstreamProxy
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from ....providers.errors import ApiError, bad_gateway
-from ....providers.steps import Call, Head
+from ....providers.core.errors import ApiError, bad_gateway
+from ....providers.core.steps import Call, Head
 from ...compression import Decompressor, TooLarge, is_encoded
 from ...config.schema import Config
 from ..memory_budget import out_of_files

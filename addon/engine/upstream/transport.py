@@ -19,7 +19,7 @@ from mitmproxy.proxy import commands, events, server_hooks, tunnel
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.tls import ServerTLSLayer, TlsStartServerHook
 
-from ....providers.steps import Origin
+from ....providers.core.steps import Origin
 from ..internals import HttpUpstreamProxy
 from . import tls
 from .layers import Layers

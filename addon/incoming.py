@@ -1,0 +1,59 @@
+"""A caller's request, as either front hands it over."""
+
+from dataclasses import dataclass
+
+from ..providers.core.errors import ApiError
+from ..providers.core.jsonio import Json
+from ..providers.core.steps import Origin
+from ..providers.wire.request_json import RequestJson, load_request_json
+from .compression import TooLarge, decompress, is_encoded
+from .config.schema import Config
+
+
+@dataclass(slots=True)
+class Incoming:
+    method: str
+    origin: Origin  # what the caller asked for
+    target: str  # the path and the query
+    headers: dict[str, str]  # names in lower case
+    direct: bool  # the proxy is the caller's base URL, not its way to another host
+    reversed: bool = False  # mitmproxy is a reverse proxy for this host, so it counts as intercepted
+    from_loopback: bool = True
+    tunnel_keys: tuple[str, ...] = ()  # presented when its tunnel was opened
+    trusted: bool = False  # it came from the proxy's own user, not over the network
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def query(self) -> str:
+        return self.target.partition("?")[2]
+
+    @property
+    def head_size(self) -> int:
+        return len(self.target) + len("".join(self.headers)) + len("".join(self.headers.values()))
+
+
+def too_large(config: Config) -> ApiError:
+    message = f"The request is larger than max_request_size ({config.max_request_size} bytes)."
+    return ApiError(413, message, code="request_too_large")
+
+
+def head_too_large(config: Config) -> ApiError:
+    return ApiError(431, f"The request's headers are larger than max_header_size ({config.max_header_size} bytes).")
+
+
+def read_body(data: bytes, encoding: str, config: Config, counts_numbers: bool = True) -> RequestJson:
+    if is_encoded(encoding):
+        try:
+            data = decompress(data, encoding, config.max_request_size)
+        except TooLarge:
+            raise too_large(config) from None
+        except ValueError as error:
+            raise ApiError(400, f"The request's body cannot be decompressed: {error}.") from None
+    return load_request_json(data, config.max_json_depth, config.max_json_values, counts_numbers)
+
+
+def parse_body(data: bytes, encoding: str, config: Config) -> Json:
+    return read_body(data, encoding, config).body

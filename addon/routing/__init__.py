@@ -1,0 +1,1 @@
+"""Finds a request's provider, and another when that one fails."""

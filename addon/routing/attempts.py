@@ -1,0 +1,203 @@
+"""Tries a request until it succeeds: other keys, other replicas, retries, then fallbacks.
+
+Nothing is tried again once output has gone to the caller.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from ...providers.core.errors import ApiError
+from ...providers.core.reply import Reply
+from ...providers.core.steps import HangUp, Sleep, Steps
+from ...providers.pipeline.attempt import Attempt
+from ..exchange.report import Report
+from ..rules.caller_side import REFUSED_BY_RULE
+from . import ejection, retrying, watchdog
+from .balancing import Affinity, Balancer
+from .routes import Target
+from .upstreams import Replica
+
+logger = logging.getLogger("dragoman")
+
+
+class AllReplicasFull(Exception):
+    """Raised in place of waiting, where a fallback can take the call."""
+
+
+class Failure(NamedTuple):
+    replica: Replica
+    attempt: Attempt
+    error: ApiError
+
+
+def _cannot_take_request(error: ApiError) -> bool:
+    return not error.upstream and (error.status == 400 or error.code == REFUSED_BY_RULE)
+
+
+@dataclass(slots=True)
+class Attempts:
+    start: Callable[[Target, Replica, str | None], Attempt]  # makes the attempt for a replica and a key
+    serve: Callable[[Target, Attempt], Steps[None]]  # runs it
+    affinity: Affinity
+    reply: Reply
+    report: Report
+    offline: bool  # no call reaches a provider
+
+    def run(self, targets: list[Target]) -> Steps[None]:
+        """`targets` is the route's own, followed by its fallbacks."""
+        if len(targets) == 1:
+            return self._try_target(targets[0], may_wait=True)
+        return self._try_targets(targets)
+
+    def _is_pinned(self, target: Target) -> bool:
+        return self.affinity.pin_at(target.route.upstream) is not None
+
+    def _try_targets(self, targets: list[Target]) -> Steps[None]:
+        """A target that is full or known to be down is passed over at first, and tried if all others fail."""
+        in_turn = sorted(targets, key=lambda target: not self._is_pinned(target))
+        full: list[Target] = []
+        down: list[Target] = []
+        failure: ApiError | None = None
+        remarks = ""
+        while in_turn or full or down:
+            may_pass_over = bool(in_turn) and not self._is_pinned(in_turn[0])
+            target = (in_turn or full or down).pop(0)
+            if may_pass_over and not target.route.upstream.health.takes_calls(target.model):
+                down.append(target)
+                continue
+            if failure:
+                cause = self.report.masker.message(failure.message)
+                logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, cause)
+            try:
+                return (yield from self._try_and_remember(target, may_wait=not may_pass_over))
+            except AllReplicasFull:
+                full.append(target)
+            except ApiError as error:
+                is_fallback = target is not targets[0]
+                if self.reply.started:
+                    raise
+                if is_fallback and _cannot_take_request(error):  # which is not the caller's mistake
+                    remarks += f" (The fallback {target.asked_as} cannot take the request: {error.message})"
+                elif error.upstream and (retrying.suits_a_fallback(error) or (is_fallback and (full or down))):
+                    failure = error.with_traceback(None)
+                else:
+                    raise
+        assert failure
+        failure.message += remarks
+        raise failure
+
+    def _try_and_remember(self, target: Target, may_wait: bool) -> Steps[None]:
+        upstream = target.route.upstream
+        health = upstream.health
+        health.call_began(target.model, self.reply)
+        try:
+            yield from self._try_target(target, may_wait)
+        except ApiError as error:
+            if error.upstream and not retrying.is_outage(error):
+                health.succeeded(target.model)  # it refused, so it is up
+            elif error.upstream and not self.reply.started and health.failed(target.model, self.reply):
+                logger.warning("%r at %s keeps failing, so fallbacks come first for now.", target.model, upstream.name)
+            raise
+        else:
+            if health.succeeded(target.model):
+                logger.info("%r at %s is back.", target.model, upstream.name)
+        finally:
+            health.call_ended(target.model, self.reply)
+
+    def _try_target(self, target: Target, may_wait: bool) -> Steps[None]:
+        """Tries once, and again for each of the route's retries."""
+        upstream = target.route.upstream
+        retries_made = 0
+        suspects: list[Failure] = []
+        while True:
+            if upstream.needs_balancer:
+                error = yield from self._try_replicas(target, may_wait, suspects)
+            else:
+                _, error = yield from self._try_keys(target, upstream.replicas[0])
+            if error is None:
+                return
+            wait = retrying.wait_before_retry(error, retries_made)
+            if self.reply.started or wait is None or retries_made >= target.route.settings.retries:
+                raise error
+            retries_made += 1
+            yield Sleep(wait)
+
+    def _try_replicas(self, target: Target, may_wait: bool, suspects: list[Failure]) -> Steps[ApiError | None]:
+        """Tries each at most once. Returns the last one's error, if none served the request."""
+        balancer = Balancer(target, self.affinity, self.reply)
+        while True:
+            try:
+                replica = balancer.take()
+                if replica is None:
+                    if not may_wait:
+                        raise AllReplicasFull
+                    replica = yield from balancer.wait()
+                if not target.route.upstream.has_replicas:
+                    _, error = yield from self._try_keys(target, replica)
+                    return error
+                if not self.offline:
+                    yield from watchdog.watch(replica, partial(balancer.can_leave, replica, has_fallback=not may_wait))
+                error = yield from self._try_and_judge(target, replica, suspects)
+            finally:
+                balancer.release()
+            if error is None or self.reply.started:
+                return error
+            if not (retrying.suits_another_replica(error) and balancer.untried()):
+                return error
+
+    def _try_and_judge(self, target: Target, replica: Replica, suspects: list[Failure]) -> Steps[ApiError | None]:
+        began = time.monotonic()
+        try:
+            attempt, error = yield from self._try_keys(target, replica)
+        except GeneratorExit:
+            ejection.note_caller_left(replica, target.model, self.reply, time.monotonic() - began)
+            raise
+        yield from _judge_replicas(replica, attempt, error, suspects)
+        return error
+
+    def _try_keys(self, target: Target, replica: Replica) -> Steps[tuple[Attempt, ApiError | None]]:
+        """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""
+        pinned_key = self.affinity.pinned_key(target.route.upstream, replica) if self.affinity.pin else None
+        tried: set[str] = set()
+        while True:
+            key = pinned_key or replica.keys.take(target.model)
+            attempt = self.start(target, replica, key)
+            try:
+                yield from self.serve(target, attempt)
+            except ApiError as raised:
+                self.report.attempt_ended(raised)
+                if not raised.upstream:
+                    raise
+                error = raised.with_traceback(None)
+            else:
+                self.report.attempt_ended(None)
+                return attempt, None
+            yield HangUp()
+            if error.status == 404:
+                replica.provider.forget(attempt.outcome.model)
+            if key is None or not retrying.cool_down_key(replica.keys, key, target.model, error):
+                return attempt, error
+            tried.add(key)
+            if pinned_key or self.reply.started or tried.issuperset(replica.keys.available(target.model)):
+                return attempt, error
+            logger.warning("A key of %s got %d and cools down; the next is tried.", attempt.provider_name, error.status)
+
+
+def _judge_replicas(replica: Replica, attempt: Attempt, error: ApiError | None, suspects: list[Failure]) -> Steps[None]:
+    """An error may be the request's doing. It counts against a replica only once another has served that request."""
+    if error is None:
+        ejection.note_success(replica, attempt)
+        for suspect in suspects:
+            if suspect.replica is not replica:
+                yield from ejection.note_failure(*suspect)
+    elif ejection.is_dead_or_hung(error):
+        yield from ejection.note_failure(replica, attempt, error)
+    elif retrying.is_outage(error) or error.status == 404:
+        if attempt.job.model in replica.health.outages:  # a trial has failed
+            yield from ejection.note_failure(replica, attempt, error)
+        else:
+            suspects.append(Failure(replica, attempt, error))

@@ -1,0 +1,45 @@
+"""A model's context window: the route's own figure, or else the server's, or else the published one."""
+
+from dataclasses import replace
+from functools import partial
+
+from ...providers.backends.job import Job
+from ...providers.core.changes import Changes
+from ...providers.core.errors import ApiError
+from ...providers.core.steps import HangUp, Offload, Steps
+from ..observe.prices import published_window
+from .routes import Target
+
+_TIMEOUT = 3  # seconds; an app is waiting to start
+
+
+def _servers_word(target: Target) -> Steps[int | None]:
+    replica = target.route.upstream.replicas[0]
+    provider = replica.provider
+    job = Job(
+        model=target.model,
+        model_is_callers=False,
+        key=replica.keys.take(target.model),
+        changes=Changes(),
+        quirks=target.route.quirks,
+        timeout=_TIMEOUT,
+        size=0,
+        headers=provider.settings.headers,
+        authorize=provider.authorize,
+        secrets=[],
+    )
+    try:
+        if job.model == "auto":
+            job = replace(job, model=(yield from provider.first_model(job)))
+        return (yield from provider.look_up(f"the window of {job.model}", partial(provider.context_window, job)))
+    except ApiError:  # the first real call says what is wrong with the server
+        yield HangUp()
+        return None
+
+
+def context_window(target: Target, may_ask: bool) -> Steps[int | None]:
+    route = target.route
+    if route.settings.context_window or route.model is None:
+        return route.settings.context_window
+    window = (yield from _servers_word(target)) if may_ask else None
+    return window or (yield Offload(partial(published_window, route.upstream.provider, target.model)))

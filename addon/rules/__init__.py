@@ -1,0 +1,1 @@
+"""The rules of mitm.conf: what they match, and what they edit."""

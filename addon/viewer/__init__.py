@@ -1,0 +1,1 @@
+"""What `show` and `view` make of a record."""

@@ -1,0 +1,196 @@
+"""A record file's calls, grouped and checked. It keeps no bodies: a call is read again when it is wanted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import BinaryIO, NamedTuple
+
+from ...providers.apis.answers import Answer, read_answer
+from ...providers.apis.prompts import Prompt
+from ...providers.apis.sessions import find_session
+from ...providers.apis.transcript import Block
+from ...providers.core.jsonio import Json
+from ...providers.core.loose_json import object_in, parse
+from ..observe.call_warnings import DROPPED_FIELDS
+from ..observe.records import Record, parse_record
+from ..observe.trace import CALLER_LEFT
+from .differences import Difference
+from .findings import all_differences, cache_warning, cacheable_tokens, reads_less_than, reply_warnings
+from .grouping import CallRequest, Conversation, Grouper
+from .summaries import CallSummary, path_of, summarize
+
+_GENERATION_PATHS = ("/completions", "/responses", "/responses/compact", "/messages")
+_MAX_CALLS_BACK = 20  # to find one that has usage
+_MAX_DIFFERENCES = 20
+_MAX_TOOL_NAMES = 32
+
+
+@dataclass(slots=True)
+class _Entry:
+    summary: CallSummary
+    offset: int
+    length: int
+    added: list[int]  # the indexes of the items that it added to its conversation
+
+
+class Turn(NamedTuple):
+    """What a call added to its conversation."""
+
+    edits: list[Difference]  # of the system prompt, which is too long to show again
+    sent: list[Block]
+    reply: list[Block]
+
+
+def _asks_model_to_write(record: Record) -> bool:
+    if record.request.method != "POST":
+        return False
+    paths = (f"/{record.endpoint}", path_of(record.request.url).rstrip("/"))
+    return any(path.endswith(_GENERATION_PATHS) for path in paths)
+
+
+def _request_body(record: Record) -> Json:
+    return object_in(parse(record.request.body.removeprefix("\ufeff")))
+
+
+def _with_tool_names(blocks: list[Block], earlier: Iterator[Block]) -> list[Block]:
+    """A result names only its call's id. `earlier` is read as far as it takes to find the calls."""
+    names = {block.call_id: block.name for block in blocks if block.kind == "call"}
+    missing = {block.call_id for block in blocks if block.kind == "result"} - names.keys()
+    while missing and (block := next(earlier, None)):
+        if block.kind == "call":
+            names[block.call_id] = block.name
+            missing.discard(block.call_id)
+    return [replace(block, name=names.get(block.call_id, "")) if block.kind == "result" else block for block in blocks]
+
+
+class RecordIndex:
+    """`skipped` is told the number of each line that is no record, and why."""
+
+    def __init__(self, file: BinaryIO, skipped: Callable[[int, str], object]) -> None:
+        self._file = file
+        self._skipped = skipped
+        self._grouper = Grouper()
+        self._entries: dict[int, _Entry] = {}
+        self._line_number = 1  # of the next line, which is also its call's number
+        self.offset = 0  # how far the file has been read
+        self.calls: list[CallSummary] = []
+        self.listed: list[CallSummary] = []  # the same calls, as a person's list has them
+        self._told_of_drops: set[tuple[str | None, str]] = set()  # a conversation and a warning
+        self.conversations: dict[str, Conversation] = {}
+
+    def read_on(self, is_growing: bool = False) -> Iterator[CallSummary]:
+        """Takes in the lines that follow. The last line of a growing file may be half written, and then waits."""
+        while True:
+            self._file.seek(self.offset)
+            line = self._file.readline()
+            is_complete = line.endswith(b"\n")
+            if not line or (is_growing and not is_complete and parse(line) is None):
+                return
+            number = self._line_number
+            offset = self.offset
+            self.offset += len(line)
+            if is_complete:
+                self._line_number += 1
+            if line.isspace():
+                continue
+            try:
+                record = parse_record(line)
+            except ValueError as error:
+                self._skipped(number, str(error))
+                continue
+            yield self._add(number, record, offset, len(line))
+
+    def _add(self, number: int, record: Record, offset: int, length: int) -> CallSummary:
+        is_generation = _asks_model_to_write(record)
+        body = _request_body(record) if is_generation else {}
+        answer = read_answer(record.reply if is_generation or record.status >= 400 else None)
+        entry = _Entry(summarize(number, record, body, answer.facts), offset, length, added=[])
+        self._entries[number] = entry
+        if is_generation:
+            self._place(entry, record, Prompt(body), answer)
+        self.calls.append(entry.summary)
+        self.listed.append(self._without_repeats(entry.summary))
+        return entry.summary
+
+    def _without_repeats(self, summary: CallSummary) -> CallSummary:
+        """An agent sends the same fields with every call, and one warning about them is enough."""
+        told = self._told_of_drops
+        warnings = [warning for warning in summary.warnings if (summary.conversation, warning) not in told]
+        told.update((summary.conversation, warning) for warning in warnings if warning.startswith(DROPPED_FIELDS))
+        return summary if warnings == summary.warnings else replace(summary, warnings=warnings)
+
+    def _place(self, entry: _Entry, record: Record, prompt: Prompt, answer: Answer) -> None:
+        summary = entry.summary
+        request = CallRequest(
+            number=summary.number,
+            caller=record.caller,
+            session=find_session(record.request.headers, prompt.body),
+            logged_id=record.conversation,
+            prompt=prompt,
+            is_cut=record.request.omitted_bytes > 0,
+        )
+        placement = self._grouper.place(request, answer)
+        self.conversations[placement.conversation.id] = placement.conversation
+        entry.added = placement.added
+        summary.conversation = placement.conversation.id
+        summary.previous = placement.previous
+        summary.tool_calls = [block.name for block in answer.blocks if block.kind == "call"][:_MAX_TOOL_NAMES]
+        was_abandoned = record.status == CALLER_LEFT or not (summary.finish_reason or summary.error)
+        is_whole = prompt.body and record.reply and not record.reply.omitted_bytes
+        if is_whole and not was_abandoned:
+            blocks = answer.blocks
+            if summary.error and not blocks and record.answering_call:  # the proxy refused what the model wrote
+                blocks = read_answer(record.answering_call.response).blocks
+            summary.warnings += reply_warnings(prompt, blocks)
+        if warning := self._cache_warning(summary, record):
+            summary.warnings.append(warning)
+
+    def _cache_warning(self, summary: CallSummary, record: Record) -> str | None:
+        usage = summary.usage
+        if usage is None or summary.usage_is_estimate:
+            return None
+        earlier = summary
+        for _ in range(_MAX_CALLS_BACK):
+            if earlier.previous is None:
+                break
+            earlier = self._entries[earlier.previous].summary
+            earlier_usage = earlier.usage
+            if earlier_usage and not earlier.usage_is_estimate:
+                if reads_less_than(usage, cacheable_tokens(earlier_usage)):
+                    return cache_warning(earlier.number, self.record(earlier.number), earlier_usage, record, usage)
+                break
+        return None
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._entries
+
+    def summary(self, number: int) -> CallSummary:
+        return self._entries[number].summary
+
+    def record(self, number: int) -> Record:
+        entry = self._entries[number]
+        self._file.seek(entry.offset)
+        return parse_record(self._file.read(entry.length))
+
+    def differences(self, number: int, record: Record) -> list[Difference]:
+        """From the call before it."""
+        previous = self.summary(number).previous
+        if previous is None:
+            return []
+        return list(islice(all_differences(self.record(previous), record), _MAX_DIFFERENCES))
+
+    def turn(self, number: int, record: Record) -> Turn:
+        entry = self._entries[number]
+        if entry.summary.conversation is None:
+            return Turn([], [], [])
+        prompt = Prompt(_request_body(record))
+        added = {prompt.place(index): prompt.blocks(index) for index in entry.added}
+        edits: list[Difference] = []
+        system_places = {place for place, blocks in added.items() if blocks and blocks[0].role == "system"}
+        if system_places:
+            edits = [each for each in self.differences(number, record) if each.place in system_places]
+        for edit in edits:
+            del added[edit.place]
+        sent = [block for blocks in added.values() for block in blocks]
+        earlier = (block for index in reversed(range(len(prompt.items))) for block in prompt.blocks(index))
+        return Turn(edits, _with_tool_names(sent, earlier), read_answer(record.reply).blocks)

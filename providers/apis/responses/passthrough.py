@@ -1,0 +1,88 @@
+"""The body for a provider that speaks Responses: without the proxy's own state, or a way to another caller's."""
+
+import hashlib
+from typing import Any
+
+from ...core.changes import Changes
+from ...core.errors import ApiError, bad_request
+from ...core.jsonio import Json, is_list, is_object
+from ...core.steps import Steps
+from ...core.store import CallerStore
+from ..packed_state import is_packed
+from .compaction import summary_text
+from .ids import response_id_in
+from .references import is_reference
+from .storage import find_responses
+
+_MAX_CONVERSATION_ID_LENGTH = 256
+# An item with one of these holds all that it says. A provider may fill in any other from its own store, by the id.
+_SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "arguments", "tools")
+
+
+def _claim_conversation(body: Json, store: CallerStore) -> Steps[None]:
+    """Conversations are made at the provider, unseen by the proxy. Each is the first key's that uses it."""
+    conversation = body["conversation"]
+    name = conversation.get("id") if is_object(conversation) else conversation
+    if not isinstance(name, str) or len(name) > _MAX_CONVERSATION_ID_LENGTH:
+        raise bad_request("conversation", "should be a conversation's id.")
+    if not (yield from store.claim("conversation", name)):
+        message = f"conversation: No conversation {name!r} is known for this key."
+        raise ApiError(404, message, param="conversation", code="conversation_not_found")
+
+
+def _looked_up_id(item: Any) -> str | None:
+    """The id by which a provider might fill in this item, if it is no mere reference."""
+    if not is_object(item) or not isinstance(item.get("id"), str) or is_reference(item):
+        return None
+    # Beside its text, reasoning has a hidden part, which only `encrypted_content` stands in for.
+    fields = ("encrypted_content",) if item.get("type") == "reasoning" else _SELF_CONTAINED_FIELDS
+    return None if any(item.get(field) for field in fields) else item["id"]
+
+
+def _with_unknown_ids_replaced(items: list[Any], store: CallerStore, changes: Changes) -> Steps[list[Any]]:
+    """An id that the caller was never sent may be another caller's. The provider finds nothing under the new one."""
+    item_ids = [_looked_up_id(item) for item in items]
+    known = yield from find_responses(store, list(filter(None, item_ids)))
+    replaced = list(items)
+    for index, item_id in enumerate(item_ids):
+        if item_id and item_id not in known:
+            prefix = item_id.partition("_")[0][:8]
+            replaced[index] = items[index] | {"id": f"{prefix}_{hashlib.sha256(item_id.encode()).hexdigest()[:48]}"}
+            if not items[index].get("content"):  # or else it lacks nothing
+                changes.inform("input.id", "replaced: the item is not stored for this key")
+    return replaced
+
+
+def _without_own_state(items: list[Any], changes: Changes) -> list[Any]:
+    """A conversation may have been translated before. A provider would refuse the ids and state that the proxy made."""
+    kept: list[Any] = []
+    for index, item in enumerate(items):
+        if not is_object(item):
+            kept.append(item)
+            continue
+        item_id = item.get("id")
+        content = item.get("encrypted_content")
+        has_own_id = isinstance(item_id, str) and response_id_in(item_id)
+        if not (has_own_id or (isinstance(content, str) and is_packed(content))):
+            kept.append(item)
+        elif item.get("type") == "compaction":
+            kept.append({"type": "message", "role": "user", "content": summary_text(item, f"input[{index}]")})
+        elif item.get("type") == "reasoning":
+            changes.inform("input.reasoning", "left out: it came from another provider")
+        else:
+            kept.append({name: value for name, value in item.items() if name != "id"})
+    return kept
+
+
+def body_for_provider(body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Steps[Json]:
+    """Most bodies come out as they were."""
+    if store.caller and body.get("conversation"):
+        yield from _claim_conversation(body, store)
+    if history is not None:
+        body = {name: value for name, value in body.items() if name != "previous_response_id"} | {"input": history}
+    if not is_list(body.get("input")):
+        return body
+    items = _without_own_state(body["input"], changes)
+    if store.caller and history is None:
+        items = yield from _with_unknown_ids_replaced(items, store, changes)
+    return body | {"input": items}

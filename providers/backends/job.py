@@ -1,0 +1,100 @@
+"""What a provider may see and do while it serves one request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.changes import Changes
+from ..core.errors import ApiError, error_from_reply, unintelligible
+from ..core.jsonio import Json, load_object
+from ..core.steps import Call, Head, Read, ReadHead, Steps, compute
+
+_MAX_ERROR_BODY = 64 * 1024
+_ERROR_BODY_TIMEOUT = 10  # seconds
+
+
+@dataclass(slots=True, kw_only=True)  # not frozen, which would triple the cost of making one
+class Job:
+    """Nothing assigns to one. A later stage makes a changed copy, with `dataclasses.replace`."""
+
+    model: str  # as the provider knows it
+    model_is_callers: bool  # the caller, not a route, chose that name
+    key: str | None
+    changes: Changes
+    quirks: Json  # the route's corrections to what the model is known to accept
+    timeout: float
+    size: int  # of the caller's request, in bytes
+    headers: dict[str, str]  # for every call: the caller's that are forwarded, and the provider's fixed ones
+    authorize: Callable[["Job", Call], Steps[None]]  # adds the credentials to a finished call
+    secrets: list[str]  # a provider adds the credentials that it fetches, so that logs mask them
+    connect_timeout: float | None = None  # None leaves it to `timeout`
+    adds_cache_marks: bool = True  # the route's `prompt_cache`
+    offline: bool = False  # nothing will reach the provider, so no credentials are fetched
+    assumptions: list[str] | None = None  # a list if nothing may be looked up; it then says what was assumed
+    model_info: Any = None  # what the provider's `prepare` returned
+
+    def compute[T](self, work: Callable[[], T]) -> Steps[T]:
+        """Run work that grows with the request: on a thread, if the request is large."""
+        return compute(self.size, work)
+
+    def assumes(self, assumption: str) -> bool:
+        """Whether to go by an assumption in place of a look-up, as `dragoman explain` must."""
+        if self.assumptions is None:
+            return False
+        self.assumptions.append(assumption)
+        return True
+
+    def start(self, call: Call) -> Steps[None]:
+        """Send a call, without waiting for its reply."""
+        defaults = {"user-agent": "dragoman", "accept-encoding": "identity"}
+        if call.body:
+            defaults["content-type"] = "application/json"
+        call.headers = defaults | call.headers | self.headers
+        call.connect_timeout = self.connect_timeout
+        yield from self.authorize(self, call)
+        yield call
+
+    def head(self, call: Call) -> Steps[Head]:
+        """Wait for the reply's status and headers. Any status but 2xx is raised as the provider's error."""
+        head: Head = yield ReadHead(call, self.timeout)
+        if 200 <= head.status < 300:
+            return head
+        body = yield from self._error_body(call)
+        error = error_from_reply(head.status, head.headers, body)
+        sent_key = any("key" in name or "authorization" in name for name in call.headers)
+        is_bare_not_found = b"{" not in body or error.message.lower() in ("not found", "file not found")
+        if head.status == 401 and not sent_key:
+            error.message += " (Dragoman sent no key. Give this provider an api_key in mitm.conf.)"
+        elif head.status in (404, 405) and is_bare_not_found:
+            error.message += f" (Dragoman called {call.url}. Check the provider's type and base_url.)"
+        raise error
+
+    def _error_body(self, call: Call) -> Steps[bytes]:
+        body = b""
+        read = Read(call, min(self.timeout, _ERROR_BODY_TIMEOUT))
+        try:
+            while len(body) < _MAX_ERROR_BODY:
+                data = yield read
+                if not data:
+                    break
+                body += data
+        except ApiError:
+            pass  # the status matters more than why its body broke off
+        return body[:_MAX_ERROR_BODY]
+
+    def body(self, call: Call) -> Steps[bytes]:
+        pieces: list[bytes] = []
+        read = Read(call, self.timeout)
+        while data := (yield read):
+            pieces.append(data)
+        return b"".join(pieces)
+
+    def fetch(self, call: Call) -> Steps[Json]:
+        """Make a call whose reply is one JSON object."""
+        yield from self.start(call)
+        yield from self.head(call)
+        body = yield from self.body(call)
+        document = load_object(body)
+        if document is None:
+            raise unintelligible(body)
+        return document

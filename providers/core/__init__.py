@@ -1,0 +1,1 @@
+"""What every other part speaks: requests, events, errors, steps and the store."""

@@ -1,0 +1,92 @@
+"""Fits the tools and schemas of one request to a model on Anthropic or Bedrock."""
+
+from ..core.changes import Changes
+from ..core.jsonio import Json
+from ..core.request import Tool
+from ..quirks.model import Quirks
+from .names import safe_name
+from .schemas import UNIONS, has_safe_properties, with_safe_properties, without_keywords, without_root_union
+from .strict_schemas import CompilerBudget, enforceable
+
+_UNIONS = frozenset(UNIONS)
+
+
+def without_refused_keywords(schema: Json, quirks: Quirks, changes: Changes, field: str) -> Json:
+    if not quirks.drop_keywords:
+        return schema
+    schema, moved = without_keywords(schema, set(quirks.drop_keywords))
+    if moved:
+        changes.note(field, f"took {', '.join(sorted(moved))} out of a schema, as the provider refuses that")
+    return schema
+
+
+def unique_tools(tools: list[Tool], changes: Changes) -> list[Tool]:
+    by_name: dict[str, Tool] = {}
+    for tool in tools:
+        earlier = by_name.get(tool.name)
+        if earlier and earlier.bare() != tool.bare():
+            changes.note("tools", f"kept only the last of the tools named {tool.name[:64]!r}")
+        elif earlier:
+            changes.inform("tools", "sent a repeated tool once")
+        by_name[tool.name] = tool
+    return list(by_name.values())
+
+
+class ToolFitter:
+    """It keeps the names that it changes, so that the history and the reply can be made to match."""
+
+    def __init__(self, quirks: Quirks, changes: Changes, max_name_length: int) -> None:
+        self._quirks = quirks
+        self._changes = changes
+        self._max_name_length = max_name_length
+        self._budget = CompilerBudget()
+        self.callers_names: dict[str, str] = {}  # of tools, by the name that is sent
+        self.property_names: dict[str, dict[str, str]] = {}  # by a tool's sent name: from the caller's to those sent
+
+    def enforced(self, schema: Json, field: str) -> Json | None:
+        """The schema as the provider can enforce it, if it can. Those that come first have the first claim."""
+        if not (self._quirks.structured_output and self._budget.has_room_for(schema)):
+            return None
+        enforced = enforceable(without_refused_keywords(schema, self._quirks, self._changes, field))
+        if enforced is None or (self._quirks.claude and not self._budget.admit(enforced, is_tool=field == "tools")):
+            return None
+        if enforced.loosened:
+            keywords = ", ".join(sorted(enforced.loosened))
+            self._changes.note(field, f"the provider does not enforce {keywords} as given")
+        return enforced.schema
+
+    def _parameters(self, schema: Json, sent_name: str) -> Json:
+        quirks = self._quirks
+        if schema.get("type") != "object":
+            if "type" in schema:
+                self._changes.note("tools", "made the type of a tool's parameters an object")
+            schema = schema | {"type": "object"}
+        if quirks.claude and not _UNIONS.isdisjoint(schema):
+            self._changes.note("tools", "merged a union at the top of a tool's parameters into one object")
+            schema = without_root_union(schema)
+        if quirks.rename_properties == "all" or (quirks.rename_properties == "top" and not has_safe_properties(schema)):
+            new_names: dict[str, str] = {}
+            schema = with_safe_properties(schema, quirks.rename_properties == "all", new_names)
+            if new_names:
+                self.property_names[sent_name] = new_names
+        return without_refused_keywords(schema, quirks, self._changes, "tools")
+
+    def _strict_parameters(self, schema: Json) -> Json | None:
+        if not schema.get("properties"):
+            schema = {"additionalProperties": False} | schema
+        enforced = self.enforced(schema, "tools") if self._quirks.strict_tools else None
+        if enforced is None:
+            self._changes.note("tools", "dropped strict, which the model cannot enforce here")
+        return enforced
+
+    def tool(self, tool: Tool) -> Tool:
+        name = safe_name(tool.name, self._max_name_length)
+        self.callers_names[name] = tool.name
+        schema = self._parameters(tool.parameters, name)
+        if name is tool.name and schema is tool.parameters and not tool.strict:
+            return tool
+        enforced = self._strict_parameters(schema) if tool.strict else None
+        return Tool(name, tool.description, enforced or schema, enforced is not None, tool.cache)
+
+    def tools(self, tools: list[Tool]) -> list[Tool]:
+        return [self.tool(tool) for tool in unique_tools(tools, self._changes)]

@@ -1,0 +1,1 @@
+"""What hosts and models accept, as data."""

@@ -1,0 +1,1 @@
+"""Models that only write text: templates, dialects, and reading their output."""

@@ -1,0 +1,1 @@
+"""Finds a model's dialect from its chat template."""

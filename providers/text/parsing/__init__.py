@@ -1,0 +1,1 @@
+"""Reads calls and reasoning out of a model's text."""

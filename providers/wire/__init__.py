@@ -1,0 +1,1 @@
+"""Bytes on the wire: framings and JSON."""

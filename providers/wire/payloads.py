@@ -1,0 +1,127 @@
+"""What reading any provider's reply involves, be it translated or passed through: errors inside a 200, and usage."""
+
+import json
+import re
+from typing import Any
+
+import orjson
+
+from ..core.errors import bad_gateway, error_from_payload
+from ..core.events import Usage
+from ..core.jsonio import SURROGATE_ESCAPE, Json, is_list, is_object, load_object, replace_half_pairs
+
+# What reading a document of the wrong shape raises. The pipeline answers these with a 502.
+SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
+
+_MAX_COUNT = 2**40
+_FAILED_REASONS = ("error", "abort", "insufficient_system_resource")
+
+
+def load_leniently(data: bytes) -> Any:
+    """Half a surrogate pair, cut UTF-8 or -Infinity costs only that value, and no integer is rounded. It is slow."""
+    text = replace_half_pairs(data).decode(errors="replace")
+    try:
+        return json.loads(text, parse_constant=lambda _: None)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+class SurrogateJoiner:
+    """Mends a surrogate pair that a host split between two events, by moving its first half into the second."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def join(self, data: bytes) -> bytes:
+        held = self._held
+        self._held = b""
+
+        def mend(found: re.Match[bytes]) -> bytes:
+            start, end = found.span()
+            if found.lastgroup == "high" and data[end : end + 1] == b'"':
+                self._held = found[0]
+                return b""
+            if found.lastgroup == "low" and data[start - 1 : start] == b'"':
+                return held + found[0]
+            return found[0]
+
+        return SURROGATE_ESCAPE.sub(mend, data)
+
+
+def load_payload(data: bytes) -> Json:
+    """A reply's body, or an event's data. One that reports an error is raised."""
+    try:
+        payload = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        payload = load_leniently(data)
+    if payload.get("error"):
+        raise error_from_payload(payload)
+    return payload
+
+
+def raise_if_error_event(name: str, data: bytes) -> None:
+    if name == "error":
+        raise error_from_payload(load_object(data) or data.decode(errors="replace"))
+
+
+def raise_if_failed_choice(choice: Json) -> None:
+    """Some OpenAI-compatible hosts report a failure inside a choice."""
+    if choice.get("error"):
+        raise error_from_payload(choice)
+    reason = choice.get("finish_reason")
+    if reason in _FAILED_REASONS:
+        raise bad_gateway(f"The provider gave up: its finish reason is {reason!r}.")
+
+
+def read_count(value: Any) -> int | None:
+    """A count of tokens, which some hosts write as text. None if it is missing or absurd: the reply is still good."""
+    if value is None:
+        return None
+    try:
+        count = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return count if 0 <= count < _MAX_COUNT else None
+
+
+def usage_from_counts(
+    prompt: Any, completion: Any, cached: Any = None, cache_write: Any = None, reasoning: Any = None
+) -> Usage | None:
+    prompt = read_count(prompt)
+    completion = read_count(completion)
+    if prompt is None or completion is None:
+        return None
+    return Usage(prompt, completion, read_count(cached), read_count(cache_write), read_count(reasoning))
+
+
+def usage_with_cache(fresh: Any, completion: Any, read: Any, written: Any) -> Usage | None:
+    """From a provider whose count of input tokens leaves the cache out."""
+    usage = usage_from_counts(fresh, completion, read, written)
+    if usage:
+        usage.prompt += (usage.cached or 0) + (usage.cache_write or 0)
+    return usage
+
+
+def _details(fields: Json, name: str, other_name: str) -> Json:
+    details = fields.get(name) or fields.get(other_name)
+    return details if is_object(details) else {}
+
+
+def is_prompt_list(prompt: Any) -> bool:
+    """Whether a text completion's `prompt` is a list of prompts. A list of token ids is one prompt."""
+    return is_list(prompt) and not any(isinstance(item, int) for item in prompt)
+
+
+def openai_usage(fields: Any) -> Usage | None:
+    """From the `usage` of Chat Completions or of Responses."""
+    if not is_object(fields):
+        return None
+    prompt_details = _details(fields, "prompt_tokens_details", "input_tokens_details")
+    output_details = _details(fields, "completion_tokens_details", "output_tokens_details")
+    return usage_from_counts(
+        prompt=fields.get("prompt_tokens", fields.get("input_tokens")),
+        completion=fields.get("completion_tokens", fields.get("output_tokens")),
+        cached=prompt_details.get("cached_tokens"),
+        cache_write=prompt_details.get("cache_write_tokens"),
+        reasoning=output_details.get("reasoning_tokens"),
+    )
