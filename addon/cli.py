@@ -225,7 +225,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         case "show":
             from .commands.show import show
 
-            return show(args.file, args.number, only_list=args.list, as_json=args.json, new=args.new, raw=args.raw)
+            return show(args.file, args.number, only_list=args.list, compact=args.json, new=args.new, raw=args.raw)
         case "view":
             from .commands.view import serve_page, write_page
 

@@ -174,7 +174,7 @@ class Dragoman(Wiring):
         given = dict(config.mitmproxy)
         if "listen" in config.model_fields_set:
             given |= {"listen_host": host, "listen_port": str(port)}
-        elif setup.loopback_only:
+        elif setup.access.loopback_only:
             given["listen_host"] = host
         unset = {name: value for name, value in given.items() if name not in options or not options.has_changed(name)}
         before = _addresses()

@@ -1,5 +1,5 @@
 """What `mitmdump -s` loads. `dragoman script` prints this file's path."""
 
-from .hooks import Dragoman  # pyright: ignore
+from dragoman.addon.hooks import Dragoman  # pyright: ignore
 
 addons: list[object] = [Dragoman()]

@@ -4,7 +4,8 @@ The names below are the public ones, for packages that add a provider or a diale
 """
 
 from .apis.decoder import Decoder
-from .backends.base import Embedded, Provider
+from .backends.base import Provider
+from .backends.batches import Embedded
 from .backends.job import Job
 from .core.errors import ApiError
 from .core.events import Usage

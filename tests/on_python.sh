@@ -9,5 +9,5 @@ if [ ! -x "$prefix/bin/python" ]; then
   micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "python=$1" pip
 fi
 "$prefix/bin/python" -m pip install --quiet --constraint constraints.txt --editable '.[test]'
-"$prefix/bin/python" -m pytest --quiet --numprocesses 2 --dist loadfile tests/addon/test_{internals,lanes,read_gate}.py \
+"$prefix/bin/python" -m pytest --quiet --numprocesses 2 --dist loadfile tests/addon/engine \
   tests/proxy/test_{transports,passing,limits,stock_tools,overload,framing,tls,websockets}.py

@@ -9,10 +9,16 @@ from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 
-import pytest
 from support.process import ROOT
 
-ORDER = ["script", "cli", "commands", "hooks", "engine", "exchange", "config", "observe", "compression", "providers"]
+# Left may import right, never the reverse.
+ADDON = "script cli commands hooks engine exchange viewer routing access rules incoming config observe compression"
+PROVIDERS = "pipeline backends text apis fitting quirks wire core"
+ORDER = [
+    *(f"addon.{name}" for name in ADDON.split()),
+    "providers",
+    *(f"providers.{name}" for name in PROVIDERS.split()),
+]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in [*ROOT.glob("addon/**/*.py"), *ROOT.glob("providers/**/*.py")]
@@ -37,7 +43,7 @@ OWN_IMPORTS = [(importer, name) for importer, names in IMPORTS.items() for name 
 
 
 def rank(name):
-    return ORDER.index(name.removeprefix("addon.").partition(".")[0])
+    return ORDER.index(".".join(name.split(".")[:2]))
 
 
 def test_no_module_imports_from_a_layer_above_it():
@@ -50,26 +56,30 @@ def test_no_imports_form_a_circle():
     assert set(ordered) == set(SOURCES)
 
 
-@pytest.mark.parametrize(
-    ("importer", "forbidden"),
-    [
-        ("providers.endpoints", ("providers.formats", "providers.backends", "providers.pipeline")),
-        ("providers.formats", ("providers.endpoints", "providers.backends", "providers.pipeline", "providers.job")),
-        ("providers.backends", ("providers.endpoints", "providers.pipeline")),
-        ("providers.job", ("providers.backends", "providers.pipeline", "providers.store", "providers.reply")),
-        ("addon.engine.upstream", ("addon.engine.downstream",)),
-    ],
-)
-def test_the_axes_stay_apart(importer, forbidden):
-    imported = [name for source, name in OWN_IMPORTS if source.startswith(importer)]
-    assert imported
-    assert [name for name in imported if name.startswith(forbidden)] == []
+def api_of(module):
+    found = re.match(r"providers\.apis\.(\w+)", module)
+    return found and (ROOT / "providers/apis" / found[1]).is_dir() and found[1]
 
 
-def test_nothing_outside_endpoints_imports_a_particular_one():
-    general = {f"providers.endpoints.{name}" for name in ("base", "route_fields", "watcher", "writer")}
-    from_outside = {name for source, name in OWN_IMPORTS if not source.startswith("providers.endpoints")}
-    assert {name for name in from_outside if name.startswith("providers.endpoints.")} <= general
+def test_only_backends_and_the_list_of_apis_name_a_particular_api():
+    crossings = {(source, name) for source, name in OWN_IMPORTS if api_of(name) and api_of(name) != api_of(source)}
+    others = {pair for pair in crossings if not re.fullmatch(r"providers\.(backends.*|apis)", pair[0])}
+    assert {(api_of(source), name) for source, name in others} <= {("converse", "providers.apis.messages.facts")}
+
+
+def test_the_pipeline_names_no_host():
+    imported = {name for source, name in OWN_IMPORTS if source.startswith("providers.pipeline")}
+    general = {f"providers.backends.{name}" for name in ("base", "batches", "job")}
+    assert {name for name in imported if name.startswith("providers.backends")} <= general
+
+
+def test_the_upstream_side_of_the_engine_knows_no_front():
+    imported = {name for source, name in OWN_IMPORTS if source.startswith("addon.engine.upstream")}
+    assert [name for name in imported if name.startswith("addon.engine.downstream")] == []
+
+
+def test_no_module_lies_loose_at_the_top_of_providers():
+    assert [path.name for path in ROOT.glob("providers/*.py")] == ["__init__.py"]
 
 
 def test_only_the_engine_touches_mitmproxys_layers():
@@ -81,7 +91,7 @@ def private_names_of_others(path):
     tree = ast.parse(path.read_text())
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr):
-            if ast.unparse(node.value) not in ("self", "cls", "os"):
+            if ast.unparse(node.value) not in ("self", "cls", "os") and node.attr not in ("_replace", "_asdict"):
                 yield node.attr
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from re.findall(r"\b_[a-z]\w*", " ".join([node.module, *(each.name for each in node.names)]))
@@ -114,7 +124,7 @@ def test_every_package_goes_into_the_wheel():
 
 
 def test_the_translation_loads_nothing_heavy():
-    script = "import sys, dragoman.providers.backends, dragoman.providers.pipeline.dispatch; print(*sys.modules)"
+    script = "import sys, dragoman.providers.backends, dragoman.providers.pipeline.recovery; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "orjson" in loaded
     assert not loaded & {"mitmproxy", "dragoman.addon", "botocore", "jinja2", "onnxruntime", "redis"}

@@ -4,15 +4,17 @@ import base64
 import hashlib
 import hmac
 from collections.abc import Iterable, Mapping
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, unquote_plus
 
+from ...providers.apis import KEY_HEADERS, KEY_PARAMETERS
 from ...providers.core.errors import ApiError
-from ..config.patterns import ip_address
-from ..exchange.setup import Setup
+from ...providers.core.steps import Origin
+from ..config.patterns import glob, ip_address, is_loopback, matches_address
+from ..config.schema import Config
 from ..incoming import Incoming
 from .client_keys import ClientKey
 
-KEY_HEADERS = ("authorization", "api-key", "x-api-key", "proxy-authorization")
+_KEY_HEADERS = (*KEY_HEADERS, "proxy-authorization")
 _PROXY_CHALLENGE = {"proxy-authenticate": 'Basic realm="dragoman"'}
 
 
@@ -28,94 +30,113 @@ def keys_in(value: str) -> list[str]:
     return [password, user, unquote(password), rest]
 
 
-def presented_keys(headers: Mapping[str, str]) -> list[str]:
-    keys: list[str] = []
-    for name in KEY_HEADERS:
+def _keys_in_query(query: str) -> dict[str, str]:
+    if not (query and KEY_PARAMETERS):
+        return {}
+    return {name: value for name, value in parse_qsl(query) if name in KEY_PARAMETERS}
+
+
+def presented_keys(headers: Mapping[str, str], query: str = "") -> list[str]:
+    keys = list(_keys_in_query(query).values())
+    for name in _KEY_HEADERS:
         if name in headers:
             keys += keys_in(headers[name])
     return keys
 
 
-def find_key(setup: Setup, presented: Iterable[str]) -> ClientKey | None:
-    """Keys are looked up by digest, so that the time taken tells nothing of a key or its length."""
-    for key in presented:
-        found = setup.keys_by_digest.get(hashlib.sha256(key.encode(errors="replace")).digest())
+class Access:
+    """`private_key` is that of `dragoman run`, which every request needs."""
+
+    def __init__(self, config: Config, keys: list[ClientKey], private_key: str | None) -> None:
+        self.keys = keys
+        self.private_key = private_key
+        self.loopback_only = not keys and not config.allow_anonymous
+        self._keys_by_digest = {key.digest: key for key in keys}
+        self._allows_origin = glob(origin.lower().rstrip("/") for origin in config.allowed_origins)
+        self._allows_host = glob(["localhost", "*.localhost", *config.allowed_hosts])
+        self._is_other_host = glob(config.other_hosts)
+
+    def find_key(self, presented: Iterable[str]) -> ClientKey | None:
+        """Keys are looked up by digest, so that the time taken tells nothing of a key or its length."""
+        for key in presented if self.keys else ():
+            found = self._keys_by_digest.get(hashlib.sha256(key.encode(errors="replace")).digest())
+            if found:
+                return found
+        return None
+
+    def authenticate(self, incoming: Incoming, presented: list[str], as_proxy: bool) -> ClientKey | None:
+        if incoming.trusted:
+            return None
+        presented = [*presented, *incoming.tunnel_keys]
+        if self.private_key:
+            _require_private_key(self.private_key, incoming, presented)
+        if not self.keys:
+            if self.loopback_only and not incoming.from_loopback:
+                message = "Dragoman serves other machines only if mitm.conf has client_keys or allow_anonymous."
+                raise ApiError(403, message)
+            return None
+        found = self.find_key(presented)
         if found:
             return found
-    return None
+        if as_proxy:
+            message = "This proxy needs one of its client_keys. Put it in the proxy's address: http://x:KEY@HOST:PORT"
+            raise ApiError(407, message, code="invalid_api_key", headers=_PROXY_CHALLENGE)
+        message = "This proxy needs one of its client_keys, given as the API key."
+        raise ApiError(401, message, code="invalid_api_key", headers={"www-authenticate": "Bearer"})
+
+    def require_own_name(self, incoming: Incoming) -> None:
+        """A web page can point its own name at 127.0.0.1. It cannot do that with an IP address, nor without a key."""
+        host = incoming.origin.host
+        if self.loopback_only and host != "127.0.0.1" and not (self._allows_host(host) or ip_address(host)):
+            message = f"The proxy was called as {host[:100]!r}. If that is its name, add it to allowed_hosts."
+            raise ApiError(403, message, code="host_not_allowed")
+
+    def require_allowed_destination(self, origin: Origin) -> None:
+        """For a host that is not intercepted. It might be a provider or the store, behind the back of routes."""
+        is_apps_own = self.private_key and is_loopback(origin.host)  # the app could go there by itself
+        if not (is_apps_own or matches_address(self._is_other_host, origin.host, origin.port)):
+            message = f"This proxy does not connect to {origin.host[:100]}:{origin.port}, which other_hosts lacks."
+            raise ApiError(403, message, code="host_not_allowed")
+
+    def key_headers(self, headers: Mapping[str, str]) -> list[str]:
+        """Those that hold a key to this proxy, which must go no further."""
+        return [name for name in _KEY_HEADERS if name in headers and self.find_key(keys_in(headers[name]))]
+
+    def without_key(self, target: str) -> str:
+        """Likewise for a request's path and query."""
+        path, _, query = target.partition("?")
+        names = [name for name, value in _keys_in_query(query).items() if self.find_key([value])]
+        kept = "&".join(each for each in query.split("&") if unquote_plus(each.partition("=")[0]) not in names)
+        return (f"{path}?{kept}" if kept else path) if names else target
+
+    def _is_allowed(self, origin: str) -> bool:
+        return bool(self._allows_origin(origin.lower())) and origin.isascii() and origin.isprintable()
+
+    def require_allowed_origin(self, incoming: Incoming) -> None:
+        origin = incoming.headers.get("origin")
+        if origin is not None and not self._is_allowed(origin):
+            message = f"A web page at {origin[:100]!r} may not use this proxy, unless allowed_origins has it."
+            raise ApiError(403, message, code="origin_not_allowed")
+
+    def cors_headers(self, incoming: Incoming) -> dict[str, str]:
+        origin = incoming.headers.get("origin")
+        if origin is None or not self._is_allowed(origin):
+            return {}
+        headers = {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
+        if incoming.method == "OPTIONS":
+            asked = incoming.headers.get("access-control-request-headers", "")
+            headers["access-control-allow-headers"] = asked if asked.isascii() and asked.isprintable() else ""
+            headers["access-control-allow-methods"] = "GET, POST, DELETE"
+        return headers
 
 
-def _require_private_key(key: str, incoming: Incoming) -> None:
-    presented = [*presented_keys(incoming.headers), *incoming.tunnel_keys]
+def _require_private_key(key: str, incoming: Incoming, presented: list[str]) -> None:
     if any(hmac.compare_digest(each.encode(errors="replace"), key.encode()) for each in presented):
         return
     message = "This proxy serves only the app that `dragoman run` started. Its key is in HTTPS_PROXY and DRAGOMAN_KEY."
     if incoming.direct:
         raise ApiError(401, message, code="invalid_api_key")
     raise ApiError(407, message, code="invalid_api_key", headers=_PROXY_CHALLENGE)
-
-
-def authenticate(setup: Setup, incoming: Incoming, as_proxy: bool) -> ClientKey | None:
-    if incoming.trusted:
-        return None
-    if setup.source.private_key:
-        _require_private_key(setup.source.private_key, incoming)
-    if not setup.client_keys:
-        if setup.loopback_only and not incoming.from_loopback:
-            raise ApiError(403, "Dragoman serves other machines only if mitm.conf has client_keys or allow_anonymous.")
-        return None
-    found = find_key(setup, [*presented_keys(incoming.headers), *incoming.tunnel_keys])
-    if found:
-        return found
-    if as_proxy:
-        message = "This proxy needs one of its client_keys. Put it in the proxy's address: http://x:KEY@HOST:PORT"
-        raise ApiError(407, message, code="invalid_api_key", headers=_PROXY_CHALLENGE)
-    message = "This proxy needs one of its client_keys, given as the API key."
-    raise ApiError(401, message, code="invalid_api_key", headers={"www-authenticate": "Bearer"})
-
-
-def require_own_name(setup: Setup, incoming: Incoming) -> None:
-    """A web page can point its own name at 127.0.0.1. It cannot do that with an IP address, nor without a key."""
-    host = incoming.origin.host
-    if setup.loopback_only and host != "127.0.0.1" and not (setup.allows_host(host) or ip_address(host)):
-        message = f"The proxy was called as {host[:100]!r}. If that is its name, add it to allowed_hosts in mitm.conf."
-        raise ApiError(403, message, code="host_not_allowed")
-
-
-def require_allowed_destination(setup: Setup, incoming: Incoming) -> None:
-    """For a host that is not intercepted. It might be a provider or the store, behind the back of routes and limits."""
-    origin = incoming.origin
-    if not setup.allows_other_host(origin.host, origin.port):
-        message = f"This proxy does not connect to {origin.host[:100]}:{origin.port}, as other_hosts does not have it."
-        raise ApiError(403, message, code="host_not_allowed")
-
-
-def client_key_headers(setup: Setup, headers: Mapping[str, str]) -> list[str]:
-    """Those that hold a key to this proxy, which must go no further."""
-    return [name for name in KEY_HEADERS if name in headers and find_key(setup, keys_in(headers[name]))]
-
-
-def _is_allowed(setup: Setup, origin: str) -> bool:
-    return bool(setup.allows_origin(origin.lower())) and origin.isascii() and origin.isprintable()
-
-
-def require_allowed_origin(setup: Setup, incoming: Incoming) -> None:
-    origin = incoming.headers.get("origin")
-    if origin is not None and not _is_allowed(setup, origin):
-        message = f"A web page at {origin[:100]!r} may not use this proxy, unless allowed_origins in mitm.conf has it."
-        raise ApiError(403, message, code="origin_not_allowed")
-
-
-def cors_headers(setup: Setup, incoming: Incoming) -> dict[str, str]:
-    origin = incoming.headers.get("origin")
-    if origin is None or not _is_allowed(setup, origin):
-        return {}
-    headers = {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
-    if incoming.method == "OPTIONS":
-        asked = incoming.headers.get("access-control-request-headers", "")
-        headers["access-control-allow-headers"] = asked if asked.isascii() and asked.isprintable() else ""
-        headers["access-control-allow-methods"] = "GET, POST, DELETE"
-    return headers
 
 
 def require_model(key: ClientKey | None, model: object) -> None:

@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from ...providers.core.errors import ApiError
 from ...providers.core.steps import Steps
-from ..exchange.report import Report
-from ..observe.trace import CALLER_LEFT, Trace
+from ..observe.trace import Trace
 from .client_keys import MICRODOLLARS, ClientKey, Limit
 from .counters import Counters, Reading
 
@@ -60,30 +59,23 @@ class Allowance:
     def __init__(self, key: ClientKey, counters: Counters) -> None:
         self._key = key
         self._counters = counters
-        self.estimated_input = 0  # tokens, for a call that is passed on and whose reply gives no usage
         self.headers: dict[str, str] = {}  # for the reply, once the request has been counted
 
     @property
     def counts_usage(self) -> bool:
         return self._key.has_limit("tokens") or self._key.has_limit("cost")
 
-    def admit(self, report: Report) -> Steps[None]:
-        """Counts the request or raises a 429. Its tokens and cost are counted when it ends, however it ends."""
+    def admit(self) -> Steps[None]:
+        """Counts the request or raises a 429. `charge` counts its tokens and cost when it ends, however it ends."""
         readings = yield from self._counters.admit(self._key.limits)
         self.headers = _headers(readings)
         refusing = [reading for reading in readings if reading.refuses]
         if refusing:
             raise _refusal(self._key, max(refusing, key=lambda reading: reading.ends_in))
-        report.when_closed(self._charge)
 
-    def _tokens_used(self, trace: Trace) -> int:
-        if trace.usage:
-            return trace.usage.prompt + trace.usage.completion
-        was_refused = trace.status >= 400 and trace.status != CALLER_LEFT
-        return 0 if was_refused else self.estimated_input
-
-    def _charge(self, trace: Trace) -> None:
-        used = {"tokens": self._tokens_used(trace), "cost": math.ceil(round((trace.cost or 0) * MICRODOLLARS, 3))}
+    def charge(self, trace: Trace) -> None:
+        tokens = trace.usage.prompt + trace.usage.completion if trace.usage else 0
+        used = {"tokens": tokens, "cost": math.ceil(round((trace.cost or 0) * MICRODOLLARS, 3))}
         self._counters.charge({limit: used[limit.kind] for limit in self._key.limits if used.get(limit.kind, 0) > 0})
 
     def in_place_of_providers(self, headers: dict[str, str]) -> dict[str, str]:

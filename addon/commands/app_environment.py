@@ -68,7 +68,7 @@ def _no_proxy(setup: Setup) -> str:
 def _node_variables(setup: Setup, listener: socket.socket) -> dict[str, str]:
     host, port = listener.getsockname()[:2]
     preload = json.dumps(str(Path(__file__).with_name("preload.cjs")), ensure_ascii=False)
-    proxy = {"host": host, "port": port, "key": setup.source.private_key, "intercept": setup.config.intercept}
+    proxy = {"host": host, "port": port, "key": setup.access.private_key, "intercept": setup.config.intercept}
     return {
         "NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}".strip(),
         "NODE_USE_ENV_PROXY": os.environ.get("NODE_USE_ENV_PROXY", "1"),
@@ -77,7 +77,7 @@ def _node_variables(setup: Setup, listener: socket.socket) -> dict[str, str]:
 
 
 def proxy_variables(setup: Setup, listener: socket.socket, bundle: Path) -> dict[str, str]:
-    key = setup.source.private_key or ""
+    key = setup.access.private_key or ""
     url = url_of(listener).replace("://", f"://dragoman:{key}@")
     variables = {"https_proxy": url, "http_proxy": url, "no_proxy": _no_proxy(setup)}
     variables |= {name.upper(): value for name, value in variables.items()}

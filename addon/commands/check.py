@@ -50,8 +50,8 @@ def _tables(setup: Setup) -> list[str]:
     if setup.config.direct_models:
         routes.append(("PROVIDER/MODEL", "that provider", ""))
     tables = [providers, routes]
-    if any(key.name or key.limits for key in setup.client_keys):
-        tables.append([("CALLER", "MODELS", "LIMITS"), *map(_key_row, setup.client_keys)])
+    if any(key.name or key.limits for key in setup.access.keys):
+        tables.append([("CALLER", "MODELS", "LIMITS"), *map(_key_row, setup.access.keys)])
     return [_table(rows) for rows in tables]
 
 
@@ -85,7 +85,7 @@ def _is_priced(target: Target) -> bool:
 
 
 def _cost_warnings(setup: Setup) -> list[str]:
-    keys = [key for key in setup.client_keys if key.has_limit("cost")]
+    keys = [key for key in setup.access.keys if key.has_limit("cost")]
     targets = {target.route.settings.model: target for key in keys for target in _reachable(setup, key)}
     warnings = [
         f"Cost limits cannot see the route {name}: no price is known for {target.route.settings.to}. Give it a `price`."
@@ -100,7 +100,7 @@ def _cost_warnings(setup: Setup) -> list[str]:
 
 
 def _limit_warnings(setup: Setup) -> list[str]:
-    if not any(key.limits for key in setup.client_keys):
+    if not any(key.limits for key in setup.access.keys):
         return []
     warnings = _cost_warnings(setup)
     if setup.config.store == "memory":
@@ -112,9 +112,9 @@ def _limit_warnings(setup: Setup) -> list[str]:
             "A caller can get round its limits by a tunnel to any server that the proxy can reach, Redis and "
             "providers included. Set `other_hosts: []`, or list the hosts that callers need."
         )
-    if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.client_keys):
+    if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.access.keys):
         warnings += [
-            f"Rule {rule.number} passes requests on untranslated. Limits see their output only if the reply has usage."
+            f"Rule {rule.number} forwards requests untranslated. Limits see their output only if the reply has usage."
             for rule in setup.rules
             if rule.request.host or rule.adds_credential
         ]
@@ -129,7 +129,7 @@ def check(setup: Setup) -> int:
     summary = [
         f"listen: {config.listen}",
         f"intercept: {', '.join(config.intercept) or 'nothing'}",
-        f"client keys: {len(setup.client_keys)}",
+        f"client keys: {len(setup.access.keys)}",
         f"rules: {len(setup.rules)}",
     ]
     parts = [f"{path} is valid." if path else "There is no mitm.conf, so the environment counts."]

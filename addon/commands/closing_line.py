@@ -13,9 +13,9 @@ def _failures(count: int) -> str:
 
 def _counts(tally: Tally) -> str:
     translated = f"{_calls(tally.translated)} translated{_failures(tally.failed)}"
-    passed_on = f"{tally.passed_on} passed on{_failures(tally.failed_after_passing)}"
+    forwarded = f"{tally.forwarded} forwarded{_failures(tally.failed_after_forwarding)}"
     refused = f", {tally.refused} refused" if tally.refused else ""
-    return f"{translated}, {passed_on}{refused}."
+    return f"{translated}, {forwarded}{refused}."
 
 
 def _advice(tally: Tally) -> str:
@@ -32,7 +32,7 @@ def _advice(tally: Tally) -> str:
 
 
 def needs_attention(tally: Tally) -> bool:
-    return not (tally.translated or (tally.saw_model_call and tally.passed_on))
+    return not (tally.translated or (tally.saw_model_call and tally.forwarded))
 
 
 def closing_line(tally: Tally) -> str:

@@ -10,7 +10,7 @@ from ...providers.core.steps import Call, Offload, Origin, Respond
 from ...providers.core.textfile import decode_text
 from ..config.document import ConfigError
 from ..exchange.exchange import Exchange, ExchangeSteps
-from ..exchange.forwarding import PassOn
+from ..exchange.forwarding import Forward
 from ..exchange.gateway import Gateway
 from ..exchange.setup import Setup
 from ..incoming import Incoming
@@ -45,7 +45,7 @@ def _incoming(body: bytes, url: str | None, header_lines: list[str]) -> Incoming
     return Incoming("POST", origin, target, headers, direct=not parts.hostname, trusted=True)
 
 
-def _first_outcome(steps: ExchangeSteps) -> Call | Respond | PassOn | None:
+def _first_outcome(steps: ExchangeSteps) -> Call | Respond | Forward | None:
     """None if the model runs in the proxy's own process."""
     try:
         step = next(steps)
@@ -100,8 +100,8 @@ def explain(setup: Setup, path: Path, url: str | None, header_lines: list[str]) 
         raise ConfigError(printable(f"The request is refused with {outcome.status}: {exchange.report.trace.error}"))
     if outcome is None:
         print("The model runs in the proxy's own process, so nothing is sent.")
-    elif isinstance(outcome, PassOn):
-        print(_render_call("Passed on, untranslated", outcome.call(body), masker))
+    elif isinstance(outcome, Forward):
+        print(_render_call("Forwarded, untranslated", outcome.call(body), masker))
     elif outcome.method == "GET":
         print(_render_call("A look-up, on whose answer the call depends", outcome, masker))
     else:

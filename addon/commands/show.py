@@ -62,10 +62,10 @@ def _render_new(index: RecordIndex, number: int) -> str:
     return "\n".join([*head, render_turn(index.turn(number, record), summary.previous)])
 
 
-def show(path: Path, number: int | None, *, only_list: bool, as_json: bool, new: bool, raw: bool) -> int:
+def show(path: Path, number: int | None, *, only_list: bool, compact: bool, new: bool, raw: bool) -> int:
     with read_index(path, number) as index:
         last = index.calls[-1]
-        if as_json:
+        if compact:
             for call in [last] if number else index.calls:
                 print(json.dumps(asdict(call)))
             return 0

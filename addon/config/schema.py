@@ -97,7 +97,7 @@ class Route(Section):
     tokenizer: str | None = None
     """A tokenizer.json or a name on Hugging Face, for usage and max_prompt_tokens."""
     quirks: Quirks | None = None
-    """What the model accepts on Anthropic or Bedrock, where the built-in table is wrong."""
+    """What the model accepts, where the built-in table is wrong."""
     prompt_cache: Annotated[Literal["auto", "none"], BeforeValidator(lower)] = "auto"
     """Whether to add cache marks to a conversation that has none, for a provider that caches only when asked."""
     price: Price | None = None

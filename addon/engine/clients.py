@@ -10,6 +10,7 @@ from mitmproxy.proxy import server
 
 from ...providers.core.steps import Signal
 from ..config.patterns import is_loopback
+from ..exchange.exchange import Exchange
 from ..exchange.gateway import Gateway
 from .internals import read_gate_of, set_read_size, socket_of
 from .memory_budget import MemoryBudget, Reservation
@@ -44,6 +45,7 @@ class Client:
         self.address = handler.client.peername[0].partition("%")[0]
         self.is_loopback = is_loopback(self.address)
         self.tunnel_keys: tuple[str, ...] = ()  # presented with its CONNECT
+        self.handed_over: Exchange | None = None  # by the fast front, with its request's bytes, to the flow front
         self.usual_read_size = _MAX_READ_SIZE
         self.has_slot = True
         self.slot_signals = set[Signal]()  # of the requests that wait for it

@@ -28,7 +28,7 @@ from ...providers.core.steps import (
 )
 from ..config.schema import Config
 from ..exchange.exchange import ExchangeSteps
-from ..exchange.forwarding import PassOn
+from ..exchange.forwarding import Forward
 from .caller import Caller, NoCaller
 from .lanes import THREADS, Lane, Task
 from .memory_budget import BYTES_PER_CALL, MemoryBudget, Reservation, out_of_memory
@@ -232,11 +232,11 @@ class Driver:
         while self._outer_steps:
             self._outer_steps.pop().close()
 
-    def _finish(self, passed: PassOn | None) -> None:
+    def _finish(self, forward: Forward | None) -> None:
         caller = self._caller
         response = self._response
         self._response = None
-        caller.finish(passed)
+        caller.finish(forward)
         if response and response.body and len(response.body) > _SMALL_BUFFER:
             UnreadReply(caller.backlog, caller.abort, self._runner.memory, self._config.reader_timeout).watch()
 

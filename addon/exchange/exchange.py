@@ -7,36 +7,37 @@ from typing import Any
 
 import orjson
 
-from ...providers.apis import find_endpoint, usual_endpoint
-from ...providers.apis.base import EndpointMatch, ModelEndpoint, ResourceEndpoint
+from ...providers.apis import Match, find_api, find_endpoint
+from ...providers.apis.api import Api
+from ...providers.apis.base import Asked, ModelEndpoint, ResourceEndpoint
 from ...providers.core.errors import ApiError
-from ...providers.core.estimates import estimate_usage
 from ...providers.core.jsonio import Json
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Offload, Respond, Step, Steps, compute
 from ...providers.wire.request_json import RequestJson
-from ..access import authentication as access
+from ..access.authentication import presented_keys, require_model
 from ..access.client_keys import ClientKey
 from ..access.limits import Allowance
 from ..compression import is_encoded
 from ..incoming import Incoming, head_too_large, read_body, too_large
 from ..observe import metrics
-from ..observe.trace import PASSED_ON
+from ..observe.trace import FORWARDED
 from ..rules.caller_side import Edge
 from ..rules.edits import HeaderEdits
 from . import unserved
-from .forwarding import PassOn
+from .forwarding import Forward
 from .gateway import Gateway
 from .report import Report
 from .service import ModelRequest, Service
 
 logger = logging.getLogger("dragoman")
 
-type ExchangeSteps = Generator[Step, Any, PassOn | None]
+type ExchangeSteps = Generator[Step, Any, Forward | None]
 
 _JSON = {"content-type": "application/json"}
 _OWN_PAGES = ("/healthz", "/metrics")
 _MAX_LENGTH_DIGITS = 30
+_NOT_LOOKED_FOR = Match(Api())
 
 
 class Exchange:
@@ -47,20 +48,22 @@ class Exchange:
         origin = incoming.origin
         self._gateway = gateway
         self.setup = setup
-        self._incoming = incoming
+        self.incoming = incoming
         self._as_it_came = (incoming.method, origin.url + incoming.target, incoming.headers)  # rules change `incoming`
         self._encoding = incoming.headers.get("content-encoding", "")
         self.ours = incoming.direct or incoming.reversed or setup.intercepts(origin.host, origin.port)
         path = incoming.path
         self._own_page = path if path in _OWN_PAGES and incoming.direct else None
-        self.edge = Edge(setup.rules, incoming, host_is_foreign=not (self.ours or setup.loopback_only))
-        self.report = Report(gateway, access.presented_keys(incoming.headers))
+        self.edge = Edge(setup.rules, incoming, host_is_foreign=not (self.ours or setup.access.loopback_only))
+        self._presented_keys = presented_keys(incoming.headers, incoming.query)
+        self.report = Report(gateway, list(self._presented_keys))
         self._key: ClientKey | None = None
         self._allowance: Allowance | None = None
         self._cors: dict[str, str] = {}
         self._is_preflight = False
-        self._match: EndpointMatch | None = None
-        self._model_endpoint: ModelEndpoint | None = None  # the match's endpoint, if it is of that kind
+        self._match = _NOT_LOOKED_FOR
+        self._asked: Asked | None = None
+        self.forward: Forward | None = None  # once `run` has decided so
         self.refusal: ApiError | None = None
         self.needs_body = False
         try:
@@ -73,17 +76,17 @@ class Exchange:
         self.needs_body = False
 
     def _admit(self) -> None:
-        incoming = self._incoming
+        incoming = self.incoming
         setup = self.setup
         if incoming.head_size > setup.config.max_header_size:
             raise head_too_large(setup.config)
         if self._own_page == "/healthz":
             return
         if incoming.direct:
-            access.require_own_name(setup, incoming)
+            setup.access.require_own_name(incoming)
         if self.ours and "origin" in incoming.headers:
             self._admit_web_page()
-        if self._is_preflight or (self._own_page and incoming.from_loopback and not setup.source.private_key):
+        if self._is_preflight or (self._own_page and incoming.from_loopback and not setup.access.private_key):
             return
         self._identify_caller()
         if self._own_page:
@@ -93,7 +96,7 @@ class Exchange:
             raise ApiError(503, "This proxy is shutting down; try again.", code="draining", headers=headers)
         if incoming.method == "CONNECT":
             if not self.ours:
-                access.require_allowed_destination(setup, incoming)
+                setup.access.require_allowed_destination(incoming.origin)
             return
         rules_are_done = not setup.rules or self.edge.apply_to_head(self.report.trace.caller)
         self._find_endpoint()
@@ -103,15 +106,15 @@ class Exchange:
             self.check_size(int(declared_size[:_MAX_LENGTH_DIGITS]))
 
     def _admit_web_page(self) -> None:
-        incoming = self._incoming
+        incoming = self.incoming
         if incoming.direct:
-            access.require_allowed_origin(self.setup, incoming)
-        self._cors = access.cors_headers(self.setup, incoming)
+            self.setup.access.require_allowed_origin(incoming)
+        self._cors = self.setup.access.cors_headers(incoming)
         self._is_preflight = incoming.method == "OPTIONS" and bool(self._cors)
 
     def _identify_caller(self) -> None:
-        as_proxy = self._incoming.method == "CONNECT" or not self.ours
-        key = access.authenticate(self.setup, self._incoming, as_proxy)
+        as_proxy = self.incoming.method == "CONNECT" or not self.ours
+        key = self.setup.access.authenticate(self.incoming, self._presented_keys, as_proxy)
         if key is None:
             return
         self._key = key
@@ -122,18 +125,18 @@ class Exchange:
     def _must_read_body(self) -> bool:
         if self.edge.answer:
             return False
-        if self._match or (self._gateway.replay and self.ours):
+        if self._match.endpoint or (self._gateway.replay and self.ours):
             return True
         has_model_list = self._key is not None and self._key.models is not None
         return has_model_list and self.edge.grants_access
 
     def _find_endpoint(self) -> None:
         """By the path as it is now: a rule may change it."""
-        incoming = self._incoming
+        incoming = self.incoming
         if self.ours or self.edge.moved:
             self._match = find_endpoint(incoming.path, incoming.headers, incoming.direct)
-        endpoint = self._match and self._match.endpoint
-        self._model_endpoint = endpoint if isinstance(endpoint, ModelEndpoint) else None
+        else:
+            self._match = find_api(incoming.path, incoming.headers)
 
     def check_size(self, size: int) -> None:
         if size > self.setup.config.max_request_size:
@@ -147,18 +150,17 @@ class Exchange:
             self.report.recording.request(*self._as_it_came, b"")
         self.report.failed(self.refusal)
         step = self._error_response(self.refusal)
-        is_challenge = self.setup.source.private_key and "proxy-authorization" not in self._incoming.headers
+        is_challenge = self.setup.access.private_key and "proxy-authorization" not in self.incoming.headers
         if not is_challenge:  # git sends the key only when it is asked for it
             self.report.close()
         return step
 
     def run(self, body: bytes) -> ExchangeSteps:
-        """Answers the caller, or returns the request for the front to pass on."""
+        """Answers the caller, or returns the request for the front to forward."""
         return self.report.observed(self._guarded(body), *self._as_it_came, body)
 
     def _guarded(self, body: bytes) -> ExchangeSteps:
         reply = Reply(self._respond, self._keep_alive)
-        passed: PassOn | None = None
         try:
             if self.refusal:
                 raise self.refusal
@@ -167,7 +169,7 @@ class Exchange:
             elif self._is_preflight:
                 yield self._respond(200, {}, b"")
             else:
-                passed = yield from self._serve(body, reply)
+                self.forward = yield from self._serve(body, reply)
         except Exception as exception:
             self.refusal = None  # its traceback would keep this exchange in a cycle
             yield HangUp()
@@ -176,30 +178,26 @@ class Exchange:
             self.report.failed(error)
             yield reply.end_with(error) or self._error_response(error)
         finally:
-            self.report.attempts_ended()
-            if not passed and not self._own_page:
+            if not self.forward and not self._own_page:
                 self.report.close()
-        return passed
+        return self.forward
 
     def _settle_endpoint(self) -> None:
         """For a request that was refused before its endpoint was looked for."""
-        if self._match is None:
+        if self._match is _NOT_LOOKED_FOR:
             self._find_endpoint()
-        if self._match:
+        if self._match.endpoint:
             self.report.trace.endpoint = self._match.endpoint.name
 
     def _error_response(self, error: ApiError) -> Respond:
-        endpoint = self._match.endpoint if self._match else usual_endpoint(self._incoming.headers)
-        body = orjson.dumps(endpoint.error_body(error))
-        return self._respond(endpoint.error_status(error), _JSON | error.headers, body)
+        status, body, headers = self._match.api.error_reply(error)
+        return self._respond(status, {**_JSON, **error.headers, **headers}, orjson.dumps(body))
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
         headers = headers | self.report.reply_headers(headers, body)
         if self._allowance:
             headers = self._allowance.in_place_of_providers(headers)
-        if self._match:
-            headers = self._match.endpoint.reply_headers(headers)
-        headers |= self._cors
+        headers = self._match.api.reply_headers(headers) | self._cors
         if self.edge.applied:
             headers = self.edge.edit_reply_headers(headers)
         step = Respond(status, headers, body)
@@ -207,8 +205,8 @@ class Exchange:
         return step
 
     def _keep_alive(self) -> bytes:
-        assert self._match
-        return self._match.endpoint.keep_alive(self._incoming.headers)
+        assert self._asked
+        return self._asked.endpoint.keep_alive(self._asked)
 
     def _serve_own_page(self) -> Steps[None]:
         if self._own_page == "/metrics":
@@ -220,35 +218,47 @@ class Exchange:
             yield Respond(200, dict(_JSON), b'{"status":"ok"}')
 
     def _serve(self, raw: bytes, reply: Reply) -> ExchangeSteps:
-        incoming = self._incoming
+        incoming = self.incoming
         edge = self.edge
         body, changed, parse_error = yield from self._parse(raw)
         self._apply_remaining_rules(raw, body)
         if edge.answer:
             yield self._respond(edge.answer.status, edge.answer.headers, edge.answer.body)
             return None
-        changed |= edge.changed
+        for name, reason in changed.items():
+            edge.changes.inform(name, reason)
 
-        match = self._match
-        endpoint = self._model_endpoint
-        model = endpoint.model_name(match, body) if match and endpoint else None
-        runs_model = endpoint is not None and incoming.method == "POST"
-        self._check_access(model or (body and body.get("model")), runs_model)
-        if match and not edge.moved:
+        _, endpoint, path = self._match
+        model = body and body.get("model")  # of a call that only a rule knows
+        runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
+        if isinstance(endpoint, ModelEndpoint):
+            model = endpoint.model_name(path, body) or None
+            if runs_model and body is not None:
+                self._asked = endpoint.read(path, incoming.query, incoming.headers, body)
+                self.report.asked_for(self._asked)
+        self._check_access(model, runs_model)
+        if endpoint and not edge.moved:
             if "upgrade" in incoming.headers:
-                unserved.check_websocket(self._gateway, self.setup, incoming, match.endpoint)
+                unserved.check_websocket(self._gateway, self.setup, incoming, endpoint)
             service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._allowance)
-            if endpoint and runs_model and body is not None:
-                if (yield from service.run_model(ModelRequest(endpoint, model, body, len(raw), changed))):
-                    return None
-            elif isinstance(match.endpoint, ResourceEndpoint):
-                if (yield from service.look_up(match.endpoint, match.rest)):
-                    return None
-            elif runs_model and parse_error and (incoming.direct or self.setup.router.routes):
+            if self._asked and (target := service.find_target(self._asked)):
+                if self._allowance:
+                    yield from self._count_against(self._allowance, len(raw))
+                yield from service.run_model(ModelRequest(self._asked, len(raw), edge.changes), target)
+                return None
+            if isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest)):
+                return None
+            if runs_model and parse_error and (incoming.direct or self.setup.router.routes):
                 # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
                 raise parse_error
-        self._check_passing(model)
-        return (yield from self._pass_on(raw, body, changed if edge.body_edited else {}))
+        self._check_forwarding(model)
+        return (yield from self._forward(raw, body))
+
+    def _count_against(self, allowance: Allowance, size: int) -> Steps[None]:
+        yield from allowance.admit()
+        self.report.when_closed(allowance.charge)
+        if allowance.counts_usage:
+            yield from self.report.require_usage(size)
 
     def _apply_remaining_rules(self, raw: bytes, body: Json | None) -> None:
         edge = self.edge
@@ -258,34 +268,35 @@ class Exchange:
         finally:  # a rule may refuse the request
             if edge.applied:
                 self._find_endpoint()
-            self.report.passed_edge(self._match.endpoint.name if self._match else "other", edge.applied, raw)
+            self.report.passed_edge(self._match.endpoint.name if self._match.endpoint else "other", edge.applied, raw)
 
-    def _check_passing(self, model: object) -> None:
-        incoming = self._incoming
+    def _check_forwarding(self, model: object) -> None:
+        incoming = self.incoming
         if self.edge.moved:
             return
         if incoming.direct:
-            raise unserved.unknown_url(incoming, self._match)
+            raise unserved.unknown_url(incoming, self._match.endpoint)
         if not self.ours:
-            access.require_allowed_destination(self.setup, incoming)
+            self.setup.access.require_allowed_destination(incoming.origin)
         elif self.setup.refuses_unrouted:
             unserved.require_harmless(self.setup, incoming, model)
 
     def _check_access(self, model: object, runs_model: bool) -> None:
         edge = self.edge
         if self.ours and edge.adds_credential:
-            access.require_allowed_origin(self.setup, self._incoming)
+            self.setup.access.require_allowed_origin(self.incoming)
         if self._key is None:
             return
-        is_look_up = not edge.moved and self._match and isinstance(self._match.endpoint, ResourceEndpoint)
+        is_look_up = not edge.moved and isinstance(self._match.endpoint, ResourceEndpoint)
         if runs_model or (edge.grants_access and not is_look_up):
-            access.require_model(self._key, model)
+            require_model(self._key, model)
 
     def _parse(self, raw: bytes) -> Steps[tuple[Json | None, dict[str, str], ApiError | None]]:
         """The body and its changed fields, or else a 400: what isn't JSON may suit the host that it was meant for."""
         if not self.needs_body:
             return None, {}, None
-        embeds = self._model_endpoint is not None and self._model_endpoint.embeds
+        endpoint = self._match.endpoint
+        embeds = isinstance(endpoint, ModelEndpoint) and endpoint.operation == "embed"
         parse = partial(read_body, raw, self._encoding, self.setup.config, not embeds)
         parsed: RequestJson
         try:
@@ -299,38 +310,35 @@ class Exchange:
             return None, {}, error.with_traceback(None)
         return parsed.body, parsed.changed, None
 
-    def _pass_on(self, raw: bytes, body: Json | None, changed: dict[str, str]) -> ExchangeSteps:
-        incoming = self._incoming
+    def _forward(self, raw: bytes, body: Json | None) -> ExchangeSteps:
+        incoming = self.incoming
         edge = self.edge
         reply_headers = edge.reply_headers | self._cors
-        if edge.moved and self._model_endpoint and body is not None:
-            self.report.routed(self._model_endpoint, body)
         if self._allowance and edge.grants_access:
-            yield from self._allowance.admit(self.report)
-            if self._allowance.counts_usage and self._model_endpoint:
-                usage = yield from compute(len(raw), partial(estimate_usage, body, 0))
-                self._allowance.estimated_input = usage.prompt
+            yield from self._count_against(self._allowance, len(raw))
             reply_headers |= self._allowance.headers
         if self._gateway.tally and not self.ours:
             self._gateway.tally.note_other_host(incoming.origin.host, incoming.origin.port)
-        withheld = [*access.client_key_headers(self.setup, incoming.headers), "proxy-authorization"]
+        withheld = [*self.setup.access.key_headers(incoming.headers), "proxy-authorization"]
         headers: HeaderEdits = dict.fromkeys(withheld) | edge.request_headers
+        incoming.target = self.setup.access.without_key(incoming.target)
         new_body = None
         if edge.body_edited:
             new_body = yield from compute(len(raw), lambda: orjson.dumps(body))
             headers |= {"content-encoding": None, "transfer-encoding": None, "content-length": str(len(new_body))}
         trace = self.report.trace
-        trace.provider = PASSED_ON
+        trace.provider = FORWARDED
         trace.model = trace.asked
         trace.attempts = 1
-        trace.changed = changed
+        if edge.body_edited:
+            self.report.changes = edge.changes
         report = self.report if self.ours or edge.applied else None
-        passed = PassOn(incoming, edge.moved, headers, new_body, reply_headers, report)
+        forward = Forward(incoming, self._match.api, edge.moved, headers, new_body, reply_headers, report)
         if self._gateway.replay and report:
-            step = yield from passed.replayed(raw)
+            step = yield from forward.replayed(raw)
             yield self._respond(step.status, step.headers, step.body)
             return None
-        return passed
+        return forward
 
 
 def _as_api_error(error: Exception) -> ApiError:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...providers.apis.api import Api
 from ...providers.core.errors import ApiError
 from ...providers.core.steps import Call, Head, Read, ReadHead, Respond, Steps, Write
 from ..incoming import Incoming
@@ -16,10 +17,11 @@ _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "
 
 
 @dataclass(slots=True)
-class PassOn:
+class Forward:
     """How an exchange ends if the front is to relay it. The front tells it what it sees on the way."""
 
     incoming: Incoming  # as the rules left it
+    api: Api
     moved: bool
     headers: HeaderEdits
     body: bytes | None  # if a rule changed it
@@ -38,14 +40,16 @@ class PassOn:
         report = self.report
         if report is None:
             return
-        report.passing_began(self.incoming.origin)
+        report.forwarding_began(self.incoming.origin)
         if report.recording:
             self._call = self.call(body or b"")
             report.recording.call(self._call, "" if body is None else fingerprint(self._call))
 
     def _start_metering(self, report: Report, head: Head) -> None:
         if self.incoming.method == "POST" and report.trace.endpoint != "other":
-            self._meter = ReplyMeter(head.headers, report.stream_wanted and head.status < 400)
+            self._meter = ReplyMeter(
+                self.api.facts(report.outcome), head.headers, report.stream_wanted and head.status < 400
+            )
             self.reply = {"x-dragoman-request-id": report.trace.id} | self.reply
 
     def saw(self, result: Head | bytes) -> None:
@@ -70,7 +74,8 @@ class PassOn:
         if report is None:
             return
         if self._meter:
-            report.passing_ended(self.incoming.origin, self._meter.end())
+            self._meter.end()
+            report.forwarding_ended(self.incoming.origin)
             self._meter = None
         if error:
             report.failed(error)

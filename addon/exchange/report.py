@@ -2,26 +2,29 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
-from ...providers.apis.base import GenerationEndpoint, ModelEndpoint
+from ...providers.apis.base import Asked
 from ...providers.apis.sessions import conversation_id, find_session
+from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError
-from ...providers.core.estimates import estimate_usage
+from ...providers.core.estimates import prompt_tokens, tokens_in
+from ...providers.core.events import Usage
 from ...providers.core.jsonio import Json
+from ...providers.core.outcome import Outcome
 from ...providers.core.reply import Reply
-from ...providers.core.steps import Offload, Origin, Respond, Steps, through
-from ...providers.pipeline.attempt import Attempt, Outcome
+from ...providers.core.steps import Offload, Origin, Respond, Steps, compute, through
+from ...providers.pipeline.attempt import Attempt
 from ..observe.backlog import Backlog
-from ..observe.call_warnings import call_warnings, offers_search_unasked
+from ..observe.call_warnings import call_warnings
 from ..observe.log import dollars, log_call
-from ..observe.meter import ReplyFacts
-from ..observe.prices import PriceOptions, Rates, RatesLookup, look_up_rates, presumed_type, price_options
+from ..observe.prices import PriceOptions, Rates, RatesLookup, look_up_rates, presumed_type
 from ..observe.recording import Recording
 from ..observe.replay import CallersRequest, ReplayedExchange
 from ..observe.secrets import Masker
 from ..observe.telemetry import FinishedCall, configured_telemetry, request_attributes
-from ..observe.trace import CALLER_LEFT, PASSED_ON, AttemptTrace, Trace, outcome_of_error, outcome_of_status
+from ..observe.trace import CALLER_LEFT, FORWARDED, AttemptTrace, Trace, outcome_of_error, outcome_of_status
 from .gateway import Gateway
 
 _MAX_PROMPT_LENGTH = 2000
@@ -49,9 +52,11 @@ class Report:
         self.stream_wanted = False
         self._headers: Mapping[str, str] = {}  # the caller's
         self._span_attributes: Json = {}
-        self._body: Json | None = None  # the caller's, kept only to estimate the usage of a stream that is passed on
-        self._search_is_unasked = False
-        self._outcome: Outcome | None = None  # of the latest attempt
+        self._asked: Asked | None = None  # kept only to estimate the usage
+        self._estimated_prompt: int | None = None  # in tokens, if the call must be counted whatever its reply says
+        self._routine_losses: tuple[str, ...] = ()
+        self.outcome = Outcome()  # of the latest attempt, and likewise the changes
+        self.changes: Changes | None = None
         self._reply: Reply | None = None
         self._price_options: PriceOptions = ()
         self._routes_price: Rates | None = None
@@ -84,17 +89,23 @@ class Report:
             start = body[: 2 * _MAX_PROMPT_LENGTH].decode(errors="replace")
             self.trace.prompt = self.masker.text(start)[:_MAX_PROMPT_LENGTH]
 
-    def routed(self, endpoint: ModelEndpoint, body: Json) -> None:
+    def asked_for(self, asked: Asked) -> None:
         """The request is for a model, whether or not a route takes it."""
-        self.stream_wanted = body.get("stream") is True
-        self._body = body
-        self._price_options = price_options(body)
-        self._search_is_unasked = "client_metadata" in body and offers_search_unasked(body)
-        if isinstance(endpoint, GenerationEndpoint):
-            session = find_session(self._headers, body)
-            self.trace.conversation = conversation_id(session or endpoint.conversation_key(body))
+        endpoint = asked.endpoint
+        self._asked = asked
+        self.stream_wanted = asked.stream
+        self._price_options = endpoint.price_options(asked.body)
+        self._routine_losses = endpoint.routine_losses(asked.body)
+        if endpoint.operation == "generate":
+            session = find_session(self._headers, asked.body)
+            self.trace.conversation = conversation_id(session or endpoint.conversation_key(asked.body))
         if self._telemetry:
-            self._span_attributes = request_attributes(endpoint, body)
+            self._span_attributes = request_attributes(asked)
+
+    def require_usage(self, size: int) -> Steps[None]:
+        """For a key with limits, a call is never free because its provider gave no count, or its caller left."""
+        if self._asked and self._asked.endpoint.operation != "count":
+            self._estimated_prompt = yield from compute(size, partial(prompt_tokens, self._asked.body))
 
     def attempt_began(self, route: str, attempt: Attempt, price: Rates | None = None) -> None:
         provider = attempt.provider
@@ -104,7 +115,6 @@ class Report:
         trace.attempts += 1
         trace.route = route
         trace.provider = attempt.provider_name
-        trace.changed = attempt.job.changes.reasons
         trace.history.append(
             AttemptTrace(
                 route=route,
@@ -115,8 +125,8 @@ class Report:
                 began=trace.elapsed(),
             )
         )
-        self._body = None
-        self._outcome = attempt.outcome
+        self.outcome = attempt.outcome
+        self.changes = attempt.job.changes
         self._reply = attempt.reply
         self._routes_price = price
         self._price_lookup = None
@@ -128,38 +138,59 @@ class Report:
         history = self.trace.history
         if not history or history[-1].outcome:
             return
-        if error is None and self._outcome:
-            error = self._outcome.relayed_error
+        error = error or self.outcome.relayed_error
         attempt = history[-1]
         attempt.ended = self.trace.elapsed()
         attempt.outcome = outcome_of_error(error) if error else otherwise
         attempt.error_status = error and error.status
 
-    def attempts_ended(self) -> None:
-        outcome = self._outcome
-        if outcome is None:
-            return
+    def call_resent(self, refusal: ApiError) -> None:
+        """The latest attempt has changed its request, and sends it again."""
+        trace = self.trace
+        self.attempt_ended(refusal)
+        trace.attempts += 1
+        trace.history.append(replace(trace.history[-1], began=trace.elapsed(), outcome="", error_status=None))
+
+    def _estimate_usage(self) -> None:
+        """The provider bills for what it has done, also if it never said how much that was."""
+        outcome = self.outcome
+        has_unbilled_output = outcome.is_cut_short and bool(outcome.output_size or outcome.usage)
+        is_uncounted = self._estimated_prompt is not None and not outcome.usage and not self.trace.error_status
+        if has_unbilled_output or is_uncounted:
+            prompt = outcome.usage or Usage(
+                self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0
+            )
+            outcome.usage = replace(prompt, completion=max(prompt.completion, tokens_in(outcome.output_size)))
+            outcome.usage_is_estimate = True
+
+    def _take_outcome(self) -> None:
+        outcome = self.outcome
+        trace = self.trace
+        if outcome.relayed_error and not trace.error:
+            if trace.error_status:  # the reply's own status; inside a stream, an error has none
+                outcome.relayed_error.status = trace.error_status
+            self.failed(outcome.relayed_error)
+        self._estimate_usage()
         if self._is_streaming and self._reply:  # a keep-alive may have opened the stream before any output
             first_piece_at = self._reply.first_piece_at
-            self.trace.first_token = None if first_piece_at is None else first_piece_at - self.trace.began
+            trace.first_token = None if first_piece_at is None else first_piece_at - trace.began
         self._reply = None  # it refers to the exchange, which refers to this report
-        self.trace.model = outcome.model
-        self.trace.usage = outcome.usage
-        self.trace.usage_is_estimate = outcome.usage_is_estimate
-        self.trace.finish_reason = outcome.finish_reason
-        if outcome.relayed_error:
-            self.failed(outcome.relayed_error)
+        self._asked = None
+        trace.model = outcome.model or trace.model
+        trace.usage = outcome.usage
+        trace.usage_is_estimate = outcome.usage_is_estimate
+        trace.finish_reason = outcome.finish_reason
 
-    def passing_began(self, origin: Origin) -> None:
+    def forwarding_began(self, origin: Origin) -> None:
         """The request goes on, untranslated, to the host that the caller or a rule chose."""
         trace = self.trace
         model = trace.asked or ""
         if not self.stream_wanted:
-            self._body = None
+            self._asked = None
         trace.history.append(
             AttemptTrace(
                 route="",
-                provider=PASSED_ON,
+                provider=FORWARDED,
                 type=presumed_type(model),
                 origin=origin,
                 model=model,
@@ -169,21 +200,12 @@ class Report:
         if model:
             self._look_up_price(presumed_type(model), origin, "", model)
 
-    def passing_ended(self, origin: Origin, facts: ReplyFacts) -> None:
-        trace = self.trace
-        trace.usage = facts.usage
-        trace.finish_reason = facts.finish_reason
-        has_final_count = facts.usage and facts.finish_reason
-        if self.stream_wanted and not has_final_count and (facts.usage or facts.output_size):
-            # The caller asked for no count, or left before it came. The provider bills for the call all the same.
-            trace.usage = estimate_usage(self._body, facts.output_size, facts.usage)
-            trace.usage_is_estimate = True
-        if facts.error:
-            status = trace.error_status or 502  # inside a stream, it has no status of its own
-            self.failed(ApiError(status, facts.error, upstream=True))
-        if facts.model and not self._unfinished_lookup() and self.cost() is None:
-            # The caller may have used a name of the host's own, such as a deployment's.
-            self._look_up_price(presumed_type(facts.model), origin, "", facts.model)
+    def forwarding_ended(self, origin: Origin) -> None:
+        outcome = self.outcome
+        outcome.is_cut_short = self.stream_wanted and not (outcome.usage and outcome.finish_reason)
+        is_unpriced = not (self._price_lookup and (self._price_lookup.rates or not self._price_lookup.is_done))
+        if outcome.reported_model and is_unpriced:  # the caller may have used a name such as a deployment's
+            self._look_up_price(presumed_type(outcome.reported_model), origin, "", outcome.reported_model)
 
     def _look_up_price(self, provider_type: str, origin: Origin, path: str, model: str) -> None:
         """It is found on another thread while the provider works."""
@@ -201,7 +223,7 @@ class Report:
 
     def cost(self) -> float | None:
         """In dollars, so far. None if the usage or the price is unknown, or the price is still loading."""
-        usage = self._outcome.usage if self._outcome else self.trace.usage
+        usage = self.outcome.usage
         rates = self._price_lookup.rates if self._price_lookup else self._routes_price
         return rates.cost(usage) if rates and usage else None
 
@@ -247,12 +269,16 @@ class Report:
         if self._is_closed:
             return
         self._is_closed = True
-        self._body = None
+        self._take_outcome()
         trace = self.trace
         trace.duration = trace.elapsed()
         if trace.history and not trace.history[-1].outcome:
             self.attempt_ended(None, "cancelled" if self._caller_has_left() else outcome_of_status(trace.status))
-        trace.warnings = call_warnings(trace.history, trace.finish_reason, trace.changed, self._search_is_unasked)
+        lost: list[str] = []
+        if self.changes and self.changes.reasons:
+            trace.changed = self.changes.reasons
+            lost = [name for name in trace.changed if name in self.changes.lost and name not in self._routine_losses]
+        trace.warnings = call_warnings(trace.history, trace.finish_reason, lost)
         if self._is_streaming:
             self._gateway.metrics.open_streams.dec()
         self._gateway.metrics.count(trace)

@@ -1,25 +1,28 @@
-"""The requests that Dragoman serves, as against those that it passes on: it finds the route, and makes the attempts."""
+"""The requests that Dragoman serves, as against those that it forwards: it finds the route, and makes the attempts."""
 
 from dataclasses import dataclass
 from functools import partial
-from types import NoneType
+from typing import NamedTuple
 
 import orjson
 
-from ...providers.apis.base import CountingEndpoint, ModelEndpoint, ProviderResource, ResourceEndpoint, ResourceRequest
+from ...providers.apis.base import (
+    Asked,
+    ProviderResource,
+    ResourceEndpoint,
+    ResourceRequest,
+)
 from ...providers.apis.route_fields import with_route_fields
 from ...providers.backends.job import Job
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError, bad_request
-from ...providers.core.estimates import estimate_usage
-from ...providers.core.jsonio import Json
+from ...providers.core.outcome import Outcome
 from ...providers.core.reply import Reply
 from ...providers.core.steps import Steps
 from ...providers.core.store import CallerStore
-from ...providers.pipeline.attempt import Attempt, Outcome
-from ...providers.pipeline.dispatch import serve
+from ...providers.pipeline.attempt import Attempt
 from ...providers.pipeline.passthrough import pass_resource
-from ..access import authentication as access
+from ...providers.pipeline.recovery import serve
 from ..access.client_keys import ClientKey
 from ..access.limits import Allowance
 from ..incoming import Incoming
@@ -38,19 +41,14 @@ _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accep
 _NO_AFFINITY = Affinity()
 
 
-@dataclass(slots=True)
-class ModelRequest:
-    endpoint: ModelEndpoint
-    model: object  # as the caller gave it, unchecked
-    body: Json
+class ModelRequest(NamedTuple):
+    asked: Asked
     size: int  # in bytes
-    changed: dict[str, str]  # by parsing it, and by rules
+    changes: Changes  # by parsing it, and by rules
 
 
 @dataclass(slots=True)
 class Service:
-    """`run_model` and `look_up` return whether the caller has its answer. If not, the request is another host's."""
-
     gateway: Gateway
     setup: Setup
     incoming: Incoming
@@ -67,7 +65,7 @@ class Service:
         return CallerStore(self.setup.store, self.key.id if self.key else "")
 
     def _check_origin(self) -> None:
-        access.require_allowed_origin(self.setup, self.incoming)
+        self.setup.access.require_allowed_origin(self.incoming)
 
     def _forwarded_headers(self, names: list[str]) -> dict[str, str]:
         """The caller's headers with these names, and those that a rule set."""
@@ -76,7 +74,7 @@ class Service:
             return {}
         headers = self.incoming.headers
         chosen = [name for name in wanted if name in headers and name not in _NEVER_FORWARDED]
-        withheld = access.client_key_headers(self.setup, headers)
+        withheld = self.setup.access.key_headers(headers)
         return {name: headers[name] for name in chosen if name not in withheld}
 
     def _provider_rules(self, name: str, replica: Replica, request: ModelRequest | None) -> ProviderRules | None:
@@ -84,7 +82,7 @@ class Service:
         if not edge.for_provider:
             return None
         # A field that is meant for the model's call would get a count of tokens refused.
-        edits_bodies = request is not None and not isinstance(request.endpoint, CountingEndpoint)
+        edits_bodies = request is not None and request.asked.endpoint.operation != "count"
         rules = ProviderRules(edge.for_provider, name, replica.provider, edits_bodies)
         edge.provider_chosen([rule.number for rule, _ in rules.matched], rules.reply_headers)
         rules.require_allowed()
@@ -102,7 +100,7 @@ class Service:
             model=target.model,
             model_is_callers=route.model is None and not is_fallback,
             key=key,
-            changes=Changes(route.settings.strict, request and request.changed),
+            changes=Changes(route.settings.strict, request and request.changes),
             quirks=route.quirks,
             timeout=route.settings.timeout,
             connect_timeout=route.upstream.connect_timeout,
@@ -121,81 +119,61 @@ class Service:
             plan=route.plan,
             store=self._store(),
             reply=self.reply,
-            request_headers=self.incoming.headers,
+            on_resend=self.report.call_resent,
             outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
         )
         self.report.attempt_began(route.settings.model, attempt, price=route.price)
         return attempt
 
-    def _run_attempt(self, request: ModelRequest, target: Target, attempt: Attempt) -> Steps[None]:
-        endpoint = request.endpoint
+    def _run_attempt(self, asked: Asked, target: Target, attempt: Attempt) -> Steps[None]:
         route = target.route.settings
-        body = request.body
         if route.defaults or route.overrides:
-            body = with_route_fields(endpoint, body, route.defaults, route.overrides, attempt.job.changes)
-        steps = serve(attempt, endpoint, body)
-        if self.allowance and self.allowance.counts_usage and not isinstance(endpoint, CountingEndpoint):
-            return self._metered(steps, attempt, body)
-        return steps
+            body = with_route_fields(asked.endpoint, asked.body, route.defaults, route.overrides, attempt.job.changes)
+            asked = asked._replace(body=body)
+        steps = serve(attempt, asked)
+        return self._once_priced(steps) if self.allowance and self.allowance.counts_usage else steps
 
-    def _metered(self, steps: Steps[None], attempt: Attempt, body: Json) -> Steps[None]:
-        """For a key with limits, a call is never free because its provider gave no count, or its caller left."""
+    def _once_priced(self, steps: Steps[None]) -> Steps[None]:
         yield from self.report.wait_for_price()  # or the charge, even for tokens, would miss the caller's next request
-        has_failed = False
-        try:
-            yield from steps
-        except ApiError:
-            has_failed = True
-            raise
-        finally:
-            outcome = attempt.outcome
-            if outcome.usage is None and not has_failed:
-                outcome.usage = estimate_usage(body, outcome.output_size)
-                outcome.usage_is_estimate = True
+        yield from steps
 
-    def _find_target(self, model: object, embeds: bool) -> Target | None:
+    def find_target(self, asked: Asked) -> Target | None:
+        """None if the request is another host's."""
         direct = self.incoming.direct
-        if not isinstance(model, str) or not 0 < len(model) <= MAX_MODEL_NAME_LENGTH:
+        if not 0 < len(asked.model) <= MAX_MODEL_NAME_LENGTH:
             if direct:
                 raise bad_request("model", f"is required, as a text of up to {MAX_MODEL_NAME_LENGTH} characters.")
             return None
-        self.report.trace.asked = model
-        is_ours_to_name = direct or "model" in self.edge.changed  # a rule may write PROVIDER/MODEL too
-        target = self.setup.router.find(model, embeds, is_ours_to_name)
+        self.report.trace.asked = asked.model
+        is_ours_to_name = direct or "model" in self.edge.changes.reasons  # a rule may write PROVIDER/MODEL too
+        target = self.setup.router.find(asked.model, asked.endpoint.operation, is_ours_to_name)
         if target is None and direct:
-            raise self._catalog().unknown_model(model)
+            raise self._catalog().unknown_model(asked.model)
+        if target:
+            self._check_origin()
+            asked.endpoint.check(asked)
         return target
 
-    def _affinity(self, request: ModelRequest, targets: list[Target]) -> Steps[Affinity]:
-        endpoint = request.endpoint
-        pin = yield from endpoint.pinned_to(request.body, self._store())
+    def _affinity(self, asked: Asked, targets: list[Target]) -> Steps[Affinity]:
+        endpoint = asked.endpoint
+        pin = yield from endpoint.pinned_to(asked.body, self._store())
         if not any(target.route.upstream.has_replicas for target in targets):
             return Affinity(pin=pin)
-        return Affinity(endpoint.conversation_key(request.body), endpoint.continues_conversation(request.body), pin)
+        return Affinity(endpoint.conversation_key(asked.body), endpoint.continues_conversation(asked.body), pin)
 
-    def run_model(self, request: ModelRequest) -> Steps[bool]:
-        self.report.routed(request.endpoint, request.body)
-        first = self._find_target(request.model, request.endpoint.embeds)
-        if first is None:
-            return False
-        self._check_origin()
-        if not isinstance(request.body.get("stream"), (bool, NoneType)):
-            raise bad_request("stream", "should be true or false.")
-        request.body["model"] = first.asked_as
-        if self.allowance:
-            yield from self.allowance.admit(self.report)
-
+    def run_model(self, request: ModelRequest, first: Target) -> Steps[None]:
         targets = self.setup.router.with_fallbacks(first)
         affinity = _NO_AFFINITY
         upstream = first.route.upstream
         if len(targets) > 1 or upstream.has_replicas or upstream.has_key_pool:
-            affinity = yield from self._affinity(request, targets)
+            affinity = yield from self._affinity(request.asked, targets)
+        self.reply.framing = request.asked.framing
         start = partial(self._new_attempt, request, first)
-        run = partial(self._run_attempt, request)
+        run = partial(self._run_attempt, request.asked)
         yield from Attempts(start, run, affinity, self.reply, self.report, self.gateway.offline).run(targets)
-        return True
 
     def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
+        """Returns whether the caller has its answer. If not, the request is another host's."""
         incoming = self.incoming
         request = ResourceRequest(
             method=incoming.method,

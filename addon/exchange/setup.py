@@ -8,15 +8,16 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import is_object
 from ...providers.core.settings import listed
 from ...providers.core.store import MemoryStore, RedisStore, Store
+from ..access.authentication import Access
 from ..access.client_keys import ClientKey, build_client_keys
 from ..access.counters import Counters
 from ..config import schema
 from ..config.document import ConfigError, Document
-from ..config.patterns import Matcher, glob, is_loopback, matches_address
+from ..config.patterns import glob, is_loopback, matches_address
 from ..config.source import ConfigSource
 from ..config.validation import validated, without_blanks
 from ..observe.secrets import Masker, is_secret_name
-from ..routing.checks import check_fallbacks, misspelt_fields
+from ..routing.checks import check_fallbacks, misspelt_fields, unusable_quirks
 from ..routing.routes import RouteBuilder, Router
 from ..routing.upstreams import Upstream, build_upstream, usual_providers
 from ..rules.checks import check_rules
@@ -47,37 +48,29 @@ class Setup:
         is_closed = bool(source.to or (source.private_key and self.router.routes_every_name))
         self.refuses_unrouted = config.unrouted == "refuse" or (config.unrouted is None and is_closed)
 
-        self.client_keys = build_client_keys(config.client_keys, document)
-        self.keys_by_digest = {key.digest: key for key in self.client_keys}
-        self.loopback_only = not self.client_keys and not config.allow_anonymous
-        self.allows_origin: Matcher = glob(origin.lower().rstrip("/") for origin in config.allowed_origins)
-        self.allows_host: Matcher = glob(["localhost", "*.localhost", *config.allowed_hosts])
+        keys = build_client_keys(config.client_keys, document)
+        self.access = Access(config, keys, source.private_key)
         self._intercepts = glob(config.intercept)
-        self._is_other_host = glob(config.other_hosts)
 
-        callers = [key.name for key in self.client_keys if key.name]
+        callers = [key.name for key in keys if key.name]
         self.warnings = [
             *document.warnings,
             *misspelt_fields(config.routes, document),
+            *unusable_quirks(routes, document),
             *check_rules(config.rules, list(self.upstreams), callers, document),
         ]
         self.rules: list[Rule] = [build_rule(rule, number) for number, rule in enumerate(config.rules, 1)]
 
         self.store: Store = _build_store(config, document, earlier)
-        self.counters: Counters | None = _build_counters(config, self.client_keys, earlier)
+        self.counters: Counters | None = _build_counters(config, keys, earlier)
         self.masker = Masker(self._secrets(document))
 
     def intercepts(self, host: str, port: int) -> bool:
         return matches_address(self._intercepts, host, port)
 
-    def allows_other_host(self, host: str, port: int) -> bool:
-        if self.source.private_key and is_loopback(host):  # the app could go there by itself
-            return True
-        return matches_address(self._is_other_host, host, port)
-
     def require_guarded(self, hosts: list[str]) -> None:
         for host in hosts:
-            if self.loopback_only and not is_loopback(host):
+            if self.access.loopback_only and not is_loopback(host):
                 raise ConfigError(
                     f"Listening on {host or 'every address'} would let others spend your providers' keys. "
                     "Set client_keys in mitm.conf, or `allow_anonymous: true` if something else guards the port."

@@ -1,7 +1,7 @@
-"""The answers to requests that are neither served nor passed on."""
+"""The answers to requests that are neither served nor forwarded."""
 
 from ...providers.apis import ENDPOINTS
-from ...providers.apis.base import Endpoint, EndpointMatch, ModelEndpoint
+from ...providers.apis.base import Endpoint, ModelEndpoint
 from ...providers.apis.callers import is_codex
 from ...providers.core.errors import ApiError
 from ..incoming import Incoming
@@ -37,10 +37,10 @@ def require_harmless(setup: Setup, incoming: Incoming, model: object) -> None:
     raise ApiError(403, message, code="unrouted")
 
 
-def unknown_url(incoming: Incoming, match: EndpointMatch | None) -> ApiError:
-    if match:
-        allowed = "POST" if isinstance(match.endpoint, ModelEndpoint) else "GET"
+def unknown_url(incoming: Incoming, endpoint: Endpoint | None) -> ApiError:
+    if endpoint:
+        allowed = "POST" if isinstance(endpoint, ModelEndpoint) else "GET"
         return ApiError(405, f"This endpoint takes {allowed}.", code="method_not_allowed", headers={"allow": allowed})
-    *others, last = dict.fromkeys(endpoint.name for endpoint in ENDPOINTS)
+    *others, last = dict.fromkeys(endpoint.name for _, endpoint in ENDPOINTS)
     message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}, under /v1."
     return ApiError(404, message, code="unknown_url")

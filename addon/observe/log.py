@@ -54,8 +54,8 @@ def _as_pairs(fields: Json) -> str:
     return _joined(fields)
 
 
-def _call_message(trace: Trace, as_json: bool) -> str:
-    return json.dumps(trace.fields()) if as_json else _as_pairs(trace.fields())
+def _call_message(trace: Trace, compact: bool) -> str:
+    return json.dumps(trace.fields()) if compact else _as_pairs(trace.fields())
 
 
 @lru_cache(maxsize=1)
@@ -63,7 +63,7 @@ def _timestamp(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
-def log_call(trace: Trace, as_json: bool) -> None:
+def log_call(trace: Trace, compact: bool) -> None:
     level = logging.WARNING if (trace.error_status or 0) >= 500 else logging.INFO
     if not logger.isEnabledFor(level):
         return
@@ -71,7 +71,7 @@ def log_call(trace: Trace, as_json: bool) -> None:
     if len(handlers) == 1 and isinstance(handlers[0], StandardError):
         handlers[0].add_call(trace, level)  # a `LogRecord` would cost more than the line itself
     else:
-        logger.log(level, _call_message(trace, as_json), extra={"dragoman_trace": trace})
+        logger.log(level, _call_message(trace, compact), extra={"dragoman_trace": trace})
 
 
 class StandardError(logging.Handler):
@@ -104,19 +104,19 @@ class StandardError(logging.Handler):
         if self._spool:
             self._spool.flush(timeout=2)
 
-    def _line(self, entry: _Entry, masker: Masker, as_json: bool) -> str:
+    def _line(self, entry: _Entry, masker: Masker, compact: bool) -> str:
         created, level, subject = entry
         if isinstance(subject, Trace):
-            message = masker.text(_call_message(subject, as_json))
-        elif as_json:
+            message = masker.text(_call_message(subject, compact))
+        elif compact:
             message = json.dumps({"message": masker.text(self.format(subject))})
         else:
             message = printable(masker.text(self.format(subject))).replace("\n", "\n  ")
         when = _timestamp(int(created))
-        if level == logging.INFO and not as_json:
+        if level == logging.INFO and not compact:
             return f"{when} {message}\n"
         level_name = logging.getLevelName(level).lower()
-        if as_json:
+        if compact:
             return f'{{"time":"{when}","level":"{level_name}",{message[1:]}\n'
         return f"{when} {level_name}: {message}\n"
 
@@ -124,11 +124,11 @@ class StandardError(logging.Handler):
         if lost:
             notice = logging.makeLogRecord({"msg": f"{lost} log lines were lost, because the log was not being read."})
             entries.append((notice.created, logging.WARNING, notice))
-        masker, as_json = self._settings()
+        masker, compact = self._settings()
         lines: list[str] = []
         for entry in entries:
             try:
-                lines.append(self._line(entry, masker, as_json))
+                lines.append(self._line(entry, masker, compact))
             except Exception:
                 self.handleError(logging.makeLogRecord({"msg": "A line of the log could not be made."}))
         self._output.write("".join(lines).encode(errors="replace"))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...providers.core.events import Usage
-from .trace import PASSED_ON, Trace
+from .trace import FORWARDED, Trace
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -60,8 +60,8 @@ class Metrics:
             if trace.error_status:
                 pending[self._errors, route, provider, trace.error_status] += 1
             for attempt in trace.history:
-                # The caller chooses the host of a request that is passed on, so that is no label.
-                address = "" if attempt.provider == PASSED_ON else attempt.origin.authority
+                # The caller chooses the host of a request that is forwarded, so that is no label.
+                address = "" if attempt.provider == FORWARDED else attempt.origin.authority
                 pending[self._attempts, attempt.provider, address, attempt.outcome] += 1
                 if attempt is not trace.history[-1]:
                     pending[self._retries, attempt.route, attempt.provider] += 1

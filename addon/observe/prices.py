@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 from ...providers.backends.base import Provider
 from ...providers.core.events import Usage
-from ...providers.core.jsonio import Json
-from ...providers.core.loose_json import text_in
 from ...providers.core.steps import Origin
 
 logger = logging.getLogger("dragoman")
@@ -45,7 +43,6 @@ _VENDORS = {
 }
 _RATES_LIFETIME = 1800  # seconds; some prices depend on the date or the time of day, and change on the half hour
 _MAX_MODELS = 1024
-_MAX_OPTION_LENGTH = 32
 
 _loader = ThreadPoolExecutor(1, thread_name_prefix="dragoman-prices")
 
@@ -87,12 +84,6 @@ class PricedModel(NamedTuple):
     url: str
     model: str
     options: PriceOptions = ()
-
-
-def price_options(request: Json) -> PriceOptions:
-    if "service_tier" not in request and "speed" not in request:
-        return ()
-    return tuple((name, text_in(request.get(name))[:_MAX_OPTION_LENGTH]) for name in ("service_tier", "speed"))
 
 
 def presumed_type(model: str) -> str:

@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from ...providers.apis import Match, find_recorded
+from ...providers.apis.recorded import Answer, Prompt, read_answer
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, is_object
-from ...providers.core.loose_json import objects_in, parse
+from ...providers.core.jsonio import Json, is_object, load_any, object_in, objects_in
 from ...providers.wire.framing import framing_for
 from .recording import VERSION
 from .spool import Spool
@@ -24,9 +25,9 @@ _MAX_WAITING_BYTES = 256 * 1024 * 1024
 
 
 def _event_data(name: str, data: bytes) -> Any:
-    payload = parse(data)
+    payload = load_any(data)
     if name == "chunk" and is_object(payload):  # Bedrock wraps a model's own events
-        payload = parse(base64.b64decode(str(payload.get("bytes"))))
+        payload = load_any(base64.b64decode(str(payload.get("bytes"))))
     return data.decode(errors="replace") if payload is None else payload
 
 
@@ -73,7 +74,7 @@ class Message(_Part):
     def payloads(self) -> list[Json]:
         """The JSON objects of a stream's events, or the one of a whole body."""
         events = self.events()
-        return objects_in([parse(self.body)] if events is None else [data for _, data in events])
+        return objects_in([load_any(self.body)] if events is None else [data for _, data in events])
 
 
 class Failure(_Part):
@@ -91,6 +92,12 @@ class UpstreamCall(_Part):
     request: Message
     response: Message | None = None
     error: Failure | None = None
+
+    def prompt(self) -> Prompt:
+        return Prompt(find_recorded(self.request.url, {}).api, object_in(load_any(self.request.body)))
+
+    def answer(self) -> Answer:
+        return read_answer(find_recorded(self.request.url, {}).api, self.response.payloads() if self.response else ())
 
 
 class Record(_Part):
@@ -125,6 +132,17 @@ class Record(_Part):
     warnings: list[str] = []
 
     @property
+    def match(self) -> Match:
+        return find_recorded(self.request.url, self.request.headers, self.endpoint)
+
+    def prompt(self) -> Prompt:
+        return Prompt(self.match.api, object_in(load_any(self.request.body.removeprefix("\ufeff"))))
+
+    def answer(self) -> Answer:
+        """As the caller got it."""
+        return read_answer(self.match.api, self.reply.payloads() if self.reply else ())
+
+    @property
     def answering_call(self) -> UpstreamCall | None:
         """The last call to a provider that was no look-up."""
         return next((call for call in reversed(self.upstream) if call.request.method != "GET"), None)
@@ -132,7 +150,7 @@ class Record(_Part):
 
 def parse_record(line: bytes) -> Record:
     """Raises `ValueError` with the reason."""
-    fields = parse(line)
+    fields = load_any(line)
     if not is_object(fields) or "version" not in fields:
         raise ValueError("it is torn, or no record")
     version = fields["version"]

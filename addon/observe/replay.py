@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from ...providers.apis.transcript import read_item
+from ...providers.apis import find_recorded
+from ...providers.apis.transcript import Transcript
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, is_object, load_object
-from ...providers.core.loose_json import objects_in
+from ...providers.core.jsonio import Json, is_object, load_object, objects_in
 from ...providers.core.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
 from ..compression import decompress, is_encoded
 from .recording import fingerprint
@@ -47,11 +47,11 @@ def _without(fields: Json, names: tuple[str, ...]) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _essence(item: Any) -> Any:
+def _essence(transcript: Transcript, item: Any) -> Any:
     """Of an entry of a history. A caller sends earlier replies back, and each release writes those in its own way."""
     if not is_object(item) or item.get("type") == "item_reference":
         return item
-    blocks = read_item(item)
+    blocks = transcript.read(item)
     if blocks and blocks[0].role == "assistant":
         said = [block for block in blocks if block.kind != "thinking"]
         return [(block.name, block.call_id, load_object(block.text.encode()) or block.text) for block in said]
@@ -63,9 +63,10 @@ def _request_key(method: str, url: str, body: bytes) -> bytes:
     document = load_object(body)
     if document is not None:
         document = _without(document, _LABELS)
-        for name in ("messages", "input"):
+        transcript = find_recorded(url, {}).api.transcript
+        for name in transcript.history_fields:
             if objects_in(document.get(name)):
-                document[name] = [essence for item in document[name] if (essence := _essence(item))]
+                document[name] = [essence for item in document[name] if (essence := _essence(transcript, item))]
         body = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
     parts = urlsplit(url)
     first_line = f"{method} {parts.path}?{parts.query}\n".encode(errors="replace")

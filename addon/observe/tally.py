@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .trace import PASSED_ON, UPGRADE_REQUIRED, Trace
+from .trace import FORWARDED, UPGRADE_REQUIRED, Trace
 
 _MAX_HOSTS = 20
 
@@ -11,8 +11,8 @@ _MAX_HOSTS = 20
 class Tally:
     translated: int = 0
     failed: int = 0  # of those that were translated
-    passed_on: int = 0
-    failed_after_passing: int = 0  # of those that named a model
+    forwarded: int = 0
+    failed_after_forwarding: int = 0  # of those that named a model
     refused: int = 0  # by the proxy itself, before any provider was tried
     first_refusal: str | None = None
     saw_model_call: bool = False
@@ -22,10 +22,10 @@ class Tally:
     def count_call(self, trace: Trace) -> None:
         if trace.asked is not None:
             self.saw_model_call = True
-        if trace.provider == PASSED_ON:
-            self.passed_on += 1
+        if trace.provider == FORWARDED:
+            self.forwarded += 1
             if trace.error_status and trace.asked is not None:
-                self.failed_after_passing += 1
+                self.failed_after_forwarding += 1
         elif trace.attempts:
             self.translated += 1
             if trace.error_status:

@@ -13,13 +13,10 @@ from functools import cache
 from importlib.metadata import entry_points, version
 from typing import Any, NamedTuple
 
-from ...providers.apis.answers import read_answer
-from ...providers.apis.base import TOKEN_LIMIT_FIELDS, CountingEndpoint, ModelEndpoint
-from ...providers.apis.prompts import Prompt
+from ...providers.apis.base import Asked
 from ...providers.apis.transcript import Block
 from ...providers.core.errors import missing_extra
-from ...providers.core.jsonio import Json, is_list, without_none
-from ...providers.core.loose_json import as_json, count_in, object_in, parse, text_in
+from ...providers.core.jsonio import Json, compact, load_any, read_count, text_in, without_none
 from .recording import Recording
 from .records import Record
 from .secrets import Masker
@@ -38,7 +35,8 @@ _PROVIDER_NAMES = {
     "xai": "x_ai",
 }
 _EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
-_NUMBER_FIELDS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_COUNTS = ("max_tokens", "seed", "choice.count")
+_OPERATIONS = {"completions": "text_completion", "generate": "chat", "count": "count_tokens", "embed": "embeddings"}
 _MAX_STOP_SEQUENCES = 16
 _MAX_TEXT_LENGTH = 200
 _MAX_WAITING_BYTES = 64 * 1024 * 1024
@@ -54,29 +52,22 @@ class FinishedCall(NamedTuple):
     masker: Masker
 
 
-def _operation(endpoint: ModelEndpoint, body: Json) -> str:
-    if endpoint.embeds:
-        return "embeddings"
-    if isinstance(endpoint, CountingEndpoint):
-        return "count_tokens"
-    return "chat" if "messages" in body or "input" in body else "text_completion"
+def _checked(name: str, value: Any) -> Any:
+    if name == "stop_sequences":
+        return [each[:_MAX_TEXT_LENGTH] for each in value[:_MAX_STOP_SEQUENCES] if isinstance(each, str)] or None
+    if name in _COUNTS:
+        return read_count(value)
+    if name == "reasoning.level":
+        return text_in(value)[:_MAX_TEXT_LENGTH] or None
+    return float(value) if type(value) in (int, float) else None
 
 
-def request_attributes(endpoint: ModelEndpoint, body: Json) -> Json:
-    settings: Json = {name: float(body[name]) for name in _NUMBER_FIELDS if type(body.get(name)) in (int, float)}
-    stop = body.get("stop") or body.get("stop_sequences")
-    stops = stop[:_MAX_STOP_SEQUENCES] if is_list(stop) else [stop]
-    effort = body.get("reasoning_effort") or object_in(body.get("reasoning")).get("effort")
-    settings |= {
-        "max_tokens": count_in(body, *TOKEN_LIMIT_FIELDS),
-        "seed": count_in(body, "seed"),
-        "choice.count": count_in(body, "n"),
-        "stream": body.get("stream") is True or None,
-        "stop_sequences": [each[:_MAX_TEXT_LENGTH] for each in stops if isinstance(each, str)] or None,
-        "reasoning.level": text_in(effort)[:_MAX_TEXT_LENGTH] or None,
-    }
-    attributes = {f"gen_ai.request.{name}": value for name, value in settings.items()}
-    return attributes | {"gen_ai.operation.name": _operation(endpoint, body)}
+def request_attributes(asked: Asked) -> Json:
+    endpoint = asked.endpoint
+    settings = {name: _checked(name, value) for name, value in endpoint.settings(asked.body).items()}
+    settings["stream"] = asked.stream or None
+    operation = _OPERATIONS.get(endpoint.name) or _OPERATIONS.get(endpoint.operation, endpoint.operation)
+    return {f"gen_ai.request.{name}": value for name, value in settings.items()} | {"gen_ai.operation.name": operation}
 
 
 def _result_attributes(trace: Trace) -> Json:
@@ -128,7 +119,7 @@ def _attempt_attributes(attempt: AttemptTrace) -> Json:
 def _part(block: Block) -> Json:
     match block.kind:
         case "call":
-            arguments = parse(block.text) or block.text
+            arguments = load_any(block.text) or block.text
             return {"type": "tool_call", "id": block.call_id, "name": block.name, "arguments": arguments}
         case "result":
             return {"type": "tool_call_response", "id": block.call_id, "response": block.text}
@@ -141,19 +132,19 @@ def _part(block: Block) -> Json:
 
 
 def _content_attributes(record: Record) -> Json:
-    prompt = Prompt(object_in(parse(record.request.body)))
+    prompt = record.prompt()
     messages = [
         {"role": blocks[0].role, "parts": [_part(block) for block in blocks]}
         for blocks in map(prompt.blocks, range(len(prompt.items)))
         if blocks
     ]
-    answer = read_answer(record.reply)
+    answer = record.answer()
     output = {"role": "assistant", "parts": [_part(block) for block in answer.blocks]}
     output["finish_reason"] = record.finish_reason or "error"
     return {
-        "gen_ai.input.messages": as_json(messages),
-        "gen_ai.output.messages": as_json([output]),
-        "gen_ai.response.id": answer.facts.id or None,
+        "gen_ai.input.messages": compact(messages),
+        "gen_ai.output.messages": compact([output]),
+        "gen_ai.response.id": answer.facts.response_id or None,
     }
 
 

@@ -11,7 +11,7 @@ from ...providers.core.steps import Origin
 
 CALLER_LEFT = 499  # nginx's status for that
 UPGRADE_REQUIRED = 426  # no failure: the app repeats its call over HTTP
-PASSED_ON = "(passed on)"  # in place of a provider's name
+FORWARDED = "(passed on)"  # in place of a provider's name; records and metrics have it so
 _MAX_CHANGED_NAMES = 48
 
 

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...providers.core.errors import ApiError
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Sleep, Steps
 from ...providers.pipeline.attempt import Attempt
-from ..exchange.report import Report
+from ..observe.secrets import Masker
 from ..rules.caller_side import REFUSED_BY_RULE
 from . import ejection, retrying, watchdog
 from .balancing import Affinity, Balancer
@@ -26,6 +26,12 @@ logger = logging.getLogger("dragoman")
 
 class AllReplicasFull(Exception):
     """Raised in place of waiting, where a fallback can take the call."""
+
+
+class AttemptsReport(Protocol):
+    @property
+    def masker(self) -> Masker: ...
+    def attempt_ended(self, error: ApiError | None) -> None: ...
 
 
 class Failure(NamedTuple):
@@ -44,7 +50,7 @@ class Attempts:
     serve: Callable[[Target, Attempt], Steps[None]]  # runs it
     affinity: Affinity
     reply: Reply
-    report: Report
+    report: AttemptsReport
     offline: bool  # no call reaches a provider
 
     def run(self, targets: list[Target]) -> Steps[None]:
@@ -178,7 +184,7 @@ class Attempts:
                 return attempt, None
             yield HangUp()
             if error.status == 404:
-                replica.provider.forget(attempt.outcome.model)
+                replica.provider.lookups.forget(attempt.outcome.model)
             if key is None or not retrying.cool_down_key(replica.keys, key, target.model, error):
                 return attempt, error
             tried.add(key)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...providers.core.errors import ApiError
-from ...providers.core.pins import Pin, key_digest
 from ...providers.core.reply import Reply
 from ...providers.core.steps import Signal, Steps, Wait
+from ...providers.core.store import Pin, key_digest
 from .routes import Target
 from .upstreams import Replica, Upstream
 

@@ -2,11 +2,13 @@
 
 from difflib import get_close_matches
 
+from ...providers.core.errors import ApiError
 from ...providers.core.registry import suggestion
+from ...providers.fitting.capabilities import Format, Wants
 from ..config import schema
 from ..config.document import Document
 from ..config.patterns import is_exact
-from .routes import Router
+from .routes import Route, Router, Target
 
 # A host may take any other field too, so only a name that is nearly one of these is questioned.
 _REQUEST_FIELDS = """
@@ -47,4 +49,31 @@ def misspelt_fields(routes: list[schema.Route], document: Document) -> list[str]
                 if meant:
                     cause = f"is no known request field; did you mean {meant!r}?"
                     warnings.append(document.describe(("routes", index, key, name), cause))
+    return warnings
+
+
+def _formats_of(route: Route) -> list[Format]:
+    """Those that a conversation on this route may be sent in. Nothing is looked up."""
+    job = Target(route, route.model or "", "").job(timeout=1, assumptions=[])
+    prompting = route.plan.prompting
+    formats: list[Format] = []
+    for effort in (None, "high"):
+        wants = Wants(prompting.needs_prompt, prompting.dialect is not None, tools=bool(effort), effort=effort)
+        try:
+            next(route.upstream.provider.prepare(job, wants))
+        except StopIteration as prepared:
+            formats.append(prepared.value.format)
+        except ApiError:
+            pass  # each request will say what is wrong
+    return formats
+
+
+def unusable_quirks(routes: list[Route], document: Document) -> list[str]:
+    warnings: list[str] = []
+    for index, route in enumerate(routes):
+        formats = _formats_of(route) if route.quirks else []
+        for name, value in route.quirks.items():
+            if formats and all(each.cannot_use(name, value) for each in formats):
+                cause = f"has no effect, as this route's format ({formats[0].name}) cannot use it"
+                warnings.append(document.describe(("routes", index, "quirks", name), cause))
     return warnings

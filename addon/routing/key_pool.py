@@ -3,6 +3,8 @@
 import time
 from collections import deque
 
+from cachetools import LRUCache
+
 _MAX_FORBIDDEN = 1024  # callers choose the models' names
 
 
@@ -10,7 +12,7 @@ class KeyPool:
     def __init__(self, keys: list[str]) -> None:
         self.keys = deque(dict.fromkeys(keys))  # the next in turn is first
         self._cools_until: dict[str, float] = {}
-        self._forbidden_until: dict[tuple[str, str], float] = {}  # by key and model
+        self._forbidden_until = LRUCache[tuple[str, str], float](_MAX_FORBIDDEN)  # by key and model
 
     def _usable_from(self, key: str, model: str) -> float:
         return max(self._cools_until.get(key, 0), self._forbidden_until.get((key, model), 0))
@@ -33,6 +35,4 @@ class KeyPool:
         self._cools_until[key] = time.monotonic() + seconds
 
     def cool_down_for_model(self, key: str, model: str, seconds: float) -> None:
-        if len(self._forbidden_until) >= _MAX_FORBIDDEN:
-            del self._forbidden_until[next(iter(self._forbidden_until))]
         self._forbidden_until[key, model] = time.monotonic() + seconds

@@ -13,6 +13,7 @@ from ...providers.text.detection.model_template import AUTO, ModelTemplate, no_d
 from ...providers.text.dialects import DIALECTS
 from ...providers.text.model_files import HUB_NAME
 from ...providers.text.parsing.base import Dialect
+from ...providers.text.prompt_format import Prompting
 from ...providers.text.templates.built_in import TEMPLATES
 from ...providers.text.templates.sources import source_from_file, source_from_model
 from ...providers.text.token_counter import TokenCounter
@@ -52,7 +53,7 @@ def _require_dialect(model_template: ModelTemplate) -> None:
 
 def describe_template(settings: schema.Route, plan: Plan) -> list[str]:
     """What was found in a route's template, for `check` and `explain`. It may download the template."""
-    model_template = plan.template
+    model_template = plan.prompting.template
     if not isinstance(model_template, ModelTemplate):
         return [f"dialect: {_dialect_name(settings)}"] if settings.tools == AUTO else []
     if model_template.is_servers:
@@ -76,7 +77,7 @@ class PlanBuilder:
         name = given.template
         if name is None:
             needs_one = given.tools == AUTO or (dialect is not None and dialect.needs_own_template)
-            is_available = needs_one and upstream.provider.publishes_template
+            is_available = needs_one and "template" in upstream.provider.operations
             return ModelTemplate(None, given.template_variables, given.tools) if is_available else None
         if name.lower() in TEMPLATES:
             return None
@@ -127,12 +128,10 @@ class PlanBuilder:
             load("tools", lambda: _require_dialect(model_template))
         plan = Plan(
             max_event_size=self._max_event_size,
-            template=model_template or TEMPLATES.get((given.template or "").lower()),
-            dialect=dialect,
+            prompting=Prompting(model_template or TEMPLATES.get((given.template or "").lower()), dialect, given.bos),
             openers=_OPENERS if given.prefill is True else tuple(given.prefill or ()),
             counter=load("tokenizer", lambda: self._counter(given.tokenizer)),
             context=load("context", lambda: self._context(given.context)),
-            bos=given.bos,
         )
         if plan.openers and not given.tools:
             raise self._document.error((*place, "prefill"), "needs a dialect; add `tools: hermes`")

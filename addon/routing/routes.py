@@ -4,7 +4,10 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from ...providers.apis.base import Operation
 from ...providers.backends import PROVIDERS
+from ...providers.backends.job import Job
+from ...providers.core.changes import Changes
 from ...providers.core.jsonio import Json
 from ...providers.core.registry import suggestion
 from ...providers.pipeline.attempt import Plan
@@ -32,6 +35,23 @@ class Target(NamedTuple):
     model: str  # as the provider knows it
     asked_as: str
 
+    def job(self, timeout: float, assumptions: list[str] | None = None) -> Job:
+        """For a question of the proxy's own about the model."""
+        replica = self.route.upstream.replicas[0]
+        return Job(
+            model=self.model,
+            model_is_callers=False,
+            key=replica.keys.take(self.model),
+            changes=Changes(),
+            quirks=self.route.quirks,
+            timeout=timeout,
+            size=0,
+            headers=replica.provider.settings.headers,
+            authorize=replica.provider.authorize,
+            secrets=[],
+            assumptions=assumptions,
+        )
+
 
 def _direct_route(upstream: Upstream, plan: Plan) -> Route:
     """For names written PROVIDER/MODEL."""
@@ -52,9 +72,9 @@ class Router:
         plan = Plan(max_event_size=config.max_event_size)
         self._direct_routes = {name: _direct_route(upstream, plan) for name, upstream in upstreams.items()}
 
-    def _find_routed(self, model: str, embeds: bool) -> Target | None:
+    def _find_routed(self, model: str, operation: Operation) -> Target | None:
         routes = self.routes
-        if embeds and self.forced and not self.forced.upstream.provider.embeds:
+        if self.forced and operation not in self.forced.upstream.provider.operations:
             routes = [*routes[1:], self.forced]
         for route in routes:
             if route.matches(model):
@@ -67,16 +87,16 @@ class Router:
             return Target(self._direct_routes[provider], model, name)
         return None
 
-    def find(self, model: str, embeds: bool = False, direct: bool = True) -> Target | None:
+    def find(self, model: str, operation: Operation = "generate", direct: bool = True) -> Target | None:
         """For a name that a caller gave. Unless it is `direct`, VENDOR/MODEL is a name of the host that it called."""
-        target = self._find_routed(model, embeds)
+        target = self._find_routed(model, operation)
         if target is None and direct and self.allows_direct_models:
             return self._find_direct(model)
         return target
 
     def find_fallback(self, name: str) -> Target | None:
         """For a name in the configuration, which `direct_models` does not restrict."""
-        return self._find_routed(name, embeds=False) or self._find_direct(name)
+        return self._find_routed(name, operation="generate") or self._find_direct(name)
 
     @property
     def routes_every_name(self) -> bool:

@@ -14,7 +14,6 @@ from ..config.validation import validated, without_blanks
 from .health import Health
 from .key_pool import KeyPool
 
-_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama_cpp": "llamacpp"}
 # What people call a type, where the spelling is too far from its name to suggest it.
 TYPE_MEANT_BY = {
     "claude": "anthropic",
@@ -117,7 +116,6 @@ def build_upstream(name: str, given: Json, document: Document, earlier: Upstream
     """An unchanged replica is kept over a reload, with its loaded models, its calls and its keys' cool-downs."""
     place = ("providers", name)
     kind = str(given.get("type") or name).strip().lower()
-    kind = _SPELLINGS.get(kind, kind)
     provider_class = _provider_class(kind, bool(given.get("type")), document, place)
     given = without_blanks(given) | {"type": kind}
     earlier_replicas = earlier.replicas if earlier else []

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from ...providers.backends.job import Job
-from ...providers.core.changes import Changes
+from ...providers.backends.base import first_model
 from ...providers.core.errors import ApiError
 from ...providers.core.steps import HangUp, Offload, Steps
 from ..observe.prices import published_window
@@ -14,24 +13,12 @@ _TIMEOUT = 3  # seconds; an app is waiting to start
 
 
 def _servers_word(target: Target) -> Steps[int | None]:
-    replica = target.route.upstream.replicas[0]
-    provider = replica.provider
-    job = Job(
-        model=target.model,
-        model_is_callers=False,
-        key=replica.keys.take(target.model),
-        changes=Changes(),
-        quirks=target.route.quirks,
-        timeout=_TIMEOUT,
-        size=0,
-        headers=provider.settings.headers,
-        authorize=provider.authorize,
-        secrets=[],
-    )
+    provider = target.route.upstream.provider
+    job = target.job(_TIMEOUT)
     try:
         if job.model == "auto":
-            job = replace(job, model=(yield from provider.first_model(job)))
-        return (yield from provider.look_up(f"the window of {job.model}", partial(provider.context_window, job)))
+            job = replace(job, model=(yield from first_model(provider, job)))
+        return (yield from provider.lookups.get(f"the window of {job.model}", partial(provider.context_window, job)))
     except ApiError:  # the first real call says what is wrong with the server
         yield HangUp()
         return None

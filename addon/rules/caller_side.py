@@ -5,6 +5,8 @@ from typing import NamedTuple
 import orjson
 
 from ...providers.apis import find_endpoint
+from ...providers.apis.base import ModelEndpoint
+from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json
 from ...providers.core.steps import Origin, Respond
@@ -58,7 +60,7 @@ class Edge:
         self.request_headers: HeaderEdits = {}
         self.reply_headers: HeaderEdits = {}
         self._providers_reply_headers: HeaderEdits = {}  # for the latest attempt's provider
-        self.changed: dict[str, str] = {}  # the reason for each changed field of the body
+        self.changes = Changes()  # of the body's fields
         self.for_provider: list[MatchedRule] = []  # these have more to do once the provider is known
         self.answer: Respond | None = None  # a rule's direct reply
         self.moved = False  # to another host
@@ -116,8 +118,8 @@ class Edge:
         incoming = self._incoming
         if rule.model and (rule.reply or rule.upstream):
             match = find_endpoint(incoming.path, incoming.headers, incoming.direct)
-            if match and match.model:
-                return match.model
+            if isinstance(match.endpoint, ModelEndpoint):
+                return match.endpoint.model_name(match.path, body) or None
         return body and body.get("model")
 
     def _apply_if_model_matches(self, rule: Rule, captures: Captures, body: Json | None) -> None:
@@ -151,7 +153,7 @@ class Edge:
             for field, reason in edit_body(body, changes, captures, rule.number):
                 self.body_edited = True
                 if reason:
-                    self.changed[field] = reason
+                    self.changes.inform(field, reason)
 
     def _move(self, address: str, keeps_credentials: bool) -> None:
         incoming = self._incoming

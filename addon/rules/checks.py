@@ -12,20 +12,13 @@ from ..config.patterns import PLACEHOLDER, group_names, is_regex, path_matcher, 
 from ..config.rule_schema import Match, Rule
 
 _UPSTREAM_PLACEHOLDERS = ["path", "model"]
-_MODEL_ENDPOINTS = [endpoint.name for endpoint in ENDPOINTS if isinstance(endpoint, ModelEndpoint)]
+_MODEL_ENDPOINTS = [endpoint.name for _, endpoint in ENDPOINTS if isinstance(endpoint, ModelEndpoint)]
 
 
 class Flaw(NamedTuple):
     place: Place  # within the rule
     cause: str
     is_error: bool
-
-
-def _is_first_release_form(rule: Rule) -> bool:
-    """Such a rule once loaded with flaws that are now found, and it must go on loading."""
-    match = rule.match
-    has_regex = any(is_regex(pattern) for pattern in (match.path or "", *match.header.values()))
-    return not (has_regex or match.query or match.caller or match.provider or rule.upstream or rule.reply)
 
 
 def _capture_names(match: Match) -> list[str]:
@@ -61,7 +54,7 @@ def _capture_flaws(rule: Rule) -> Iterator[Flaw]:
         for key, template in templates.items():
             for name in _placeholders_in(template):
                 if name not in known:
-                    is_error = key != "set_body" or not _is_first_release_form(rule)
+                    is_error = key != "set_body"
                     yield Flaw((section, key), f"the match captures no {{{name}}}; {suggestion(name, known)}", is_error)
 
 
@@ -86,7 +79,7 @@ def _may_be_translated(rule: Rule) -> bool:
                 return True
             continue
         found = find_endpoint(PLACEHOLDER.sub(name, path.partition("?")[0]), {}, direct=True)
-        if found and isinstance(found.endpoint, ModelEndpoint):
+        if isinstance(found.endpoint, ModelEndpoint):
             return True
     return False
 
@@ -122,12 +115,12 @@ def _idle_parts(rule: Rule, earlier: list[Rule]) -> Iterator[tuple[Place, str]]:
 
 def _effect_flaws(rule: Rule, earlier: list[Rule], later: list[Rule]) -> Iterator[Flaw]:
     for place, cause in _idle_parts(rule, earlier):
-        yield Flaw(place, cause, is_error=not _is_first_release_form(rule))
+        yield Flaw(place, cause, is_error=False)
     if _may_be_translated(rule) and not any(other.match.query or other.request.host for other in later):
         for key in ("set_query", "remove_query"):
             if getattr(rule.request, key):
                 cause = "has no effect on a routed call, whose query is the provider's; for that, put it in `upstream`"
-                yield Flaw(("request", key), cause, is_error=False)  # it still applies to what is passed on
+                yield Flaw(("request", key), cause, is_error=False)  # it still applies to what is forwarded
 
 
 def check_rules(rules: list[Rule], providers: list[str], callers: list[str], document: Document) -> list[str]:

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_plus
 
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, is_object
+from ...providers.core.jsonio import Json, is_object, object_in
+from ...providers.wire.json_paths import value_at
 from ..config.rule_schema import CallChanges, HeaderChanges
 from .captures import Captures, fill_header, fill_json, fill_path, fill_query, fill_text
 
@@ -53,12 +54,7 @@ class BodyEdit(NamedTuple):
 def _remove_field(body: Json, dotted_name: str) -> Any:
     """Returns the old value."""
     *parents, name = dotted_name.split(".")
-    holder: Any = body
-    for parent in parents:
-        holder = holder.get(parent)
-        if not is_object(holder):
-            return _ABSENT
-    return holder.pop(name, _ABSENT)
+    return object_in(value_at(body, *parents)).pop(name, _ABSENT)
 
 
 def _set_field(body: Json, dotted_name: str, value: Any, rule_number: int) -> Any:

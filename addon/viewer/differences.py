@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from ...providers.apis.prompts import Prompt
-from ...providers.core.jsonio import is_list, is_object
-from ...providers.core.loose_json import as_json
+from ...providers.apis.recorded import Prompt
+from ...providers.core.jsonio import compact, is_list, is_object
 
 # Changing one of these loses a cache too.
 _SETTINGS = (
@@ -71,7 +70,7 @@ def _quote(text: str, start: int) -> str:
 
 
 def _setting(prompt: Prompt, name: str) -> str:
-    return as_json(prompt.body[name]) if name in prompt.body else ""
+    return compact(prompt.body[name]) if name in prompt.body else ""
 
 
 def _tools(prompt: Prompt) -> list[str]:
@@ -81,7 +80,7 @@ def _tools(prompt: Prompt) -> list[str]:
     texts: list[str] = []
     for tool in tools if is_list(tools) else ():
         if is_object(tool) and "cachePoint" not in tool:
-            texts.append(as_json({name: value for name, value in tool.items() if name != "cache_control"}))
+            texts.append(compact({name: value for name, value in tool.items() if name != "cache_control"}))
     return texts
 
 
@@ -104,7 +103,7 @@ def _item_differences(before: Prompt, after: Prompt) -> Iterator[Difference]:
         old = _item_text(before, index)
         new = _item_text(after, index)
         if old == new:  # then it is the role or an id
-            yield Difference(after.place(index), as_json(before.items[index]), as_json(after.items[index]))
+            yield Difference(after.place(index), compact(before.items[index]), compact(after.items[index]))
         elif not (index == len(before.items) - 1 and new.startswith(old)):  # a last item that grew is an addition
             yield Difference(after.place(index), old, new)
 

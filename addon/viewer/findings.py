@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from ...providers.apis.prompts import Prompt
+from ...providers.apis.recorded import Prompt
 from ...providers.apis.transcript import Block
 from ...providers.core.events import Usage
-from ...providers.core.jsonio import Json, is_list, is_object
-from ...providers.core.loose_json import object_in, parse
+from ...providers.core.jsonio import Json, is_list, is_object, object_in
 from ..observe.records import Record
 from .differences import Difference, differences
 
@@ -94,13 +93,13 @@ def reads_less_than(usage: Usage, expected: int) -> bool:
 
 def _sent_upstream(record: Record) -> Prompt:
     call = record.answering_call
-    return Prompt(object_in(parse(call.request.body)) if call else {})
+    return call.prompt() if call else Prompt(record.match.api, {})
 
 
 def all_differences(before: Record, after: Record) -> Iterator[Difference]:
     """Those of the caller's making. If there are none, those that the route or the translation made."""
-    earlier = Prompt(object_in(parse(before.request.body)))
-    later = Prompt(object_in(parse(after.request.body)))
+    earlier = before.prompt()
+    later = after.prompt()
     if not earlier.body or not later.body:  # the record has only a part of it
         return
     has_found = False

@@ -5,11 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...providers.apis.answers import Answer
-from ...providers.apis.prompts import Prompt
+from ...providers.apis.recorded import Answer, Prompt
 from ...providers.apis.sessions import Session, conversation_id
-from ...providers.apis.transcript import Block, read_item
-from ...providers.core.loose_json import as_json
+from ...providers.apis.transcript import Block, Transcript
+from ...providers.core.jsonio import compact
 
 _MAX_REMEMBERED_ITEMS = 100_000
 _MAX_CANDIDATES = 16  # of the calls that had the very same history, or of a session's conversations
@@ -149,14 +148,14 @@ class Grouper:
         self._longest_calls: dict[tuple[str, str], _Call] = {}  # by the caller and the conversation's id in the log
         self._ids: set[str] = set()
 
-    def _item(self, raw: Any) -> _Item:
+    def _item(self, transcript: Transcript, raw: Any) -> _Item:
         """Each request repeats its history, so most items are known already."""
-        raw_key = hash(as_json(raw))
+        raw_key = hash((transcript, compact(raw)))
         item = self._items.get(raw_key)
         if item is None:
             if len(self._items) >= _MAX_REMEMBERED_ITEMS:
                 self._items.clear()
-            blocks = read_item(raw)
+            blocks = transcript.read(raw)
             role = blocks[0].role if blocks else "system"
             marks = _marks(blocks) if role == "assistant" else frozenset[int]()
             item = self._items[raw_key] = _Item(hash(tuple(blocks)), role, marks)
@@ -224,7 +223,7 @@ class Grouper:
 
     def place(self, request: CallRequest, answer: Answer) -> Placement:
         scope = self._scopes.setdefault((request.caller, request.session), _Scope())
-        items = [self._item(raw) for raw in request.prompt.items]
+        items = [self._item(request.prompt.transcript, raw) for raw in request.prompt.items]
         turns = [item for item in items if item.role != "system"]  # apps rewrite their system prompts as they go
         histories = _histories(turns)
         previous = self._find_previous(scope, request, items, turns, histories)
@@ -250,8 +249,8 @@ class Grouper:
     def _remember(self, request: CallRequest, call: _Call, answer: Answer) -> None:
         self._calls[call.number] = call
         call.conversation.last_call = call.number
-        if answer.facts.id:
-            self._by_response_id[answer.facts.id] = call
+        if answer.facts.response_id:
+            self._by_response_id[answer.facts.response_id] = call
         if request.logged_id:
             name = (request.caller, request.logged_id)
             if len(call.keys) >= len(self._longest_calls.get(name, call).keys):

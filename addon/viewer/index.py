@@ -5,21 +5,20 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import BinaryIO, NamedTuple
 
-from ...providers.apis.answers import Answer, read_answer
-from ...providers.apis.prompts import Prompt
+from ...providers.apis.base import ModelEndpoint
+from ...providers.apis.recorded import Answer, Prompt
 from ...providers.apis.sessions import find_session
 from ...providers.apis.transcript import Block
-from ...providers.core.jsonio import Json
-from ...providers.core.loose_json import object_in, parse
+from ...providers.core.jsonio import load_any
+from ...providers.core.outcome import Outcome
 from ..observe.call_warnings import DROPPED_FIELDS
 from ..observe.records import Record, parse_record
 from ..observe.trace import CALLER_LEFT
 from .differences import Difference
 from .findings import all_differences, cache_warning, cacheable_tokens, reads_less_than, reply_warnings
 from .grouping import CallRequest, Conversation, Grouper
-from .summaries import CallSummary, path_of, summarize
+from .summaries import CallSummary, summarize
 
-_GENERATION_PATHS = ("/completions", "/responses", "/responses/compact", "/messages")
 _MAX_CALLS_BACK = 20  # to find one that has usage
 _MAX_DIFFERENCES = 20
 _MAX_TOOL_NAMES = 32
@@ -42,14 +41,8 @@ class Turn(NamedTuple):
 
 
 def _asks_model_to_write(record: Record) -> bool:
-    if record.request.method != "POST":
-        return False
-    paths = (f"/{record.endpoint}", path_of(record.request.url).rstrip("/"))
-    return any(path.endswith(_GENERATION_PATHS) for path in paths)
-
-
-def _request_body(record: Record) -> Json:
-    return object_in(parse(record.request.body.removeprefix("\ufeff")))
+    endpoint = record.match.endpoint
+    return record.request.method == "POST" and isinstance(endpoint, ModelEndpoint) and endpoint.operation == "generate"
 
 
 def _with_tool_names(blocks: list[Block], earlier: Iterator[Block]) -> list[Block]:
@@ -84,7 +77,7 @@ class RecordIndex:
             self._file.seek(self.offset)
             line = self._file.readline()
             is_complete = line.endswith(b"\n")
-            if not line or (is_growing and not is_complete and parse(line) is None):
+            if not line or (is_growing and not is_complete and load_any(line) is None):
                 return
             number = self._line_number
             offset = self.offset
@@ -102,12 +95,12 @@ class RecordIndex:
 
     def _add(self, number: int, record: Record, offset: int, length: int) -> CallSummary:
         is_generation = _asks_model_to_write(record)
-        body = _request_body(record) if is_generation else {}
-        answer = read_answer(record.reply if is_generation or record.status >= 400 else None)
-        entry = _Entry(summarize(number, record, body, answer.facts), offset, length, added=[])
+        prompt = record.prompt() if is_generation else Prompt(record.match.api, {})
+        answer = record.answer() if is_generation or record.status >= 400 else Answer([], Outcome())
+        entry = _Entry(summarize(number, record, prompt.body, answer.facts), offset, length, added=[])
         self._entries[number] = entry
         if is_generation:
-            self._place(entry, record, Prompt(body), answer)
+            self._place(entry, record, prompt, answer)
         self.calls.append(entry.summary)
         self.listed.append(self._without_repeats(entry.summary))
         return entry.summary
@@ -140,7 +133,7 @@ class RecordIndex:
         if is_whole and not was_abandoned:
             blocks = answer.blocks
             if summary.error and not blocks and record.answering_call:  # the proxy refused what the model wrote
-                blocks = read_answer(record.answering_call.response).blocks
+                blocks = record.answering_call.answer().blocks
             summary.warnings += reply_warnings(prompt, blocks)
         if warning := self._cache_warning(summary, record):
             summary.warnings.append(warning)
@@ -183,7 +176,7 @@ class RecordIndex:
         entry = self._entries[number]
         if entry.summary.conversation is None:
             return Turn([], [], [])
-        prompt = Prompt(_request_body(record))
+        prompt = record.prompt()
         added = {prompt.place(index): prompt.blocks(index) for index in entry.added}
         edits: list[Difference] = []
         system_places = {place for place, blocks in added.items() if blocks and blocks[0].role == "system"}
@@ -193,4 +186,4 @@ class RecordIndex:
             del added[edit.place]
         sent = [block for blocks in added.values() for block in blocks]
         earlier = (block for index in reversed(range(len(prompt.items))) for block in prompt.blocks(index))
-        return Turn(edits, _with_tool_names(sent, earlier), read_answer(record.reply).blocks)
+        return Turn(edits, _with_tool_names(sent, earlier), record.answer().blocks)

@@ -5,8 +5,7 @@ A decoder would hide the very thing that someone who debugs is looking for: what
 
 from typing import Any
 
-from ...providers.core.jsonio import Json, is_list, is_object
-from ...providers.core.loose_json import as_json, object_in, objects_in, text_in
+from ...providers.core.jsonio import Json, compact, is_list, is_object, object_in, objects_in, text_in
 
 _TEXT_FIELDS = ("text", "content", "completion", "text_output")
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
@@ -47,7 +46,7 @@ class _Assembly:
         index = str(fields.get("index", index))
         is_thinking = is_thinking or fields.get("thought") is True
         if name := text_in(fields.get("name")):
-            self._arguments[index] = [as_json(fields["args"])] if "args" in fields else []  # Gemini's come whole
+            self._arguments[index] = [compact(fields["args"])] if "args" in fields else []  # Gemini's come whole
             self.parts.append((f"call {name}", self._arguments[index]))
         for key, value in fields.items():
             if key in _ENDING_FIELDS:

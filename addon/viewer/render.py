@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from ...providers.core.jsonio import is_list, is_object
-from ...providers.core.loose_json import parse
-from ..observe.meter import ReplyFacts
+from ...providers.core.jsonio import is_list, is_object, load_any
+from ...providers.core.outcome import Outcome
 from ..observe.records import Message, Record
 from ..observe.secrets import printable
 from .listing import call_lines
@@ -43,7 +42,7 @@ def _inline(value: Any) -> str:
 def _text_lines(text: str, label: str, depth: int) -> Iterator[str]:
     if len(text) > _MAX_BLOB_LENGTH and " " not in text and "\n" not in text and not text.startswith("{"):
         text = f"{text[:_BLOB_EXCERPT_LENGTH]}... ({len(text)} characters)"
-    inner = parse(text) if text.startswith("{") and depth < _MAX_DEPTH else None
+    inner = load_any(text) if text.startswith("{") and depth < _MAX_DEPTH else None
     if inner:
         yield from _lines(inner, f"{label.removesuffix(':')} (JSON text):", depth + 1)
     elif "\n" in text.strip():
@@ -96,7 +95,7 @@ def describe_binary(message: Message) -> str:
 
 def _body(message: Message, raw: bool) -> Iterator[str]:
     events = message.events()
-    document = None if raw or events is not None else parse(message.body)
+    document = None if raw or events is not None else load_any(message.body)
     if events is not None:
         yield from raw_events(events) if raw else assembled_events(events)
     elif is_object(document):
@@ -142,7 +141,7 @@ def sections(record: Record) -> Iterator[Section]:
 
 def render(record: Record, raw: bool = False, summary: CallSummary | None = None) -> str:
     """Without `summary`, the warnings that compare calls or quote them are left out."""
-    head = [*call_lines(summary or summarize(0, record, {}, ReplyFacts())), *render_changes(record.changed)]
+    head = [*call_lines(summary or summarize(0, record, {}, Outcome())), *render_changes(record.changed)]
     if record.rules:
         head.append(f"rules: {', '.join(map(str, record.rules))}")
     parts = ["\n".join(head)]

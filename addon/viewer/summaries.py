@@ -6,14 +6,15 @@ from functools import lru_cache
 from itertools import groupby
 from urllib.parse import urlsplit
 
+from ...providers.apis.base import ModelEndpoint
 from ...providers.core.events import Usage
 from ...providers.core.jsonio import Json
+from ...providers.core.outcome import Outcome
 from ...providers.core.steps import Origin
 from ..observe.call_warnings import call_warnings
-from ..observe.meter import ReplyFacts
-from ..observe.prices import PricedModel, Rates, find_rates, presumed_type, price_options
+from ..observe.prices import PricedModel, Rates, find_rates, presumed_type
 from ..observe.records import Record, UpstreamCall
-from ..observe.trace import PASSED_ON, UPGRADE_REQUIRED, AttemptTrace
+from ..observe.trace import FORWARDED, UPGRADE_REQUIRED, AttemptTrace
 
 
 @dataclass(slots=True, kw_only=True)
@@ -71,14 +72,6 @@ def _origin(url: str) -> Origin:
         return Origin(False, url, 80)
 
 
-def _providers_facts(record: Record) -> ReplyFacts:
-    facts = ReplyFacts()
-    call = record.answering_call
-    for payload in call.response.payloads() if call and call.response else ():
-        facts.see(payload)
-    return facts
-
-
 @lru_cache(maxsize=1024)
 def _rates(priced: PricedModel, minute: str) -> Rates | None:
     try:
@@ -94,7 +87,9 @@ def _cost(record: Record, request: Json, model: str, usage: Usage | None) -> flo
         return None
     url = call.request.url
     provider_type = "bedrock" if "/model/" in url else presumed_type(model)
-    rates = _rates(PricedModel(provider_type, url, model, price_options(request)), record.time[:16])
+    endpoint = record.match.endpoint
+    options = endpoint.price_options(request) if isinstance(endpoint, ModelEndpoint) else ()
+    rates = _rates(PricedModel(provider_type, url, model, options), record.time[:16])
     return rates.cost(usage) if rates else None
 
 
@@ -116,10 +111,11 @@ def _attempt(record: Record, call: UpstreamCall) -> AttemptTrace:
 
 def _older_warnings(record: Record, finish_reason: str | None) -> list[str]:
     last_calls = [list(calls)[-1] for _, calls in groupby(record.upstream, lambda call: call.attempt)]
-    return call_warnings([_attempt(record, call) for call in last_calls], finish_reason, record.changed)
+    lost = [name for name, reason in record.changed.items() if "dropped" in reason]  # such a record has only words
+    return call_warnings([_attempt(record, call) for call in last_calls], finish_reason, lost)
 
 
-def summarize(number: int, record: Record, request: Json, reply: ReplyFacts) -> CallSummary:
+def summarize(number: int, record: Record, request: Json, reply: Outcome) -> CallSummary:
     """`reply` has the facts of what the caller got."""
     usage = None
     if record.prompt_tokens is not None:
@@ -132,10 +128,10 @@ def summarize(number: int, record: Record, request: Json, reply: ReplyFacts) -> 
     error = "" if record.status == UPGRADE_REQUIRED else record.error
     if not record.id:  # the first release wrote it
         if usage is None or finish_reason:  # embeddings have no ending, and their usage is a sum over several calls
-            usage = _providers_facts(record).usage or usage
-        if record.provider == PASSED_ON:
-            model = model or reply.model
-            error = error or reply.error
+            usage = (record.answering_call and record.answering_call.answer().facts.usage) or usage
+        if record.provider == FORWARDED:
+            model = model or reply.reported_model
+            error = error or (reply.relayed_error.message if reply.relayed_error else "")
         cost = _cost(record, request, model, usage)
         warnings = _older_warnings(record, finish_reason)
     return CallSummary(

@@ -1,48 +1,63 @@
-"""The APIs that callers speak. Each endpoint parses a body into the request model, and writes events in its shape."""
+"""The APIs. Each is a folder, with its caller's side, its provider's side, and the words that both use."""
 
+import re
 from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import NamedTuple
 
 from ..core.jsonio import Json
-from .base import Endpoint, EndpointMatch, ModelEndpoint
-from .chat.completions import Completions
-from .chat.embeddings import Embeddings
-from .chat.endpoints import ChatCompletions
-from .messages import AnthropicModels, CountMessageTokens, Messages
-from .models import Models
-from .responses import Responses, ResponsesCompact, ResponsesInputTokens
-from .responses.stored import StoredResponses
+from .api import Api
+from .base import Endpoint, ModelEndpoint, PathParts
+from .chat import Chat
+from .converse import Converse
+from .gemini import Gemini
+from .messages import MessagesApi
+from .ollama import Ollama
+from .responses import ResponsesApi
 
-# The first that matches applies, so the more particular of two stands first.
-ENDPOINTS: tuple[Endpoint, ...] = (
-    Messages(),
-    CountMessageTokens(),
-    ChatCompletions(),
-    Completions(),
-    Embeddings(),
-    Responses(),
-    ResponsesCompact(),
-    ResponsesInputTokens(),
-    StoredResponses(),
-    AnthropicModels(),
-    Models(),
+# The first that has a request's path takes it. Other packages' come before these.
+APIS: tuple[Api, ...] = (
+    *(entry.load()() for entry in entry_points(group="dragoman.apis")),
+    MessagesApi(),
+    Gemini(),
+    Converse(),
+    Ollama(),
+    ResponsesApi(),
+    Chat(),
 )
+ENDPOINTS = [(api, endpoint) for api in APIS for endpoint in api.endpoints]
+KEY_HEADERS = tuple(dict.fromkeys(name for api in APIS for name in api.key_headers))
+KEY_PARAMETERS = frozenset(name for api in APIS for name in api.key_parameters)
 
 
-def find_endpoint(path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
-    for endpoint in ENDPOINTS:
-        match = endpoint.match(path, headers, direct)
-        if match:
-            return match
-    return None
+class Match(NamedTuple):
+    """What a request's head says that it is."""
+
+    api: Api
+    endpoint: Endpoint | None = None
+    path: PathParts = PathParts()
 
 
-def usual_endpoint(headers: Mapping[str, str]) -> Endpoint:
-    """Of the API that a caller speaks. It shapes the errors for a path that no endpoint has."""
-    return Messages() if "anthropic-version" in headers else ChatCompletions()
+def find_endpoint(path: str, headers: Mapping[str, str], direct: bool) -> Match:
+    for api, endpoint in ENDPOINTS:
+        parts = endpoint.match(path, headers, direct)
+        if parts is not None:
+            return Match(api, endpoint, parts)
+    return find_api(path, headers)
+
+
+def find_api(path: str, headers: Mapping[str, str]) -> Match:
+    return Match(next((api for api in APIS if api.recognises(path, headers)), APIS[-1]))
+
+
+def find_recorded(url: str, headers: Mapping[str, str], endpoint_name: str = "") -> Match:
+    """A rule may have changed the path, so the name in the record counts for more."""
+    match = find_endpoint(re.sub(r"^\w+://[^/]*|\?.*", "", url), headers, direct=False)
+    if match.endpoint and match.endpoint.name == endpoint_name:
+        return match
+    return next((Match(api, endpoint) for api, endpoint in ENDPOINTS if endpoint.name == endpoint_name), match)
 
 
 def guess_endpoint(body: Json) -> Endpoint:
-    for endpoint in ENDPOINTS:
-        if isinstance(endpoint, ModelEndpoint) and endpoint.recognises(body):
-            return endpoint
-    return ChatCompletions()
+    candidates = [endpoint for _, endpoint in ENDPOINTS if isinstance(endpoint, ModelEndpoint)]
+    return next((endpoint for endpoint in candidates if endpoint.recognises(body)), Chat.endpoints[0])

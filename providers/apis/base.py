@@ -5,59 +5,49 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from ..core.changes import Changes
-from ..core.errors import ApiError
-from ..core.jsonio import Json, is_list, is_object
-from ..core.pins import Pin
-from ..core.request import EmbeddingRequest, Request
+from ..core.errors import ApiError, bad_request
+from ..core.jsonio import Json, is_list, is_object, text_in
+from ..core.reply import SERVER_SENT_EVENTS, Framing
+from ..core.request import TOKEN_LIMIT_FIELDS, EmbeddingRequest, Request
 from ..core.steps import Steps, immediately
-from ..core.store import CallerStore
-from .watcher import ReplyWatcher
-from .writer import Writer
+from ..core.store import CallerStore, Pin
+from ..quirks.model import Quirks
+from ..wire.json_paths import value_at
+from .passage import COMMON_QUIRKS, Passage, fit_common_fields, fit_raw
+from .reply_io import ReplyWatcher, Writer
 
 _AZURE_DEPLOYMENT = r"/openai/deployments/(?P<deployment>[^/]+)"
 BASE_URL_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_AZURE_DEPLOYMENT})?"
 _ANY_PREFIX = rf"(?:{_AZURE_DEPLOYMENT}|.*?)"  # each intercepted host has a prefix of its own
 
+type Operation = Literal["generate", "count", "embed"]
+
+_NUMBER_FIELDS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_MAX_OPTION_LENGTH = 32
 _MAX_KEY_LENGTH = 16384
 _ASKING_ROLES = ("system", "developer", "user")
 
-TOKEN_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 EMBEDDING_FIELDS = frozenset({"dimensions", "encoding_format", "input_type", "truncate"})
 
 
-class EndpointMatch(NamedTuple):
-    """An endpoint, and what a request's path says beyond that."""
+class PathParts(NamedTuple):
+    """What a request's path says beyond its endpoint."""
 
-    endpoint: "Endpoint"
-    model: str | None = None  # as in Azure's deployment paths
+    model: str | None = None
     rest: str = ""  # what follows the endpoint's own path, such as an id
 
 
 class Endpoint(ABC):
-    name: str  # its path below /v1, and its label in logs and metrics
+    name: str  # its label in logs and metrics. At OpenAI and Anthropic, that is its path below /v1.
     has_websocket = False  # its API also takes requests through a WebSocket on the same path
 
     @abstractmethod
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
         """`direct` says that the proxy is the caller's base URL, and not its way to another host."""
-
-    def error_status(self, error: ApiError) -> int:
-        return error.status
-
-    def error_body(self, error: ApiError) -> Json:
-        return error.body()
-
-    def reply_headers(self, headers: dict[str, str]) -> dict[str, str]:
-        """A reply's headers under the names that this API has for them."""
-        return headers
-
-    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
-        """What a caller with these headers is sent while its stream is silent."""
-        return b": waiting\n\n"
 
 
 class ModelInfo(NamedTuple):
@@ -100,12 +90,22 @@ class ResourceEndpoint(Endpoint):
         """None leaves the request to the host that it was meant for."""
 
 
+class Asked(NamedTuple):
+    """A request for a model. Only its endpoint looks into `body`."""
+
+    endpoint: "ModelEndpoint"
+    model: str  # empty if the caller left it out, or sent something that is no text
+    stream: bool
+    body: Json
+    headers: Mapping[str, str]
+    framing: Framing = SERVER_SENT_EVENTS
+
+
 class ModelEndpoint(Endpoint):
     """Takes a POST that names a model, and so has a route."""
 
-    embeds = False  # it needs a provider with embeddings
+    operation: Operation
     limit_field: str | None = None  # its only name for the token limit, if it has just one
-    passthrough_headers: tuple[str, ...] = ()  # the caller's headers that belong to a body that passes through
 
     @cached_property
     def _direct_path(self) -> re.Pattern[str]:
@@ -115,16 +115,52 @@ class ModelEndpoint(Endpoint):
     def _intercepted_path(self) -> re.Pattern[str]:
         return re.compile(rf"{_ANY_PREFIX}/{self.name}/?")
 
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
+        if self.name not in path:
+            return None
         found = (self._direct_path if direct else self._intercepted_path).fullmatch(path)
         if found is None:
             return None
         deployment = found["deployment"]
-        return EndpointMatch(self, deployment and unquote(deployment))
+        return PathParts(deployment and unquote(deployment))
 
-    def model_name(self, match: EndpointMatch, body: Json | None) -> object:
-        """Unchecked: the caller may have left it out, or sent something that is no text."""
-        return match.model or (body and body.get("model"))
+    def model_name(self, path: PathParts, body: Json | None) -> str:
+        return path.model or text_in(body and body.get("model"))
+
+    def read(self, path: PathParts, query: str, headers: Mapping[str, str], body: Json) -> Asked:
+        """It never raises, since the request may be another host's to judge."""
+        if path.model:
+            body = body | {"model": path.model}
+        return Asked(self, self.model_name(path, body), body.get("stream") is True, body, headers)
+
+    def check(self, asked: Asked) -> None:
+        """Raises a 400 for what `read` had to overlook. It is called once a route takes the request."""
+        if not isinstance(asked.body.get("stream"), bool | None):
+            raise bad_request("stream", "should be true or false.")
+
+    def keep_alive(self, asked: Asked) -> bytes:
+        """What the caller is sent while its stream is silent."""
+        return asked.framing.comment("waiting")
+
+    def price_options(self, body: Json) -> tuple[tuple[str, str], ...]:
+        """What the price depends on, besides the model."""
+        if "service_tier" not in body and "speed" not in body:
+            return ()
+        return tuple((name, text_in(body.get(name))[:_MAX_OPTION_LENGTH]) for name in ("service_tier", "speed"))
+
+    def settings(self, body: Json) -> Json:
+        """For traces, by OpenTelemetry's names. The values are unchecked."""
+        stop = body.get("stop") or body.get("stop_sequences")
+        return {name: body.get(name) for name in (*_NUMBER_FIELDS, "seed")} | {
+            "max_tokens": next(filter(None, map(body.get, TOKEN_LIMIT_FIELDS)), None),
+            "choice.count": body.get("n"),
+            "stop_sequences": stop if is_list(stop) else [stop],
+            "reasoning.level": body.get("reasoning_effort") or value_at(body, "reasoning", "effort"),
+        }
+
+    def routine_losses(self, body: Json) -> tuple[str, ...]:
+        """Fields that the app sends without its user's asking, so that their loss deserves no warning."""
+        return ()
 
     def conversation_key(self, body: Json) -> bytes:
         """What stays the same through a conversation: the caller's name for it, or else its first question."""
@@ -157,12 +193,6 @@ class ModelEndpoint(Endpoint):
         """Where a provider keeps the state that the body refers to. The request must go to that key and replica."""
         return immediately(None)
 
-    def resolve_references(
-        self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes
-    ) -> Steps[Json]:
-        """Before a body passes through: write out what only the proxy knows, and refuse another caller's state."""
-        return immediately(body)
-
     def recognises(self, body: Json) -> bool:
         """Whether a body looks like one of this endpoint's. `dragoman explain` goes by this if it is given no path."""
         return False
@@ -180,56 +210,70 @@ class ModelEndpoint(Endpoint):
         return present or [(usual,)]
 
 
+class PassingEndpoint(ModelEndpoint):
+    """Its body passes through to a provider that speaks it, and is translated for any other."""
+
+    passthrough_headers: tuple[str, ...] = ()  # the caller's headers that belong to such a body
+    passthrough_quirks = COMMON_QUIRKS  # those that `passthrough_body` applies
+
+    def can_pass(self, body: Json, quirks: Quirks) -> bool:
+        """False if this body must be translated after all, as when the proxy has to cut its stop strings."""
+        return True
+
+    def with_stored_state(self, body: Json, history: list[Json] | None, passage: Passage) -> Steps[Json]:
+        """Before a body passes through: write out what only the proxy knows, and refuse another caller's state."""
+        return immediately(body)
+
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+        """With the provider's name for the model, the route's context and the quirks. A large one runs on a thread."""
+        return fit_raw(body, passage, fit_common_fields)
+
+
 class Translation(NamedTuple):
     request: Request
     writer: Writer
     other_requests: Sequence[Request] = ()  # for the choices after the first
 
 
-class GenerationEndpoint(ModelEndpoint):
-    """Has a model write. Its body passes through to a provider that speaks it, and is translated for any other."""
+class GenerationEndpoint(PassingEndpoint):
+    """Has a model write."""
+
+    operation = "generate"
 
     @abstractmethod
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
         """Raises a 400 that names the field. It runs on another thread when the body is large."""
 
-    @abstractmethod
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
-        """The body for a provider that speaks this endpoint, with the route's context put before the conversation."""
-
-    @abstractmethod
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ReplyWatcher:
-        """For the reply to that body."""
-
-    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> ReplyWatcher:
-        """Likewise, from a host that reports usage for each choice by itself."""
-        return self.watcher(body, store, changes)
+    def watcher(self, asked: Asked, passage: Passage) -> ReplyWatcher:
+        """For the reply to a body that passed through."""
+        raise NotImplementedError(f"No provider speaks {self.name}.")
 
 
-class CountingEndpoint(ModelEndpoint):
+class CountingEndpoint(PassingEndpoint):
     """Counts the tokens of a request that is not run."""
+
+    operation = "count"
 
     def takes_route_field(self, name: str) -> bool:
         return False
 
-    def passthrough_body(self, body: Json) -> Json:
-        return body
-
     @abstractmethod
-    def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request: ...
+    def parse(self, asked: Asked, history: list[Json] | None, changes: Changes) -> Request: ...
 
     @abstractmethod
     def reply(self, tokens: int) -> Json: ...
 
 
 class EmbeddingEndpoint(ModelEndpoint):
-    embeds = True
+    operation = "embed"
 
     def takes_route_field(self, name: str) -> bool:
         return name in EMBEDDING_FIELDS or name == "user"
 
     @abstractmethod
-    def parse(self, body: Json) -> EmbeddingRequest: ...
+    def parse(self, asked: Asked) -> EmbeddingRequest: ...
 
     @abstractmethod
-    def reply(self, body: Json, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json: ...
+    def reply(
+        self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None
+    ) -> Json: ...

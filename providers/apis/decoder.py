@@ -1,8 +1,9 @@
 """The base of every format's reply decoder."""
 
-import logging
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.errors import cut_short
@@ -18,12 +19,12 @@ from ..core.events import (
     Signature,
     Text,
     Usage,
+    new_id,
 )
-from ..core.jsonio import Json
+from ..core.jsonio import Json, compact
 from ..core.request import ProviderState
 from ..wire.payloads import SurrogateJoiner, load_payload, raise_if_error_event
-
-logger = logging.getLogger("dragoman")
+from .facts import known_reason
 
 _BACKSLASH = ord("\\")  # `in` finds a number many times faster than a byte string
 
@@ -44,11 +45,8 @@ class Decoder(ABC):
 
     state_format = ""  # the tag on the state that `signed` and `call` report
     echoes_prompt = False  # the reply may begin with the prompt
-    keeps_thinking = True  # false if the next turn won't repeat this request's prefix, which a signature covers
 
-    def __init__(self, tool_names: Mapping[str, str] | None = None, answer_tool: str | None = None) -> None:
-        self.tool_names: Mapping[str, str] = tool_names or {}  # from the provider's names to the caller's
-        self.answer_tool = answer_tool  # a call of this tool is really the answer's text
+    def __init__(self) -> None:
         self.events: list[Event] = []
         self.headers: Mapping[str, str] = {}  # of the reply, once it has begun
         self.reason: FinishReason | None = None
@@ -61,7 +59,6 @@ class Decoder(ABC):
         self._surrogates = SurrogateJoiner()
         self._call_count = 0
         self._open_call: str | None = None  # its id
-        self._call_is_answer = False
         self._call_has_arguments = False
         self._call_is_over = False  # the provider will send no more of it
         self._after_call: list[Event] = []  # came in the middle of the open call
@@ -130,13 +127,11 @@ class Decoder(ABC):
         """Begin a call, and so end the one before it."""
         self._close_call()
         self._open_call = _string(call_id)
-        self._call_is_answer = _string(name) == self.answer_tool
         self._call_has_arguments = False
         self._call_is_over = False
-        if not self._call_is_answer:
-            self._call_count += 1
-            tagged = None if state is None else ProviderState(self.state_format, state)
-            self.events.append(CallStart(call_id, self.tool_names.get(name, _string(name)), tagged))
+        self._call_count += 1
+        tagged = None if state is None else ProviderState(self.state_format, state)
+        self.events.append(CallStart(call_id, _string(name), tagged))
 
     def arguments(self, text: Any) -> None:
         """A piece of the open call's JSON."""
@@ -146,10 +141,7 @@ class Decoder(ABC):
             raise ValueError("arguments outside any call")
         self._call_has_arguments = True
         self.output_size += len(text)
-        if self._call_is_answer:
-            self.events.append(Text(_string(text)))
-        else:
-            self.events.append(CallArguments(self._open_call, _string(text)))
+        self.events.append(CallArguments(self._open_call, _string(text)))
 
     def end_call(self) -> None:
         """The provider has closed the call's block. It does that to a cut call too, so `CallEnd` still waits."""
@@ -160,16 +152,13 @@ class Decoder(ABC):
             return
         if not self._call_has_arguments:
             self.arguments("{}")
-        if not self._call_is_answer:
-            self.events.append(CallEnd(self._open_call))
+        self.events.append(CallEnd(self._open_call))
         self._open_call = None
         self.events += self._after_call
         self._after_call = []
 
     def stop(self, reason: str, known: Mapping[str, FinishReason]) -> None:
-        if reason not in known:
-            logger.warning("The provider's stop reason %r is unknown, so the answer counts as unfinished.", reason[:80])
-        self.reason = known.get(reason, "length")
+        self.reason = known_reason(reason, known)
 
     def end(self) -> None:
         """The reply's body is over."""
@@ -181,3 +170,76 @@ class Decoder(ABC):
             reason = "tool_calls" if self._call_count else "stop"
         self.events += self._after_call
         self.events.append(Finish(reason, self.usage, self.guessed, self.stop_string))
+
+
+@dataclass(slots=True)
+class _CallBlock:
+    id: str
+    name: str
+    whole_input: Any  # from the block's start. Some hosts send it there, and then again in pieces.
+    held: list[str] = field(default_factory=list[str])  # pieces that are not passed on yet
+    has_pieces: bool = False
+    is_stopped: bool = False
+
+
+class BlockDecoder(Decoder):
+    """Blocks are told apart by their indices, since some hosts interleave them. A call waits for those before it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open_blocks: dict[Any, _CallBlock | None] = {}  # by index; None for a tool that the server runs
+        self._queue: deque[_CallBlock] = deque()  # the first is being passed on
+        self._call_ids: set[str] = set()
+
+    def start_call_block(self, index: Any, call_id: Any, name: Any, whole_input: Any) -> None:
+        if not name:
+            raise ValueError("a call with no name")
+        self.stop_block(index)
+        if not call_id or call_id in self._call_ids:
+            call_id = new_id("call_")
+        self._call_ids.add(call_id)
+        block = _CallBlock(call_id, name, whole_input)
+        self._open_blocks[index] = block
+        self._queue.append(block)
+        if len(self._queue) == 1:
+            self.call(call_id, name)
+
+    def start_server_block(self, index: Any) -> None:
+        self.stop_block(index)
+        self._open_blocks[index] = None
+
+    def add_input(self, index: Any, text: Any) -> None:
+        if not text:
+            return
+        block = self._open_blocks[index]
+        if block is None:
+            return
+        block.has_pieces = True
+        if block is self._queue[0] and not block.held:
+            self.arguments(text)
+        else:
+            block.held.append(text)
+
+    def stop_block(self, index: Any) -> None:
+        """The block may be of any kind."""
+        block = self._open_blocks.pop(index, None)
+        if block is None:
+            return
+        block.is_stopped = True
+        while self._queue and self._queue[0].is_stopped:
+            self._finish_call(self._queue.popleft())
+            if self._queue:
+                self.call(self._queue[0].id, self._queue[0].name)
+
+    def _finish_call(self, block: _CallBlock) -> None:
+        text = "".join(block.held)
+        if block.whole_input and not block.has_pieces:
+            text = block.whole_input if isinstance(block.whole_input, str) else compact(block.whole_input)
+        self.arguments(text)
+        self.end_call()
+
+    def end(self) -> None:
+        if self.reason is not None:
+            for index in list(self._open_blocks):
+                self.stop_block(index)
+        super().end()

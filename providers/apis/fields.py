@@ -132,7 +132,7 @@ def report_unread(given: Json, known: Set[str], field: str, changes: Changes) ->
         return
     for name, value in given.items():
         if name not in known and name not in _INNER_BOOKKEEPING and value not in (None, False, "", [], {}):
-            changes.inform(field, f"dropped the field {name[:64]!r}")
+            changes.omit(field, f"dropped the field {name[:64]!r}")
 
 
 def with_context(body: Json, name: str, context: str | None) -> Json:

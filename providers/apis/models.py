@@ -6,17 +6,17 @@ from urllib.parse import unquote
 
 from ..core.jsonio import Json
 from ..core.steps import Steps, immediately
-from .base import BASE_URL_PREFIX, EndpointMatch, ModelInfo, ResourceEndpoint, ResourceRequest
+from .base import BASE_URL_PREFIX, ModelInfo, PathParts, ResourceEndpoint, ResourceRequest
 
-_PATH = re.compile(rf"{BASE_URL_PREFIX}/models(?:/(?P<rest>.*))?")
+_PATH = re.compile(rf"{BASE_URL_PREFIX}/models(?:/(?P<rest>(?!.*:[a-z]+[A-Z]).*))?")  # not `MODEL:someAction`
 
 
 class Models(ResourceEndpoint):
     name = "models"
 
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
         found = _PATH.fullmatch(path)
-        return EndpointMatch(self, rest=found["rest"] or "") if found else None
+        return PathParts(rest=found["rest"] or "") if found else None
 
     def entry(self, model: ModelInfo) -> Json:
         return {"id": model.name, "object": "model", "created": 0, "owned_by": model.provider}

@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..core.jsonio import Json
-from ..core.loose_json import object_in, text_in
+from ..core.jsonio import Json, object_in, text_in
 
 _SESSION_HEADERS = (
     "x-claude-code-session-id",

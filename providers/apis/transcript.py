@@ -1,14 +1,10 @@
-"""What was said, in one form for Chat Completions, Completions, Responses and Messages.
+"""The base of what reads an API's requests and replies as blocks, for the viewer and replay. Nothing here raises."""
 
-The endpoints' parsers won't do: they refuse what is invalid, which is what someone who debugs wants to see.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..core.jsonio import Json, is_list, is_object
-from ..core.loose_json import as_json, object_in, objects_in, text_in
+from ..core.jsonio import Json, compact, is_list, is_object, object_in, objects_in, text_in
 
 type Kind = Literal["text", "thinking", "call", "result", "image", "other"]
 
@@ -28,13 +24,17 @@ class Block:
     free_form: bool = False  # a call whose input need not be JSON
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else as_json(value)
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else compact(value)
 
 
-def _other(role: str, part: Json) -> Block:
+def other_block(role: str, part: Json) -> Block:
     shown = {name: value for name, value in part.items() if name not in _BOOKKEEPING}
-    return Block(role, "other", as_json(shown), name=text_in(part.get("type")) or next(iter(part), ""))
+    return Block(role, "other", compact(shown), name=text_in(part.get("type")) or next(iter(part), ""))
+
+
+def call_block(call_id: Any, name: Any, arguments: Any, free_form: bool = False) -> Block:
+    return Block("assistant", "call", as_text(arguments), text_in(name), text_in(call_id), free_form=free_form)
 
 
 def _image(role: str, part: Json) -> Block:
@@ -42,76 +42,68 @@ def _image(role: str, part: Json) -> Block:
     url = text_in(part.get("image_url") or "") or text_in(source.get("url"))
     if "data" in source:
         url = f"data:{source.get('media_type')};base64,{source['data']}"
-    return Block(role, "image", url) if url else _other(role, part)
+    return Block(role, "image", url) if url else other_block(role, part)
 
 
-def _result(call_id: Any, content: Any, failed: bool = False) -> list[Block]:
-    parts = list(_content("tool", content, may_hold_results=False))
-    text = "\n".join(part.text for part in parts if part.kind == "text")
-    result = Block("tool", "result", text, call_id=text_in(call_id), failed=failed)
-    return [result, *(part for part in parts if part.kind != "text")]
+class Draft:
+    """A reply that is being put together: the start of each part, and the pieces of its text that have come since."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, tuple[list[Block], list[str]]] = {}  # by their places in the reply
+
+    def start(self, place: object, blocks: list[Block]) -> None:
+        self.parts[str(place)] = (blocks, [])
+
+    def extend(self, place: object, piece: Any, kind: Kind = "text") -> None:
+        if isinstance(piece, str) and piece:
+            _, pieces = self.parts.setdefault(str(place), ([Block("assistant", kind, "")], []))
+            pieces.append(piece)
+
+    def blocks(self) -> Iterator[Block]:
+        for blocks, pieces in self.parts.values():
+            start = blocks[0] if blocks else Block("assistant", "text", "")
+            yield from [replace(start, text="".join(pieces))] if pieces else blocks
 
 
-def _call(call: Json) -> Block:
-    """In any of the APIs' spellings."""
-    is_custom = call.get("type") in ("custom", "custom_tool_call")
-    fields = object_in(call.get("function") or call.get("custom")) or call
-    arguments = _as_text(fields.get("arguments", fields.get("input", "")))
-    call_id = text_in(call.get("call_id") or call.get("id"))
-    return Block("assistant", "call", arguments, text_in(fields.get("name")), call_id, free_form=is_custom)
+class Transcript:
+    """By itself it reads any messages that have a role, and text or images."""
 
+    instruction_fields: tuple[str, ...] = ("system",)
+    history_fields: tuple[str, ...] = ("messages", "contents", "prompt", "text_input")
 
-def _content(role: str, content: Any, may_hold_results: bool = True) -> Iterator[Block]:
-    for part in content if is_list(content) else [content]:
-        if not is_object(part):
-            if part and not _as_text(part).startswith(_BILLING_NOTE):
-                yield Block(role, "text", _as_text(part))
-            continue
+    def item(self, item: Json) -> list[Block]:
+        """One entry of a history."""
+        role = text_in(item.get("role")) or "user"
+        content = item.get("content") or item.get("refusal") or item.get("parts")
+        return list(self.content("system" if role == "developer" else role, content))
+
+    def part(self, role: str, part: Json) -> list[Block]:
         kind = part.get("type")
         if kind in _TEXT_PARTS or (kind is None and "text" in part):
-            yield from _content(role, text_in(part.get("text") or part.get("refusal")))
-        elif kind in ("thinking", "redacted_thinking"):
-            yield Block(role, "thinking", text_in(part.get("thinking")))
-        elif kind in ("image", "image_url", "input_image"):
-            yield _image(role, part)
-        elif kind == "tool_use":
-            yield _call(part)
-        elif kind == "tool_result" and may_hold_results:
-            yield from _result(part.get("tool_use_id"), part.get("content"), part.get("is_error") is True)
-        elif "cachePoint" not in part:
-            yield _other(role, part)
+            return list(self.content(role, text_in(part.get("text") or part.get("refusal"))))
+        if kind in ("image", "image_url", "input_image"):
+            return [_image(role, part)]
+        return [] if "cachePoint" in part else [other_block(role, part)]
 
+    def tools(self, body: Json) -> Iterable[Json]:
+        """Each has its name at the top."""
+        return objects_in(body.get("tools"))
 
-def _message(message: Json) -> list[Block]:
-    role = text_in(message.get("role")) or "user"
-    if role in ("tool", "function"):
-        return _result(message.get("tool_call_id"), message.get("content"))
-    if role == "developer":
-        role = "system"
-    reasoning = text_in(message.get("reasoning_content") or message.get("reasoning"))
-    blocks = [Block(role, "thinking", reasoning)] if reasoning else []
-    blocks += _content(role, message.get("content") or message.get("refusal") or message.get("parts"))
-    blocks += map(_call, objects_in(message.get("tool_calls")))
-    blocks += map(_call, objects_in([message.get("function_call")]))
-    return blocks
+    def see(self, draft: Draft, payload: Json) -> None:
+        """Take in a whole reply, or one event of a stream."""
 
+    def read(self, item: Any) -> list[Block]:
+        return self.item(item) if is_object(item) else list(self.content("user", item))
 
-def read_item(item: Any) -> list[Block]:
-    """One entry of `messages`, `input` or `output`."""
-    if not is_object(item):
-        return list(_content("user", item))
-    kind = text_in(item.get("type"))
-    if kind in ("", "message", "agent_message"):
-        return _message(item)
-    if kind in ("function_call", "custom_tool_call"):
-        return [_call(item)]
-    if kind in ("function_call_output", "custom_tool_call_output"):
-        return _result(item.get("call_id"), item.get("output"))
-    if kind == "reasoning":
-        parts = _content("assistant", item.get("content") or item.get("summary"))
-        return [Block("assistant", "thinking", "\n\n".join(part.text for part in parts))]
-    if kind.endswith("_call") or kind == "item_reference":
-        return [_other("assistant", item)]
-    if kind.endswith("_output"):
-        return [_other("tool", item)]
-    return [_other("user" if item.get("role") is None else "system", item)]
+    def content(self, role: str, content: Any) -> Iterator[Block]:
+        for part in content if is_list(content) else [content]:
+            if is_object(part):
+                yield from self.part(role, part)
+            elif part and not as_text(part).startswith(_BILLING_NOTE):
+                yield Block(role, "text", as_text(part))
+
+    def result(self, call_id: Any, content: Any, failed: bool = False) -> list[Block]:
+        parts = list(self.content("tool", content))
+        text = "\n".join(part.text for part in parts if part.kind == "text")
+        result = Block("tool", "result", text, call_id=text_in(call_id), failed=failed)
+        return [result, *(part for part in parts if part.kind != "text")]

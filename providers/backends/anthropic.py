@@ -2,17 +2,16 @@
 
 import os
 
-from ..apis.chat.passthrough import fit_common_fields
 from ..apis.decoder import Decoder
-from ..apis.messages.encode import STATE_FORMAT, encode_messages, user_metadata
-from ..apis.messages.text_completions import ClaudeTextDecoder, encode_claude_text
-from ..core.jsonio import Json
+from ..apis.messages.encode import MESSAGES, user_metadata
+from ..apis.passage import Native
+from ..core.jsonio import Json, read_count
 from ..core.request import Request
-from ..core.steps import Call, Steps
-from ..quirks.hosts import compatible_quirks
-from ..wire.payloads import read_count
+from ..core.steps import Call, Steps, immediately
+from ..fitting.capabilities import Capabilities, Wants
+from ..quirks.model import NO_QUIRKS, with_overrides
 from .base import path_segment
-from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
+from .claude_host import ClaudeHost, ClaudeHostSettings
 from .job import Job
 
 _VERSION = "2023-06-01"  # the later version refuses any temperature, on every model
@@ -24,7 +23,6 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
     settings_model = ClaudeHostSettings
     default_url = "https://api.anthropic.com"
     key_variable = "ANTHROPIC_API_KEY"
-    state_format = STATE_FORMAT
 
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
@@ -41,35 +39,24 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
         call.headers["anthropic-version"] = _VERSION
         return call
 
-    def speaks(self, endpoint: str) -> bool | None:
-        return endpoint in _NATIVE_ENDPOINTS
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
+        return immediately(self._capabilities(job, MESSAGES))
 
-    def native_path(self, model: str, endpoint: str) -> str | None:
-        if endpoint in _NATIVE_ENDPOINTS and self.takes_messages(model):
-            return f"/v1/{endpoint}"
-        return None
-
-    def passthrough_call(self, job: Job, endpoint: str, path: str, body: Json) -> Call:
+    def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
         """This API's callers know Claude, so only the route's quirks and what was learnt apply, not the tables."""
-        if job.quirks:
-            body = fit_common_fields(body, compatible_quirks(None, job.quirks), job.changes)
-        return self.call(path, body)
+        is_native = endpoint in _NATIVE_ENDPOINTS and self.takes_messages(job.model)
+        return immediately(Native(f"/v1/{endpoint}", with_overrides(NO_QUIRKS, job.quirks)) if is_native else None)
 
     def context_window(self, job: Job) -> Steps[int | None]:
         model = yield from job.fetch(self.call(f"/v1/models/{path_segment(job.model)}"))
         return read_count(model.get("max_input_tokens"))
 
-    def _count_call(self, job: Job, request: Request) -> Call:
-        fields, _ = encode_messages(request, self.fitting(job))
-        counted = {name: fields[name] for name in _COUNTED_FIELDS if name in fields}
-        return self.call("/v1/messages/count_tokens", {"model": job.model} | counted)
-
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
-        if request.prompt is not None:
-            return None
-        call = yield from job.compute(lambda: self._count_call(job, request))
-        reply = yield from job.fetch(call)
-        return token_count(reply, "input_tokens")
+        def count_call() -> Call:
+            counted = job.counted_fields(request, *_COUNTED_FIELDS)
+            return self.call("/v1/messages/count_tokens", {"model": job.model} | counted)
+
+        return job.count(count_call, "input_tokens") if request.prompt is None else immediately(None)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         body: Json = {"model": job.model}
@@ -77,7 +64,5 @@ class Anthropic(ClaudeHost[ClaudeHostSettings]):
             body["stream"] = True
         if request.prompt is not None:
             body |= user_metadata(request)
-            body |= encode_claude_text(request, job.changes, self.scales_temperature)
-            return self.call("/v1/complete", body), ClaudeTextDecoder()
-        fields, decoder = encode_messages(request, self.fitting(job))
-        return self.call("/v1/messages", body | fields), decoder
+        fields, decoder = job.encode(request)
+        return self.call("/v1/messages" if request.prompt is None else "/v1/complete", body | fields), decoder

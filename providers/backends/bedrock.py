@@ -8,25 +8,26 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from ..apis.converse.encode import STATE_FORMAT, encode_converse
+from ..apis.converse.encode import CONVERSE
 from ..apis.decoder import Decoder
-from ..apis.messages.text_completions import ClaudeTextDecoder, encode_claude_text
 from ..core.errors import ApiError, bad_request
 from ..core.jsonio import Json, is_object
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import lower
-from ..core.steps import Call, HangUp, Head, Steps
-from ..quirks.claude import bedrock_quirks
-from ..quirks.model import Quirks
+from ..core.steps import Call, HangUp, Head, Steps, immediately
+from ..fitting.capabilities import Capabilities, Wants
 from .aws_signing import Signer, default_region
-from .base import Embedded, path_segment, texts_of
-from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
+from .base import path_segment
+from .batches import Embedded, embed_in_batches, texts_of
+from .claude_host import ClaudeHost, ClaudeHostSettings
 from .job import Job
 
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
 _CLAUDE_ID = re.compile(r"anthropic\.claude[^/]*$")  # also at the end of an inference profile's id, or of an ARN
 _COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+_CONVERSE_ACTIONS = ("converse", "converse-stream")
+_INVOKE_ACTIONS = ("invoke", "invoke-with-response-stream")
 _COHERE_BATCH_SIZE = 96
 _COHERE_V3_MAX_CHARACTERS = 2048
 
@@ -43,7 +44,6 @@ class BedrockSettings(ClaudeHostSettings):
 class Bedrock(ClaudeHost[BedrockSettings]):
     settings_model = BedrockSettings
     key_variable = _KEY_VARIABLE
-    state_format = STATE_FORMAT
 
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
@@ -72,8 +72,10 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         elif not job.offline:
             yield from self._signer.sign(job, call)
 
-    def quirks(self, job: Job) -> Quirks:
-        return bedrock_quirks(job.model, job.quirks)
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
+        # One family's signatures mean nothing to another, though Converse writes them all alike.
+        state_format = "converse" if self._quirks(job, CONVERSE.rows).claude else f"converse:{job.model}"
+        return immediately(self._capabilities(job, CONVERSE, state_format))
 
     def _invoke(self, job: Job, action: str, body: Json) -> Call:
         return self.call(f"/model/{path_segment(job.model)}/{action}", body)
@@ -82,32 +84,27 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         raise bad_request("model", "Bedrock's runtime lists no models; name one in the route.")
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        if request.prompt is not None:
-            action = "invoke-with-response-stream" if request.stream else "invoke"
-            body = encode_claude_text(request, job.changes, self.scales_temperature)
-            return self._invoke(job, action, body), ClaudeTextDecoder()
-        body, decoder = encode_converse(request, job.model, self.fitting(job))
-        return self._invoke(job, "converse-stream" if request.stream else "converse", body), decoder
-
-    def _count_call(self, job: Job, request: Request, model_id: str) -> Call:
-        body, _ = encode_converse(request, job.model, self.fitting(job))
-        counted = {name: body[name] for name in _COUNTED_FIELDS if name in body}
-        return self.call(f"/model/{path_segment(model_id)}/count-tokens", {"input": {"converse": counted}})
+        body, decoder = job.encode(request)
+        whole, streamed = _CONVERSE_ACTIONS if request.prompt is None else _INVOKE_ACTIONS
+        return self._invoke(job, streamed if request.stream else whole, body), decoder
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
         """CountTokens serves only some Claude models, by their plain ids, and needs a permission of its own."""
         model_id = _CLAUDE_ID.search(job.quirks.get("like") or job.model)
         if model_id is None or request.prompt is not None:
             return None
-        call = yield from job.compute(lambda: self._count_call(job, request, model_id[0]))
+
+        def count_call() -> Call:
+            counted = job.counted_fields(request, *_COUNTED_FIELDS)
+            return self.call(f"/model/{path_segment(model_id[0])}/count-tokens", {"input": {"converse": counted}})
+
         try:
-            reply = yield from job.fetch(call)
+            return (yield from job.count(count_call, "inputTokens"))
         except ApiError as error:
             if error.status not in (400, 403, 404):
                 raise
-            yield HangUp(call)
-            return None
-        return token_count(reply, "inputTokens")
+        yield HangUp()
+        return None
 
     def _embed_with_cohere(self, job: Job, request: EmbeddingRequest, family: str) -> Steps[Embedded]:
         texts = texts_of(request)
@@ -125,7 +122,7 @@ class Bedrock(ClaudeHost[BedrockSettings]):
             vectors = reply["embeddings"]
             return Embedded(vectors["float"] if is_object(vectors) else vectors, _embedded_tokens(reply, head))
 
-        return self.embed_in_batches(job, texts, _COHERE_BATCH_SIZE, encode, decode)
+        return embed_in_batches(job, self.settings, texts, _COHERE_BATCH_SIZE, encode, decode)
 
     def _embed_with_titan(self, job: Job, request: EmbeddingRequest, family: str) -> Steps[Embedded]:
         fields: Json = {}
@@ -138,7 +135,7 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         def decode(reply: Json, head: Head) -> Embedded:
             return Embedded([reply["embedding"]], _embedded_tokens(reply, head))
 
-        return self.embed_in_batches(job, texts_of(request), 1, encode, decode)
+        return embed_in_batches(job, self.settings, texts_of(request), 1, encode, decode)
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         family = job.quirks.get("like") or job.model

@@ -5,24 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from ..core.errors import unintelligible
-from ..core.jsonio import Json, compact
+from ..apis.messages.facts import CLAUDE_STATE
+from ..apis.messages.text_completions import CLAUDE_TEXT
 from ..core.settings import Settings, lower
-from ..fitting.fit import Fitting
-from ..quirks.claude import claude_quirks
-from ..quirks.learnt import HostedProvider
-from ..quirks.model import Quirks
+from ..fitting.capabilities import Capabilities, Format
+from .base import Provider
 from .job import Job
 
 _TEXT_MODEL = re.compile(r"claude-(v?[12](?!\d)|instant)")
 _READS_SYSTEM = re.compile(r"claude-(2\.1|v2:1)")
-
-
-def token_count(reply: Json, field: str) -> int:
-    count = reply.get(field)
-    if type(count) is not int:
-        raise unintelligible(compact(reply).encode())
-    return count
 
 
 class ClaudeHostSettings(Settings):
@@ -30,34 +21,24 @@ class ClaudeHostSettings(Settings):
     """How OpenAI's range of 0 to 2 becomes 0 to 1: cut off at 1, or halved."""
 
 
-class ClaudeHost[S: ClaudeHostSettings](HostedProvider[S]):
+class ClaudeHost[S: ClaudeHostSettings](Provider[S]):
     """A provider whose oldest models, known by name, take a prompt and no messages."""
 
-    signs_thinking = True
-
-    @property
-    def scales_temperature(self) -> bool:
-        return self.settings.temperature == "scale"
-
-    def quirks(self, job: Job) -> Quirks:
-        return claude_quirks(job.model, job.quirks)
-
-    def fitting(self, job: Job) -> Fitting:
-        return Fitting(self.quirks(job), job.changes, self.scales_temperature, job.adds_cache_marks)
-
-    def enforces_json(self, job: Job) -> bool:
-        return self.takes_messages(job.model)
+    def _capabilities(self, job: Job, chat_format: Format, state_format: str = CLAUDE_STATE) -> Capabilities:
+        scales = self.settings.temperature == "scale"
+        if not self.takes_prompt(job.model):
+            quirks = self._quirks(job, chat_format.rows)
+            return Capabilities(chat_format, quirks, state_format, wants_thinking_back=True, scales_temperature=scales)
+        return Capabilities(
+            CLAUDE_TEXT,
+            self._quirks(job, CLAUDE_TEXT.rows),
+            scales_temperature=scales,
+            default_template="claude-2.1" if _READS_SYSTEM.search(job.model) else "claude-2",
+            default_dialect="claude-xml",
+        )
 
     def takes_prompt(self, model: str) -> bool:
         return _TEXT_MODEL.search(model) is not None
 
     def takes_messages(self, model: str) -> bool:
         return not self.takes_prompt(model)
-
-    def default_template(self, model: str) -> str | None:
-        if self.takes_prompt(model):
-            return "claude-2.1" if _READS_SYSTEM.search(model) else "claude-2"
-        return None
-
-    def default_dialect(self, model: str) -> str | None:
-        return "claude-xml" if self.takes_prompt(model) else None

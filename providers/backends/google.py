@@ -6,16 +6,15 @@ from functools import cached_property
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import batch_body, embedding_options, read_embeddings
-from ..apis.gemini.encode import encode_gemini, generate_action
-from ..core.jsonio import Json
+from ..apis.gemini.encode import GEMINI, generate_action
+from ..core.jsonio import Json, read_count
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
-from ..core.steps import Call, Head, Steps
-from ..quirks.gemini import gemini_quirks
-from ..quirks.learnt import HostedProvider
-from ..wire.payloads import read_count
-from .base import Embedded, path_segment, texts_of
-from .claude_host import token_count
+from ..core.steps import Call, Head, Steps, immediately
+from ..fitting.capabilities import Capabilities, Wants
+from ..quirks.model import quirks_for
+from .base import Provider, path_segment
+from .batches import Embedded, embed_in_batches, texts_of
 from .job import Job
 
 _KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the order of Google's SDK
@@ -37,12 +36,10 @@ def _bare_name(job: Job) -> str:
     return job.model.removeprefix("models/")
 
 
-class Google(HostedProvider[GoogleSettings]):
+class Google(Provider[GoogleSettings]):
     settings_model = GoogleSettings
     default_url = "https://generativelanguage.googleapis.com"
     key_variable = "GEMINI_API_KEY"
-    signs_thinking = True
-    state_format = "gemini"
 
     @classmethod
     def from_environment(cls, kind: str) -> Json | None:
@@ -60,23 +57,21 @@ class Google(HostedProvider[GoogleSettings]):
     def _model_call(self, job: Job, action: str, body: Json) -> Call:
         return self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}:{action}", body)
 
-    def _body(self, job: Job, request: Request) -> tuple[Json, Decoder]:
-        quirks = gemini_quirks("google", _bare_name(job), job.quirks)
-        return encode_gemini(request, quirks, job.changes, self.state_format)
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
+        quirks = quirks_for(GEMINI.rows, f"google/{job.quirks.get('like') or _bare_name(job)}", job.quirks)
+        return immediately(Capabilities(GEMINI, quirks, "gemini", wants_thinking_back=True))
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        body, decoder = self._body(job, request)
+        body, decoder = job.encode(request)
         return self._model_call(job, generate_action(request), body), decoder
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
         def count_call() -> Call:
-            body, _ = self._body(job, request)
+            body, _ = job.encode(request)
             counted = {"model": f"models/{_bare_name(job)}"} | body
             return self._model_call(job, "countTokens", {"generateContentRequest": counted})
 
-        call = yield from job.compute(count_call)
-        reply = yield from job.fetch(call)
-        return token_count(reply, "totalTokens")
+        return job.count(count_call, "totalTokens")
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         texts = texts_of(request)
@@ -88,7 +83,7 @@ class Google(HostedProvider[GoogleSettings]):
         def decode(reply: Json, head: Head) -> Embedded:
             return Embedded(*read_embeddings(reply, is_shortened=request.dimensions is not None))
 
-        return self.embed_in_batches(job, texts, _MAX_TEXTS_PER_CALL, encode, decode)
+        return embed_in_batches(job, self.settings, texts, _MAX_TEXTS_PER_CALL, encode, decode)
 
     def context_window(self, job: Job) -> Steps[int | None]:
         model = yield from job.fetch(self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}"))

@@ -2,26 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from ..apis.decoder import Decoder
 from ..core.changes import Changes
 from ..core.errors import ApiError, error_from_reply, unintelligible
-from ..core.jsonio import Json, load_object
+from ..core.jsonio import Json, compact, load_object, read_count
+from ..core.request import Request
 from ..core.steps import Call, Head, Read, ReadHead, Steps, compute
+from ..fitting.body_fields import fit_fields
+from ..fitting.capabilities import Capabilities
 
+_NOT_PREPARED = Capabilities()
 _MAX_ERROR_BODY = 64 * 1024
 _ERROR_BODY_TIMEOUT = 10  # seconds
 
 
-@dataclass(slots=True, kw_only=True)  # not frozen, which would triple the cost of making one
+@dataclass(slots=True, kw_only=True)
 class Job:
-    """Nothing assigns to one. A later stage makes a changed copy, with `dataclasses.replace`."""
-
     model: str  # as the provider knows it
     model_is_callers: bool  # the caller, not a route, chose that name
     key: str | None
     changes: Changes
-    quirks: Json  # the route's corrections to what the model is known to accept
+    quirks: Json  # the route's corrections to what the model is known to accept, and those that were learnt
     timeout: float
     size: int  # of the caller's request, in bytes
     headers: dict[str, str]  # for every call: the caller's that are forwarded, and the provider's fixed ones
@@ -31,7 +33,27 @@ class Job:
     adds_cache_marks: bool = True  # the route's `prompt_cache`
     offline: bool = False  # nothing will reach the provider, so no credentials are fetched
     assumptions: list[str] | None = None  # a list if nothing may be looked up; it then says what was assumed
-    model_info: Any = None  # what the provider's `prepare` returned
+    capabilities: Capabilities = _NOT_PREPARED  # what the provider's `prepare` gave
+
+    def encode(self, request: Request) -> tuple[Json, Decoder]:
+        """A fitted request as a body, in the format that `prepare` chose."""
+        capabilities = self.capabilities
+        assert capabilities.format.encode
+        body, decoder = capabilities.format.encode(request, capabilities, self.changes)
+        return fit_fields(body, capabilities.quirks, self.changes), decoder
+
+    def counted_fields(self, request: Request, *names: str) -> Json:
+        body, _ = self.encode(request)
+        return {name: body[name] for name in names if name in body}
+
+    def count(self, make_call: Callable[[], Call], field: str) -> Steps[int | None]:
+        """Make a call that counts tokens, and read the count from this field of its reply."""
+        call = yield from self.compute(make_call)
+        reply = yield from self.fetch(call)
+        count = read_count(reply.get(field))
+        if count is None:
+            raise unintelligible(compact(reply).encode())
+        return count
 
     def compute[T](self, work: Callable[[], T]) -> Steps[T]:
         """Run work that grows with the request: on a thread, if the request is large."""

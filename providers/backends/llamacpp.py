@@ -4,12 +4,13 @@ import time
 from urllib.parse import quote
 
 from ..apis.decoder import Decoder
-from ..apis.llamacpp.encode import CompletionDecoder, encode_completion
+from ..apis.llamacpp.encode import LLAMA_PROMPT
+from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request
-from ..core.jsonio import Json, is_list
+from ..core.jsonio import Json, is_list, read_count
 from ..core.request import MediaPart, Request
 from ..core.steps import Call, Steps
-from ..wire.payloads import read_count
+from ..fitting.capabilities import Capabilities, Wants
 from .job import Job
 from .openai import OpenAICompatible, OpenAISettings
 from .presets import Preset
@@ -25,14 +26,9 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     settings_model = LlamaSettings
     default_url = "http://localhost:8080"
     preset = Preset(None)
-    prefers_prompt = True
-    adds_bos = True
-    constrains_calls = True
-    publishes_template = True
-    usage_per_choice = True
     _template_expiry = 0.0
 
-    def path(self, model: str, endpoint: str) -> str:
+    def _path(self, model: str, endpoint: str) -> str:
         return f"/v1/{endpoint}"
 
     def _properties(self, job: Job) -> Steps[Json]:
@@ -45,8 +41,8 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
         now = time.monotonic()
         if now > self._template_expiry and not job.offline:
             self._template_expiry = now + _TEMPLATE_LIFETIME
-            self.forget("template")
-        properties = yield from self.look_up(f"{job.model}'s chat template", lambda: self._properties(job))
+            self.lookups.forget("template")
+        properties = yield from self.lookups.get(f"{job.model}'s chat template", lambda: self._properties(job))
         templates = [
             {"name": "default", "template": properties.get("chat_template")},
             {"name": "tool_use", "template": properties.get("chat_template_tool_use")},
@@ -66,14 +62,27 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
             return True  # an older server, which doesn't say
         return properties.get("chat_template_caps", {}).get("supports_tools", True)
 
-    def prepare(self, job: Job, uses_tools: bool) -> Steps[None]:
-        # The server drops tools without a word when the model's template has no place for them.
-        if not uses_tools or job.assumes("the model's own template has a place for tools"):
+    def _require_tools(self, job: Job) -> Steps[None]:
+        """The server drops tools without a word when the model's template has no place for them."""
+        if job.assumes("the model's own template has a place for tools"):
             return
-        if not (yield from self.look_up(f"the tools of {job.model}", lambda: self._knows_tools(job))):
+        if not (yield from self.lookups.get(f"the tools of {job.model}", lambda: self._knows_tools(job))):
             raise bad_request(
                 "tools", "this model's template ignores tools. Give the route a dialect, like `tools: hermes`."
             )
+
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
+        if wants.prompt or wants.dialect:
+            return Capabilities(LLAMA_PROMPT, self._quirks(job, LLAMA_PROMPT.rows), adds_bos=True, enforces_calls=True)
+        if wants.tools and wants.tool_choice != "none":
+            yield from self._require_tools(job)
+        return (yield from super().prepare(job, wants))
+
+    def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
+        native = yield from super().native(job, endpoint, body)
+        if native and body.get("tools") and body.get("tool_choice") != "none":
+            yield from self._require_tools(job)
+        return native and native._replace(usage_per_choice=True)
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
         parts = (part for message in request.messages for part in message.parts)
@@ -95,4 +104,5 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         if request.prompt is None:
             return super().encode(job, request)
-        return self.call("/completion", {"model": job.model} | encode_completion(request)), CompletionDecoder()
+        body, decoder = job.encode(request)
+        return self.call("/completion", {"model": job.model} | body), decoder

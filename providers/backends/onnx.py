@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
+from cachetools import LRUCache
 from pydantic import BeforeValidator, Field
 
 from ..core.errors import ApiError, bad_request, missing_extra
@@ -17,7 +18,8 @@ from ..core.request import EmbeddingRequest
 from ..core.settings import Settings, lower
 from ..core.steps import Offload, Steps
 from ..text.model_files import ModelFiles, Tokenizer
-from .base import Embedded, Provider, texts_of
+from .base import Provider
+from .batches import Embedded, texts_of
 from .job import Job
 
 logger = logging.getLogger("dragoman")
@@ -159,7 +161,7 @@ class Onnx(Provider[OnnxSettings]):
 
     def __init__(self, settings: OnnxSettings, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
-        self._models: dict[str, _Model] = {}
+        self._models = LRUCache[str, _Model](_MAX_MODELS)
 
     def address(self) -> str:
         return ""
@@ -174,8 +176,6 @@ class Onnx(Provider[OnnxSettings]):
         """Only ever runs on the one thread of the model lane."""
         if job.model not in self._models:
             model = _Model(ModelFiles(job.model, self.folder, trusted=not job.model_is_callers), self.settings)
-            if len(self._models) >= _MAX_MODELS:
-                del self._models[next(iter(self._models))]
             self._models[job.model] = model
         return self._models[job.model]
 

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..apis.decoder import Decoder
 from ..apis.triton.embeddings import InferEmbedder, find_embedder, finite, vllm_request, vllm_vector
-from ..apis.triton.encode import SAMPLING, LoraAdapter, encode_request
+from ..apis.triton.encode import SAMPLING, TRITON, LoraAdapter, TritonInfo
 from ..apis.triton.models import (
     CURRENT_MODELS,
     JsonParameter,
@@ -29,13 +29,20 @@ from ..core.jsonio import Json
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Section, Settings, lower
 from ..core.steps import Call, Head, Steps
+from ..fitting.capabilities import Capabilities, Wants
+from ..quirks.refusal_wordings import Mend
 from ..wire.payloads import usage_from_counts
-from .base import Embedded, Provider, texts_of
+from .base import Provider
+from .batches import Embedded, embed_in_batches, texts_of
 from .job import Job
-from .triton_errors import refused_sampling, with_true_status
+from .triton_errors import may_refuse_schema, may_refuse_schemas_key, refused_sampling, with_true_status
 
 # Triton does not percent-decode names, so they are checked instead of escaped.
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@:=,~-]{0,254}")
+_SCHEMA_KEYS = (b"structured_outputs", b"guided_decoding")
+_UNHELD_CALL = Mend(
+    "tool_choice", "the call is not held to its schema", {"strict_tools": False}, lasts=False, keeps_meaning=True
+)
 _MAX_VLLM_MODELS = 256
 _MAX_STEPS = 8  # of an ensemble, whose configurations are read
 
@@ -100,7 +107,6 @@ class Triton(Provider[TritonSettings]):
     def __init__(self, settings: TritonSettings, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
         self._vllm_models: deque[str] = deque(maxlen=_MAX_VLLM_MODELS)  # whose release their metadata told
-        self._json_parameters: dict[str, JsonParameter] = {}  # by model, for those whose refusal told
 
     def address(self) -> str:
         if self.settings.version is None and "{version}" in self.settings.paths.model_dump_json():
@@ -132,7 +138,7 @@ class Triton(Provider[TritonSettings]):
         if refused_sampling(error):
             # The server may have been replaced by another release since it was looked up.
             while self._vllm_models:
-                self.forget(self._vllm_models.pop())
+                self.lookups.forget(self._vllm_models.pop())
         return with_true_status(error)
 
     def list_models(self, job: Job) -> Steps[list[str]]:
@@ -195,36 +201,44 @@ class Triton(Provider[TritonSettings]):
         assumed = "vllm" if backend == "auto" else backend
         model = CURRENT_MODELS[assumed]
         if backend in ("auto", "generic") and not job.assumes(f"the model's metadata shows the {assumed} inputs"):
-            model = yield from self.look_up(f"text model {job.model}", lambda: self._from_metadata(job))
+            model = yield from self.lookups.get(f"text model {job.model}", lambda: self._from_metadata(job))
         if not model.is_tensorrt or job.assumes("the model is decoupled, and has NVIDIA's default settings"):
             return model
         try:
-            return (yield from self.look_up(f"the settings of {job.model}", lambda: self._with_config(job, model)))
+            return (yield from self.lookups.get(f"the settings of {job.model}", lambda: self._with_config(job, model)))
         except ApiError as error:
             if not error.upstream:
                 raise
             return model  # the call itself may still work, and the next request asks again
 
-    def prepare(self, job: Job, uses_tools: bool) -> Steps[TextModel]:
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
         model = yield from self._text_model(job)
+        quirks = self._quirks(job, TRITON.rows)
         if self.settings.cumulative is not None:
             model = replace(model, cumulative=self.settings.cumulative)
-        json_parameter = self.settings.json_parameter or self._json_parameters.get(job.model)
+        json_parameter = quirks.json_parameter or self.settings.json_parameter
         if json_parameter and model.backend == "vllm":
             model = model.with_json_parameter(json_parameter)
-        return model
+        return Capabilities(
+            TRITON,
+            quirks if model.enforces_json else quirks.model_copy(update={"structured_output": False}),
+            model_info=TritonInfo(model, self._adapters, forces_call=wants.tool_choice == "required"),
+            adds_bos=model.adds_first_token,
+            enforces_calls=model.enforces_json,
+            keeps_special_tokens=model.keeps_special_tokens,
+            takes_images=model.backend == "vllm" and "image" in model.inputs,
+        )
 
-    def other_release(self, model: TextModel) -> TextModel | None:
-        """The model with vLLM's other key for a schema. None unless the key was only assumed."""
-        if self.settings.backend != "vllm" or self.settings.json_parameter:
-            return None
-        is_current = model.json_parameter == "structured_outputs"
-        return model.with_json_parameter("guided_decoding" if is_current else "structured_outputs")
-
-    def learn_release(self, name: str, model: TextModel) -> None:
-        if len(self._json_parameters) >= _MAX_VLLM_MODELS:
-            self._json_parameters.clear()
-        self._json_parameters[name] = model.json_parameter
+    def remedies(self, job: Job, error: ApiError, refused: Call, callers_body: Json) -> list[list[Mend]]:
+        """For a JSON schema: vLLM's other key for it, if the key was only assumed, and then a forced call without."""
+        if not (may_refuse_schema(error) and any(key in refused.body for key in _SCHEMA_KEYS)):
+            return []
+        info: TritonInfo = job.capabilities.model_info
+        remedies: list[list[Mend]] = []
+        if self.settings.backend == "vllm" and not self.settings.json_parameter and may_refuse_schemas_key(error):
+            other = "guided_decoding" if info.model.json_parameter == "structured_outputs" else "structured_outputs"
+            remedies.append([Mend("json_parameter", f"sent as {other}", {"json_parameter": other}, is_ours=True)])
+        return [*remedies, [_UNHELD_CALL]] if info.forces_call else remedies
 
     # Generating text
 
@@ -234,31 +248,16 @@ class Triton(Provider[TritonSettings]):
     def takes_prompt(self, model: str) -> bool:
         return True
 
-    def takes_images(self, job: Job) -> bool:
-        return job.model_info.backend == "vllm" and "image" in job.model_info.inputs
-
-    def enforces_json(self, job: Job) -> bool:
-        return job.model_info.enforces_json
-
-    def enforces_calls(self, job: Job) -> bool:
-        return job.model_info.enforces_json
-
-    def adds_first_token(self, job: Job) -> bool:
-        return job.model_info.adds_first_token
-
-    def keeps_special_tokens(self, job: Job) -> bool:
-        return job.model_info.keeps_special_tokens
-
     @cached_property
     def _adapters(self) -> dict[str, LoraAdapter]:
         return {name: LoraAdapter(adapter.id, adapter.path) for name, adapter in self.settings.adapters.items()}
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        body, decoder = encode_request(job.model_info, request, job.changes, self._adapters)
-        if self.settings.backend != "auto" and job.model_info.is_tensorrt:
+        body, decoder = job.encode(request)
+        if self.settings.backend != "auto" and job.capabilities.model_info.model.is_tensorrt:
             # A named backend promises the usual sampling inputs, so a strict route doesn't refuse these.
             for name in request.take(*SAMPLING):
-                job.changes.inform(name, "dropped: the model has no input for it")
+                job.changes.omit(name, "dropped: the model has no input for it")
         path = self._path(job.model, "generate_stream" if request.stream else "generate")
         return self.call(path, body), decoder
 
@@ -286,7 +285,7 @@ class Triton(Provider[TritonSettings]):
             usage = usage_from_counts(reply.get("num_input_tokens"), 0)
             return Embedded([finite(vllm_vector(reply), job.changes)], usage.prompt if usage else None)
 
-        return self.embed_in_batches(job, request.inputs, 1, encode, decode)
+        return embed_in_batches(job, self.settings, request.inputs, 1, encode, decode)
 
     def _embed_by_infer(self, job: Job, request: EmbeddingRequest, embedder: InferEmbedder) -> Steps[Embedded]:
         path = self._path(job.model, "infer")
@@ -297,10 +296,12 @@ class Triton(Provider[TritonSettings]):
         def decode(reply: Json, head: Head) -> Embedded:
             return Embedded([finite(vector, job.changes) for vector in embedder.vectors(reply)], None)
 
-        return self.embed_in_batches(job, texts_of(request), embedder.batch_size, encode, decode, embedder.load)
+        return embed_in_batches(
+            job, self.settings, texts_of(request), embedder.batch_size, encode, decode, embedder.load
+        )
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
-        embedder = yield from self.look_up(f"embedder {job.model}", lambda: self._find_embedder(job))
+        embedder = yield from self.lookups.get(f"embedder {job.model}", lambda: self._find_embedder(job))
         if embedder is None:
             return (yield from self._embed_on_vllm(job, request))
         return (yield from self._embed_by_infer(job, request, embedder))

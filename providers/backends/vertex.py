@@ -11,25 +11,25 @@ from pydantic import BeforeValidator, Field
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import embedding_options, predict_body, read_embeddings, single_body
-from ..apis.gemini.encode import encode_gemini, generate_action
-from ..apis.messages.encode import encode_messages
+from ..apis.gemini.encode import GEMINI, generate_action
+from ..apis.messages.encode import MESSAGES
 from ..core.errors import ApiError, bad_request, missing_extra
 from ..core.jsonio import Json
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import ExistingFile, lower
-from ..core.steps import Call, Head, Steps
-from ..quirks.gemini import gemini_quirks
-from .base import Embedded, texts_of
-from .claude_host import ClaudeHost, ClaudeHostSettings, token_count
+from ..core.steps import Call, Head, Steps, immediately
+from ..fitting.capabilities import Capabilities, Wants
+from .batches import Embedded, embed_in_batches, texts_of
+from .claude_host import ClaudeHost, ClaudeHostSettings
 from .google_credentials import GoogleCredentials
 from .job import Job
 
-_ANTHROPIC_VERSION = "vertex-2023-10-16"  # the later version refuses any temperature, on every model
-_GEMINI_STATE_FORMAT = "vertex-gemini"
+_ANTHROPIC_VERSION = {"anthropic_version": "vertex-2023-10-16"}  # the later one refuses any temperature
+_GEMINI_STATE_FORMAT = "vertex-gemini"  # Vertex and the Gemini API refuse each other's signatures
 _MULTI_REGIONS = ("us", "eu")
 _MAX_TEXTS_PER_PREDICTION = 8  # a call may hold 20,000 tokens, and a text 2,048
 _COUNTED_GEMINI_FIELDS = ("contents", "systemInstruction", "tools")
-_COUNTED_CLAUDE_FIELDS = ("anthropic_version", "messages", "system", "tools", "tool_choice", "thinking")
+_COUNTED_CLAUDE_FIELDS = ("messages", "system", "tools", "tool_choice", "thinking")
 
 
 class VertexSettings(ClaudeHostSettings):
@@ -108,35 +108,32 @@ class Vertex(ClaudeHost[VertexSettings]):
         place = f"/projects/{self._project}/locations/{self._location}" if self._project else ""
         return self.call(f"/{version}{place}/publishers/{publisher}/models/{quote(model, safe='@')}:{action}", body)
 
-    def _body(self, job: Job, request: Request) -> tuple[Json, Decoder]:
+    def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
         if not _is_claude(job):
-            quirks = gemini_quirks("vertex", job.model, job.quirks)
-            return encode_gemini(request, quirks, job.changes, _GEMINI_STATE_FORMAT)
+            quirks = self._quirks(job, GEMINI.rows)
+            return immediately(Capabilities(GEMINI, quirks, _GEMINI_STATE_FORMAT, wants_thinking_back=True))
         if not self._project:
             raise ApiError(500, "Claude on Vertex needs the provider's `project` in mitm.conf.")
-        fields, decoder = encode_messages(request, self.fitting(job))
-        return {"anthropic_version": _ANTHROPIC_VERSION} | fields, decoder
+        return immediately(self._capabilities(job, MESSAGES))
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
-        body, decoder = self._body(job, request)
+        body, decoder = job.encode(request)
         if not _is_claude(job):
             return self._publisher_call("google", job.model, generate_action(request), body), decoder
+        body = _ANTHROPIC_VERSION | body
         if request.stream:
             return self._publisher_call("anthropic", job.model, "streamRawPredict", body | {"stream": True}), decoder
         return self._publisher_call("anthropic", job.model, "rawPredict", body), decoder
 
     def _count_call(self, job: Job, request: Request) -> Call:
-        body, _ = self._body(job, request)
         if _is_claude(job):
-            counted = {name: body[name] for name in _COUNTED_CLAUDE_FIELDS if name in body}
+            counted = _ANTHROPIC_VERSION | job.counted_fields(request, *_COUNTED_CLAUDE_FIELDS)
             return self._publisher_call("anthropic", "count-tokens", "rawPredict", counted | {"model": job.model})
-        counted = {name: body[name] for name in _COUNTED_GEMINI_FIELDS if name in body}
+        counted = job.counted_fields(request, *_COUNTED_GEMINI_FIELDS)
         return self._publisher_call("google", job.model, "countTokens", counted)
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
-        call = yield from job.compute(lambda: self._count_call(job, request))
-        reply = yield from job.fetch(call)
-        return token_count(reply, "input_tokens" if _is_claude(job) else "totalTokens")
+        return job.count(lambda: self._count_call(job, request), "input_tokens" if _is_claude(job) else "totalTokens")
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         texts = texts_of(request)
@@ -151,4 +148,6 @@ class Vertex(ClaudeHost[VertexSettings]):
         def decode(reply: Json, head: Head) -> Embedded:
             return Embedded(*read_embeddings(reply, is_shortened=request.dimensions is not None))
 
-        return self.embed_in_batches(job, texts, 1 if is_gemini else _MAX_TEXTS_PER_PREDICTION, encode, decode)
+        return embed_in_batches(
+            job, self.settings, texts, 1 if is_gemini else _MAX_TEXTS_PER_PREDICTION, encode, decode
+        )

@@ -33,9 +33,10 @@ _MAX_NAMES_IN_HEADER = 48
 class Changes:
     """The reason for each changed field, by the field's name."""
 
-    def __init__(self, strict: bool = False, reasons: dict[str, str] | None = None) -> None:
+    def __init__(self, strict: bool = False, earlier: "Changes | None" = None) -> None:
         self.strict = strict
-        self.reasons: dict[str, str] = dict(reasons or {})
+        self.reasons: dict[str, str] = dict(earlier.reasons) if earlier else {}
+        self.lost: set[str] = set(earlier.lost) if earlier else set()  # the fields that were dropped, also in part
         self.callers_names: dict[str, str] = {}  # of the fields that the caller's API names differently from chat
 
     def note(self, name: str, reason: str) -> None:
@@ -55,10 +56,24 @@ class Changes:
         if reason not in known and len(known) < _MAX_REASON_LENGTH:
             self.reasons[name] = f"{known}; {reason}"
 
+    def lose(self, name: str, reason: str) -> None:
+        """`note`, for a change that drops something."""
+        self.note(name, reason)
+        self.lost.add(self.callers_names.get(name, name))
+
+    def omit(self, name: str, reason: str) -> None:
+        """`inform`, for a change that drops something."""
+        self.inform(name, reason)
+        self.lost.add(self.callers_names.get(name, name))
+
+    def go_back_to(self, reasons: dict[str, str]) -> None:
+        self.reasons = dict(reasons)
+        self.lost &= reasons.keys()
+
     def drop(self, fields: Json, reason: str = "the provider has no such setting") -> None:
         for name, value in fields.items():
             if name not in _BOOKKEEPING and value != _DEFAULT_VALUES.get(name):
-                self.note(name, f"dropped: {reason}")
+                self.lose(name, f"dropped: {reason}")
 
     def header(self) -> str:
         # Unknown fields are named by the caller, so the names are escaped and the header is bounded.

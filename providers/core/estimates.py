@@ -1,9 +1,7 @@
 """Rough token counts, for where neither the provider nor a tokenizer gives one."""
 
-from dataclasses import replace
 from typing import Any
 
-from .events import Usage
 from .jsonio import is_list, is_object
 
 CHARACTERS_PER_TOKEN = 4  # about right for English and for code
@@ -15,7 +13,8 @@ def tokens_in(characters: int) -> int:
     return -(-characters // CHARACTERS_PER_TOKEN)
 
 
-def _prompt_tokens(body: Any) -> int:
+def prompt_tokens(body: Any) -> int:
+    """Of a request's body in any format."""
     characters = 0
     blobs = 0
     waiting = [body]
@@ -31,11 +30,3 @@ def _prompt_tokens(body: Any) -> int:
             else:
                 characters += len(value)
     return tokens_in(characters) + TOKENS_PER_MEDIA_PART * blobs
-
-
-def estimate_usage(body: Any, output_size: int, known: Usage | None = None) -> Usage:
-    """From a request's body in any format, the characters of output, and the counts that the provider gave early."""
-    completion = tokens_in(output_size)
-    if known is None:
-        return Usage(_prompt_tokens(body), completion)
-    return replace(known, completion=max(known.completion, completion))

@@ -4,6 +4,7 @@ A call is `CallStart`, its `CallArguments`, and `CallEnd`, with no other event b
 limit cut short has no `CallEnd`: `Finish` comes next.
 """
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -78,3 +79,7 @@ class Finish:
 
 
 type Event = Text | Reasoning | Logprobs | Signature | CallStart | CallArguments | CallEnd | Finish
+
+
+def new_id(prefix: str) -> str:
+    return prefix + os.urandom(12).hex()

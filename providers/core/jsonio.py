@@ -3,12 +3,14 @@
 import gc
 import json
 import re
+from contextlib import suppress
 from typing import Any, TypeGuard
 
 import orjson
 
 type Json = dict[str, Any]
 
+_MAX_COUNT = 2**40
 _HIGH_HALF = rb"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _LOW_HALF = rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 # Escaped backslashes and whole pairs are matched too, so that a search never starts inside one.
@@ -23,11 +25,35 @@ def is_list(value: Any) -> TypeGuard[list[Any]]:
     return isinstance(value, list)
 
 
+def object_in(value: Any) -> Json:
+    return value if is_object(value) else {}
+
+
+def objects_in(value: Any) -> list[Json]:
+    return [each for each in value if is_object(each)] if is_list(value) else []
+
+
+def text_in(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def read_count(value: Any) -> int | None:
+    """A count of tokens, which some hosts write as text. None if it is missing or absurd: the reply is still good."""
+    if value is None:
+        return None
+    try:
+        count = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return count if 0 <= count < _MAX_COUNT else None
+
+
 def compact(value: Any) -> str:
     try:
         return orjson.dumps(value).decode()
-    except TypeError:  # an integer of more than 64 bits
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except TypeError:  # an integer of more than 64 bits, or half a surrogate pair
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace").decode()
 
 
 def spaced(value: Any, indent: int | None = None) -> str:
@@ -41,6 +67,15 @@ def load_object(data: bytes | str) -> Json | None:
     except orjson.JSONDecodeError:
         return None
     return value if is_object(value) else None
+
+
+def load_any(data: str | bytes) -> Any:
+    """For traffic that is only observed. None if it is no JSON."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(data)
+    with suppress(ValueError, RecursionError):
+        return json.loads(data)  # it also takes half a surrogate pair, which clients do send
+    return None
 
 
 def replace_half_pairs(data: bytes) -> bytes:

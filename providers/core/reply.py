@@ -2,17 +2,27 @@
 
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .errors import ApiError
 from .steps import KeepAlive, Respond, Steps, Write
 
 _JSON_HEADERS = {"content-type": "application/json"}
-_STREAM_HEADERS = {
-    "content-type": "text/event-stream; charset=utf-8",
-    "cache-control": "no-cache",
-    "x-accel-buffering": "no",
-}
+_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+class Framing(NamedTuple):
+    """The kind of stream that a caller gets."""
+
+    content_type: str
+    comment: Callable[[str], bytes] = lambda _: b""  # a remark that clients skip, if it has those
+
+
+def _event_comment(text: str) -> bytes:
+    return f": {text}\n\n".encode(errors="replace")
+
+
+SERVER_SENT_EVENTS = Framing("text/event-stream; charset=utf-8", _event_comment)
 
 
 class StreamFormat(Protocol):
@@ -38,6 +48,7 @@ class Reply:
         self._headers: Callable[[], dict[str, str]] = dict
         self._sent_headers: dict[str, str] | None = None  # once the stream is open
         self._sends_keep_alives = False
+        self.framing = SERVER_SENT_EVENTS
         self.started = False  # output has gone to the caller, so nothing can be tried again
         self.first_piece_at: float | None = None  # of a stream's output, by the monotonic clock
 
@@ -68,7 +79,7 @@ class Reply:
             if self._sent_headers is None:
                 yield self._open_stream()
             else:
-                piece = _as_comments(headers(), self._sent_headers) + piece
+                piece = self._late_headers(self._sent_headers) + piece
             yield from self.provider_answered()
         yield Write(piece)
 
@@ -80,17 +91,17 @@ class Reply:
 
     def _open_stream(self) -> Respond:
         self._sent_headers = dict(self._headers())
-        return self._respond(200, _STREAM_HEADERS | self._sent_headers, None)
+        return self._respond(
+            200, {"content-type": self.framing.content_type} | _STREAM_HEADERS | self._sent_headers, None
+        )
 
     def _send_keep_alive(self) -> Steps[None]:
         if self._sent_headers is None:
             yield self._open_stream()
-        yield Write(self._keep_alive())
+        if beat := self._keep_alive():
+            yield Write(beat)
 
-
-def _as_comments(headers: dict[str, str], already_sent: dict[str, str]) -> bytes:
-    """Headers that became known after a keep-alive had opened the stream, such as a fallback's."""
-    late = [
-        f": {name}: {' '.join(value.split())}\n\n" for name, value in headers.items() if already_sent.get(name) != value
-    ]
-    return "".join(late).encode(errors="replace")
+    def _late_headers(self, sent: dict[str, str]) -> bytes:
+        """Those that became known after a keep-alive had opened the stream, such as a fallback's."""
+        late = {name: value for name, value in self._headers().items() if sent.get(name) != value}
+        return b"".join(self.framing.comment(f"{name}: {' '.join(value.split())}") for name, value in late.items())

@@ -10,6 +10,8 @@ from .jsonio import Json, compact
 type Role = Literal["system", "user", "assistant", "tool"]
 type ToolChoice = Literal["auto", "none", "required"]
 
+TOKEN_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
 
 class ProviderState(NamedTuple):
     """Opaque data, such as a signature, that a provider wants back. Only the format that made it may send it."""
@@ -169,6 +171,7 @@ class Request:
     expects_calls: bool = False  # `prompt` offers tools, so the answer may hold calls
     claude_thinking: Json | None = None  # the caller's `thinking` in Claude's form; `reasoning_effort` is for others
     claude_attribution: str | None = None  # Claude Code's first system block, which only Claude's hosts read
+    hides_thinking: bool = False  # the caller wanted none, and the model cannot do without
     is_prefilled: bool = False  # the caller's API promises that its last message, the assistant's, is continued
 
     def copy(self) -> "Request":

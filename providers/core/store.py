@@ -4,6 +4,7 @@ Every entry has an owner, the client key that wrote it. When room runs out, the 
 its oldest entries, so that no key can push out the others.
 """
 
+import hashlib
 import logging
 import time
 from collections import Counter, OrderedDict, defaultdict
@@ -304,3 +305,14 @@ class RedisStore:
 
     def delete(self, keys: list[str]) -> Steps[None]:
         return self._run(lambda: self._client.delete(*[_REDIS_PREFIX + key for key in keys]))
+
+
+class Pin(NamedTuple):
+    provider: str  # its name in the configuration
+    key_digest: str = ""  # of the pool's key; empty if there was none, or if it is not known
+    address: str = ""  # the replica's origin and base path; empty if it is not known
+
+
+def key_digest(key: str | None) -> str:
+    """Names a key in the store, which must not hold the key itself."""
+    return hashlib.sha256(key.encode()).hexdigest()[:16] if key else ""

@@ -1,7 +1,6 @@
 """Carries a provider's thinking through a tool loop, for clients that keep only OpenAI's fields.
 
-An entry is stored under the id of the first call of its turn. It is a list of `_Row`s, each written as a list that
-leaves out the fields at its end that have their defaults.
+An entry is stored under the id of the first call of its turn. It is a list of `_Row`s, each written as a list.
 """
 
 import hashlib
@@ -14,16 +13,15 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from ..pipeline.attempt import Attempt
 from .errors import ApiError
 from .events import CallStart, Event, Reasoning, Signature, Text
 from .jsonio import compact
-from .request import Block, Message, ProviderState, Request, Thinking, ToolCall
+from .request import Block, Message, ProviderState, Thinking, ToolCall
 from .steps import Steps
+from .store import CallerStore
 
 _KIND = "thinking"
 _COUNTED_ID = re.compile(r":\d+$")  # such as Kimi's `search:0`, which other conversations have too
-_SIGNATURE_REFUSAL = re.compile(r"signature|thinking|invalid_encrypted_content", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -31,21 +29,23 @@ class _Row(NamedTuple):
     follows_text: bool
     calls_before: int
     kind: Literal["block", "call", "text"] = "block"  # signed thinking, the next call's state, or unsigned reasoning
-    format: str | None = None  # the state's tag, if that is not the provider's usual one
-
-    def as_list(self, usual_format: str) -> list[Any]:
-        if self.kind == "block" and self.format == usual_format:
-            return [self.data, self.follows_text, self.calls_before]
-        return list(self)
+    format: str | None = None  # the state's tag. An entry without it is of the provider's usual format.
 
 
-def _entry_names(attempt: Attempt, call_ids: Iterable[str]) -> list[str]:
-    model = f"{attempt.provider.settings.type}\n{attempt.job.model}\n"  # a signature is good only for its model
-    return [hashlib.sha256((model + call_id).encode()).hexdigest()[:32] for call_id in call_ids]
+class ThinkingStore(NamedTuple):
+    """One caller's entries for one model, since a signature is good for no other."""
+
+    store: CallerStore
+    provider_type: str
+    model: str
+
+    def entry_names(self, call_ids: Iterable[str]) -> list[str]:
+        scope = f"{self.provider_type}\n{self.model}\n"
+        return [hashlib.sha256((scope + call_id).encode()).hexdigest()[:32] for call_id in call_ids]
 
 
 class ThinkingRecorder:
-    """A filter that notes a turn's thinking, and where in the turn it stood."""
+    """A stage that notes a turn's thinking, and where in the turn it stood."""
 
     def __init__(self) -> None:
         self._rows: list[_Row] = []
@@ -71,17 +71,17 @@ class ThinkingRecorder:
                 self._call_ids.append(event.id)
         return events
 
-    def save(self, attempt: Attempt) -> Steps[None]:
+    def save(self, thinking: ThinkingStore) -> Steps[None]:
         if not self._call_ids or _COUNTED_ID.search(self._call_ids[0]):
             return
         rows = self._rows
         if self._unsigned.tell():
             rows = [_Row(self._unsigned.getvalue(), False, 0, "text"), *rows]
         if rows:
-            [name] = _entry_names(attempt, self._call_ids[:1])
-            entry = compact([row.as_list(attempt.provider.state_format) for row in rows])
+            [name] = thinking.entry_names(self._call_ids[:1])
+            entry = compact([list(row) for row in rows])
             with suppress(ApiError):  # the store logs its own failures, and providers accept a miss
-                yield from attempt.store.put(_KIND, name, entry.encode())
+                yield from thinking.store.put(_KIND, name, entry.encode())
 
 
 def _with_rows(message: Message, rows: list[_Row], usual_format: str) -> Message:
@@ -118,7 +118,9 @@ def _first_unsigned_call(message: Message) -> ToolCall | None:
     return first_call
 
 
-def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Message] | None]:
+def restore_thinking(
+    thinking: ThinkingStore, messages: list[Message], usual_format: str
+) -> Steps[list[Message] | None]:
     """A copy of the messages with the stored thinking of their calls, or None if none is stored."""
     call_ids: dict[int, str] = {}  # by their messages' places
     for at, message in enumerate(messages):
@@ -128,7 +130,7 @@ def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Me
     if not call_ids:
         return None
     try:
-        entries = yield from attempt.store.get(_KIND, _entry_names(attempt, call_ids.values()))
+        entries = yield from thinking.store.get(_KIND, thinking.entry_names(call_ids.values()))
     except ApiError:
         return None
     if not any(entries):
@@ -137,15 +139,8 @@ def restore_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Me
     for at, entry in zip(call_ids, entries, strict=True):
         if entry:
             rows = [_Row(*fields) for fields in orjson.loads(entry)]
-            restored[at] = _with_rows(messages[at], rows, attempt.provider.state_format)
+            restored[at] = _with_rows(messages[at], rows, usual_format)
     return restored
-
-
-def with_stored_thinking(attempt: Attempt, request: Request) -> Steps[Request | None]:
-    messages = yield from restore_thinking(attempt, request.messages)
-    if messages is None:
-        return None
-    return replace(request, messages=messages, options=dict(request.options))
 
 
 def _unsigned_blocks(message: Message) -> list[Block]:
@@ -156,10 +151,5 @@ def _unsigned_blocks(message: Message) -> list[Block]:
     ]
 
 
-def without_thinking(request: Request) -> Request:
-    messages = [replace(message, blocks=_unsigned_blocks(message)) for message in request.messages]
-    return replace(request, messages=messages)
-
-
-def is_signature_refusal(error: ApiError) -> bool:
-    return error.upstream and error.status == 400 and bool(_SIGNATURE_REFUSAL.search(f"{error.code} {error.message}"))
+def without_thinking(messages: list[Message]) -> list[Message]:
+    return [replace(message, blocks=_unsigned_blocks(message)) for message in messages]

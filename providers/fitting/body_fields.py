@@ -6,6 +6,7 @@ from typing import Any
 
 from ..core.changes import Changes
 from ..core.jsonio import Json, is_list, is_object
+from ..quirks.model import Quirks
 
 type _Tree = dict[str, "_Tree | str"]  # by a field's name: the fields to drop inside it, or its own path if it goes
 
@@ -52,7 +53,7 @@ def drop_fields(body: Json, paths: Sequence[str], changes: Changes) -> Json:
     for path, value in dropped.items():
         outer, _, inner = path.partition(".")
         if inner:
-            changes.inform(outer, f"dropped {inner}: {_REFUSED}")
+            changes.omit(outer, f"dropped {inner}: {_REFUSED}")
         else:
             changes.drop({path: value}, _REFUSED)
     return kept
@@ -67,6 +68,10 @@ def rename_fields(body: Json, names: dict[str, str], changes: Changes) -> Json:
         if value is None:
             continue
         if renamed.get(new_name) not in (None, value):
-            changes.note(new_name, f"dropped in favour of {name}")
+            changes.lose(new_name, f"dropped in favour of {name}")
         renamed[new_name] = value
     return renamed
+
+
+def fit_fields(body: Json, quirks: Quirks, changes: Changes) -> Json:
+    return rename_fields(drop_fields(body, quirks.drop_fields, changes), quirks.rename_fields, changes)

@@ -1,95 +1,27 @@
-"""Fits a request to a model family's quirks, for Anthropic Messages and Bedrock Converse alike."""
+"""Fits a request to its model, once, so that every quirk holds on every format and an encoder only spells."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
-from ..apis.messages.facts import CLAUDE_STATE_FORMAT
 from ..core.changes import Changes
 from ..core.errors import bad_request
 from ..core.jsonio import Json
-from ..core.request import Request, TextPart, Tool, ToolChoice
-from ..quirks.model import Quirks
-from .cache_marks import add_cache_marks
-from .history import History, HistoryRules, build_history
+from ..core.request import JsonFormat, Message, Request, TextPart, Tool, text_message
+from ..wire.json_paths import value_at
+from .cache_marks import add_cache_marks, drop_cache_marks
+from .capabilities import Capabilities
+from .history import History
 from .names import safe_name
-from .reasoning import Reasoning, default_limit, fit_reasoning
-from .tools import ToolFitter
-
-DEFAULT_MAX_TOKENS = 4096  # for servers whose own default is tiny, or that need a limit
-SAMPLING_FIELDS = ("temperature", "top_p", "top_k")
-
-
-class Fitting(NamedTuple):
-    """What a request is fitted to, and where the changes are reported."""
-
-    quirks: Quirks
-    changes: Changes
-    scales_temperature: bool = False
-    adds_cache_marks: bool = False
+from .options import fit_limit, fit_sampling, fit_temperature
+from .reasoning import fit_claudes_reasoning, fit_effort
+from .tools import ToolFitter, without_refused_keywords
+from .undo import Undo
 
 
-class FormatLimits(NamedTuple):
-    """What is fixed by the format, whatever the model."""
-
-    state_format: str  # the tag on the provider state that it makes
-    max_name_length: int  # of a tool
-
-
-class _Answer(NamedTuple):
-    """How the answer is held to the caller's `response_format`. At most one is set."""
-
-    schema: Json | None = None
-    tool: Tool | None = None
-    instruction: str | None = None
-
-
-@dataclass(slots=True, kw_only=True)
-class FittedRequest:
-    history: History
-    max_tokens: int | None
-    sampling: Json
-    stop: list[str]
-    reasoning: Reasoning
-    schema: Json | None
-    tools: list[Tool]
-    tool_choice: ToolChoice | None
-    forced_tool: str | None
-    callers_tool_names: dict[str, str]  # by the name that is sent
-    property_names: dict[str, dict[str, str]]  # by a tool's sent name: from the caller's to those sent
-    answer_tool: str | None  # a call of this tool is really the answer
-    asks_for_json: bool  # in words alone, so the answer may come in a code fence
-    is_prefix_stable: bool  # the next turn's request will begin as this one does
-
-
-def fit_sampling(given: Json, allowed: str, changes: Changes) -> Json:
-    """Those of the sampling fields that the model takes. `allowed` is the quirk `sampling`."""
-    if allowed == "none":
-        changes.drop(given, "the model refuses it here")
-        return {}
-    if allowed == "either" and "temperature" in given and "top_p" in given:
-        has_only_top_p = given["temperature"] == 1 and given["top_p"] != 1
-        unneeded = "temperature" if has_only_top_p else "top_p"
-        changes.drop({unneeded: given[unneeded]}, "the model refuses temperature and top_p together")
-        return {name: value for name, value in given.items() if name != unneeded}
-    return given
-
-
-def take_sampling(request: Request, changes: Changes, allowed: str, scales_temperature: bool) -> Json:
-    """For providers whose temperature ends at 1."""
-    given = request.take(*SAMPLING_FIELDS)
-    temperature = given.get("temperature")
-    if temperature is not None and allowed != "none":
-        given["temperature"] = temperature / 2 if scales_temperature else min(temperature, 1)
-        if given["temperature"] != temperature:
-            changes.note("temperature", "halved" if scales_temperature else "lowered to 1, the provider's highest")
-    return fit_sampling(given, allowed, changes)
-
-
-def fit_limit(limit: int | None, field: str, highest: int | None, changes: Changes) -> int | None:
-    if limit and highest and limit > highest:
-        changes.note(field, f"lowered to {highest}, the model's highest")
-        return highest
-    return limit
+class Fitted(NamedTuple):
+    request: Request
+    undo: Undo | None  # for the reply's events
+    is_prefix_stable: bool  # the next turn's request will begin as this one does, which a signature needs
 
 
 def forced_call_wish(tool_name: str | None, changes: Changes) -> str:
@@ -97,102 +29,162 @@ def forced_call_wish(tool_name: str | None, changes: Changes) -> str:
     return f"Reply by calling the tool {tool_name}." if tool_name else "Reply with a tool call."
 
 
-def _fit_answer(request: Request, fitter: ToolFitter, may_force_tool: bool, changes: Changes) -> _Answer:
-    wanted = request.json_format
-    if wanted is None:
-        return _Answer()
-    if wanted.schema:
-        schema = fitter.enforced(wanted.schema, "response_format")
-        if schema is not None:
-            return _Answer(schema=schema)
-        if may_force_tool and wanted.schema.get("type") == "object":
-            changes.note("response_format", "asked for through a forced tool, but not enforced")
-            return _Answer(tool=fitter.tool(Tool(safe_name(wanted.name, 64), "Gives the answer.", wanted.schema)))
-    changes.note("response_format", "asked for in the system prompt, but not enforced")
-    return _Answer(instruction=wanted.instruction())
+def turn_thinking_off(fields: Json, thinking_off: str, changes: Changes) -> None:
+    """For an OpenAI-compatible host that takes a forced call only from a model that doesn't think."""
+    if value_at(fields, "thinking", "type") != thinking_off:
+        changes.note("reasoning_effort", "turned off: the model cannot think before a forced call")
+    fields.pop("reasoning_effort", None)
+    fields["thinking"] = {"type": thinking_off}
 
 
-def _state_formats(limits: FormatLimits, quirks: Quirks) -> tuple[str, ...]:
-    if quirks.claude:
-        return (limits.state_format, CLAUDE_STATE_FORMAT)
-    return (limits.state_format,)
+class _Fitter:
+    def __init__(self, request: Request, capabilities: Capabilities, changes: Changes) -> None:
+        self._request = request.copy()
+        self._capabilities = capabilities
+        self._format = capabilities.format
+        self._quirks = capabilities.quirks
+        self._changes = changes
+        self._tools = ToolFitter(capabilities, changes)
+        self._thinking_type = None  # Claude's, as it will be sent
+        self._answer_tool: str | None = None  # a call of this tool is really the answer
+        self._asks_for_json = False  # in words alone, so the answer may come in a code fence
+        self._closing_wish: str | None = None  # for the end of the last turn
 
+    def fit(self, adds_cache_marks: bool) -> Fitted:
+        request = self._request
+        self._fit_options()
+        if request.json_format:
+            self._fit_answer(request.json_format)
+        if request.prompt is not None:
+            return Fitted(request, self._undo(), True)
+        allows_prefill = self._allows_prefill()
+        if request.tools:
+            self._fit_tools()
+        history = History(self._capabilities, self._tools, bool(request.tools), self._changes)
+        request.messages = history.fit(request.messages, allows_prefill)
+        self._fit_cache_marks(history.has_marks, adds_cache_marks)
+        self._fit_ends()
+        return Fitted(request, self._undo(), self._closing_wish is None)
 
-def _add_instruction(history: History, text: str, quirks: Quirks) -> None:
-    if quirks.system:
-        history.system.append(TextPart(text))
-    else:
-        history.turns[0].blocks.append(TextPart(text))
+    def _undo(self) -> Undo | None:
+        tools = self._tools
+        if tools.callers_names or tools.property_names or self._answer_tool or self._asks_for_json:
+            return Undo(tools.callers_names, tools.property_names, self._answer_tool, self._asks_for_json)
+        return None
 
-
-def fit_request(request: Request, limits: FormatLimits, fitting: Fitting) -> FittedRequest:
-    quirks = fitting.quirks
-    changes = fitting.changes
-    if request.continues and not quirks.prefill:
-        raise bad_request("model", "the model cannot continue an answer, which this route's prefill needs.")
-    if quirks.drop_fields:
-        changes.drop(request.take(*quirks.drop_fields), "the provider refuses it")
-
-    max_tokens = fit_limit(request.max_tokens, request.limit_field, quirks.max_output_tokens, changes)
-    reasoning = fit_reasoning(request, max_tokens, quirks, changes)
-    if max_tokens is None and quirks.claude:
-        budget = (reasoning.thinking or {}).get("budget_tokens")
-        max_tokens = default_limit(budget if isinstance(budget, int) else 0, quirks)
-    allowed_sampling = "none" if reasoning.is_thinking else quirks.sampling
-    sampling = take_sampling(request, changes, allowed_sampling, fitting.scales_temperature)
-
-    fitter = ToolFitter(quirks, changes, limits.max_name_length)
-    may_force_tool = quirks.forced_tools and not request.tools and not reasoning.thinking
-    answer = _fit_answer(request, fitter, may_force_tool, changes)
-    tools = fitter.tools(request.tools)
-    tool_choice = request.tool_choice
-    forced_tool = request.forced_tool and safe_name(request.forced_tool, limits.max_name_length)
-    if answer.tool:
-        tools = [answer.tool]
-        tool_choice = "required"
-        forced_tool = answer.tool.name
-
-    rules = HistoryRules(
-        has_tools=bool(request.tools),
-        allows_prefill=quirks.prefill and not (reasoning.has_budget or answer.schema or tool_choice == "required"),
-        max_name_length=limits.max_name_length,
-        tool_names={given: sent for sent, given in fitter.callers_names.items()},
-        state_formats=_state_formats(limits, quirks),
-        property_names=fitter.property_names,
-    )
-    history = build_history(request.messages, rules, quirks, changes)
-    is_prefill = history.turns[-1].role == "assistant"
-    if answer.instruction:
-        _add_instruction(history, answer.instruction, quirks)
-    if fitting.adds_cache_marks:
-        add_cache_marks(request, history, tools, quirks)
-    if quirks.claude and request.claude_attribution:
-        history.system.insert(0, TextPart(request.claude_attribution))
-
-    refuses_forced_call = tool_choice == "required" and (reasoning.has_budget or not quirks.forced_tools)
-    if refuses_forced_call:
-        wish = forced_call_wish(forced_tool, changes)
-        if quirks.results_alone:
-            _add_instruction(history, wish, quirks)
+    def _fit_options(self) -> None:
+        request = self._request
+        quirks = self._quirks
+        changes = self._changes
+        if quirks.drop_fields:
+            changes.drop(request.take(*quirks.drop_fields), "the provider refuses it")
+        request.max_tokens = fit_limit(request.max_tokens, request.limit_field, quirks.max_output_tokens, changes)
+        request.hides_thinking = request.options.get("reasoning_effort") == "none"
+        if self._format.follows_claude and not self._format.is_prompt:
+            fit_claudes_reasoning(request, quirks, changes)
+            self._thinking_type = value_at(request.claude_thinking, "type")
         else:
-            history.turns[-1].blocks.append(TextPart(wish))
-        tool_choice = "auto"
-        forced_tool = None
+            fit_effort(request.options, quirks, changes)
+        allowed = "none" if self._thinking_type in ("enabled", "adaptive") else quirks.sampling
+        if self._format.follows_claude and allowed != "none":
+            fit_temperature(request.options, self._capabilities.scales_temperature, changes)
+        if allowed != "both":
+            fit_sampling(request.options, allowed, request.options.get("reasoning_effort") != "none", changes)
 
-    return FittedRequest(
-        history=history,
-        max_tokens=max_tokens,
-        sampling=sampling,
-        # The proxy cuts at every stop string itself, so those that are refused are only left out.
-        stop=[stop for stop in request.stop if not stop.isspace()] if quirks.stop_sequences else [],
-        reasoning=reasoning,
-        schema=answer.schema,
-        tools=tools,
-        tool_choice=tool_choice,
-        forced_tool=forced_tool,
-        callers_tool_names=fitter.callers_names,
-        property_names=fitter.property_names,
-        answer_tool=answer.tool.name if answer.tool else None,
-        asks_for_json=answer.instruction is not None and not is_prefill,
-        is_prefix_stable=not refuses_forced_call,
-    )
+    def _instruct(self, text: str) -> None:
+        """Adds to the system prompt."""
+        messages = self._request.messages
+        count = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+        earlier = [block for message in messages[:count] for block in message.blocks]
+        self._request.messages = [Message("system", [*earlier, TextPart(text)]), *messages[count:]]
+
+    def _fit_answer(self, wanted: JsonFormat) -> None:
+        request = self._request
+        quirks = self._quirks
+        if self._format.follows_claude:
+            if wanted.schema and self._hold_claudes_answer(wanted, wanted.schema):
+                return
+        elif quirks.structured_output and (quirks.json_beside_tools or not request.tools):
+            schema = wanted.schema and without_refused_keywords(wanted.schema, quirks, self._changes, "response_format")
+            request.json_format = replace(wanted, schema=schema)
+            return
+        elif self._format.has_json_mode and not wanted.schema:
+            return
+        request.json_format = JsonFormat() if self._format.has_json_mode else None
+        if request.prompt is not None:
+            self._changes.lose("response_format", "dropped: the model cannot enforce it")
+            return
+        self._changes.note("response_format", "asked for in the system prompt, but not enforced")
+        self._instruct(wanted.instruction())
+        self._asks_for_json = request.json_format is None
+
+    def _hold_claudes_answer(self, wanted: JsonFormat, schema: Json) -> bool:
+        """Returns whether it can be held to its schema, by the provider or through a forced tool."""
+        request = self._request
+        enforced = self._tools.enforced(schema, "response_format")
+        if enforced is not None:
+            request.json_format = replace(wanted, schema=enforced)
+            return True
+        is_free_for_a_tool = not (request.tools or self._thinking_type or self._format.is_prompt)
+        if not (is_free_for_a_tool and self._quirks.forced_tools and schema.get("type") == "object"):
+            return False
+        self._changes.note("response_format", "asked for through a forced tool, but not enforced")
+        self._answer_tool = safe_name(wanted.name)
+        request.json_format = None
+        request.tools = [Tool(self._answer_tool, "Gives the answer.", schema)]
+        request.tool_choice = "required"
+        request.forced_tool = self._answer_tool
+        return True
+
+    def _allows_prefill(self) -> bool:
+        request = self._request
+        if request.continues and not self._quirks.prefill:
+            raise bad_request("model", "the model cannot continue an answer, which this route's prefill needs.")
+        has_set_start = self._thinking_type == "enabled" or request.json_format or request.tool_choice == "required"
+        return self._quirks.prefill and not (has_set_start and self._format.follows_claude)
+
+    def _fit_tools(self) -> None:
+        request = self._request
+        quirks = self._quirks
+        if request.tool_choice == "none" and not self._format.has_choice_none:
+            request.tools = []
+            request.tool_choice = None
+        request.tools = self._tools.tools(request.tools)
+        request.forced_tool = request.forced_tool and self._tools.name(request.forced_tool)
+        if request.tool_choice != "required" or (quirks.forced_tools and self._thinking_type != "enabled"):
+            return
+        if quirks.thinking_off and self._format.stops_thinking_for_calls:
+            turn_thinking_off(request.options, quirks.thinking_off, self._changes)
+            return
+        wish = forced_call_wish(request.forced_tool, self._changes)
+        request.tool_choice = "auto"
+        request.forced_tool = None
+        if self._format.follows_claude and not (quirks.results_alone or self._format.is_prompt):
+            self._closing_wish = wish  # so that the cached prefix holds
+        else:
+            self._instruct(wish)
+
+    def _fit_cache_marks(self, history_has_marks: bool, adds_marks: bool) -> None:
+        request = self._request
+        if history_has_marks or "cache_control" in request.options or any(tool.cache for tool in request.tools):
+            drop_cache_marks(request, self._quirks, self._changes)
+        elif adds_marks and self._format.follows_claude and self._quirks.caching != "none":
+            add_cache_marks(request, self._quirks)
+
+    def _fit_ends(self) -> None:
+        request = self._request
+        messages = request.messages
+        if self._quirks.claude and request.claude_attribution and self._quirks.system:
+            messages.insert(0, text_message("system", request.claude_attribution))
+        if self._closing_wish:
+            messages.append(text_message("user", self._closing_wish))
+        if not messages or messages[-1].role != "assistant":
+            return
+        self._asks_for_json = False  # the answer's start is the caller's
+        if request.is_prefilled and not (request.continues or self._format.continues_answers):
+            self._changes.note("messages", "the model may begin a new turn, and not continue the last message")
+
+
+def fit(request: Request, capabilities: Capabilities, changes: Changes, adds_cache_marks: bool = False) -> Fitted:
+    """The request that is given stays as it is, since it may be sent again."""
+    return _Fitter(request, capabilities, changes).fit(adds_cache_marks)

@@ -80,7 +80,7 @@ def without_keywords(
     return map_schemas(schema, move), found
 
 
-def _required(schema: Json) -> list[str]:
+def required_names(schema: Json) -> list[str]:
     names = schema.get("required")
     return [name for name in names if isinstance(name, str)] if is_list(names) else []
 
@@ -107,17 +107,17 @@ def without_root_union(schema: Json) -> Json:
     """One object with the properties of every branch. Which of them go together is left to the description."""
     unions = [keyword for keyword in UNIONS if keyword in schema]
     variants: dict[str, dict[str, Any]] = {}  # of each property, by their JSON
-    required = _required(schema)
+    required = required_names(schema)
     for keyword in unions:
         branches = _branches(schema, schema[keyword])
         for branch in filter(None, branches):
             for name, each in properties_of(branch).items():
                 variants.setdefault(name, {})[compact(each)] = each
         if keyword == "allOf":
-            required += [name for branch in branches for name in _required(branch)]
+            required += [name for branch in branches for name in required_names(branch)]
         elif branches:
-            shared = set(_required(branches[0])).intersection(*map(_required, branches))
-            required += [name for name in _required(branches[0]) if name in shared]
+            shared = set(required_names(branches[0])).intersection(*map(required_names, branches))
+            required += [name for name in required_names(branches[0]) if name in shared]
 
     properties = dict(properties_of(schema))
     for name, by_text in variants.items():
@@ -153,7 +153,7 @@ def with_safe_properties(schema: Json, at_any_depth: bool, new_names: dict[str, 
             properties[names.get(name, name)] = _described(each, f"(Stands for {name}.)") if is_renamed else each
         renamed = inner | {"properties": properties}
         if "required" in inner:
-            renamed["required"] = [names.get(name, name) for name in _required(inner)]
+            renamed["required"] = [names.get(name, name) for name in required_names(inner)]
         return renamed
 
     return map_schemas(schema, rename) if at_any_depth else rename(schema)

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ..core.jsonio import Json, compact, is_list, is_object
-from .schemas import map_schemas, move_to_description, properties_of, resolve
+from .schemas import map_schemas, move_to_description, properties_of, required_names, resolve
 
 # Claude's limits on all the enforced schemas of a request together.
 MAX_STRICT_TOOLS = 20
@@ -115,9 +115,7 @@ def _closed(schema: Json, enforced: EnforcedSchema) -> Json:
         raise _NotEnforceable  # a map; closed, it could only be empty
     if others:
         enforced.loosened.add("additionalProperties")
-    required = schema.get("required")
-    required_names = {name for name in required if isinstance(name, str)} if is_list(required) else set[str]()
-    enforced.optional_count += len(properties.keys() - required_names)
+    enforced.optional_count += len(properties.keys() - required_names(schema))
     return schema | {"additionalProperties": False}
 
 

@@ -1,10 +1,10 @@
-"""Fits the tools and schemas of one request to a model on Anthropic or Bedrock."""
+"""Fits the tools and schemas of one request to its model."""
 
 from ..core.changes import Changes
 from ..core.jsonio import Json
 from ..core.request import Tool
 from ..quirks.model import Quirks
-from .names import safe_name
+from .capabilities import Capabilities
 from .schemas import UNIONS, has_safe_properties, with_safe_properties, without_keywords, without_root_union
 from .strict_schemas import CompilerBudget, enforceable
 
@@ -35,12 +35,12 @@ def unique_tools(tools: list[Tool], changes: Changes) -> list[Tool]:
 class ToolFitter:
     """It keeps the names that it changes, so that the history and the reply can be made to match."""
 
-    def __init__(self, quirks: Quirks, changes: Changes, max_name_length: int) -> None:
-        self._quirks = quirks
+    def __init__(self, capabilities: Capabilities, changes: Changes) -> None:
+        self._quirks = capabilities.quirks
         self._changes = changes
-        self._max_name_length = max_name_length
+        self._format = capabilities.format
         self._budget = CompilerBudget()
-        self.callers_names: dict[str, str] = {}  # of tools, by the name that is sent
+        self.callers_names: dict[str, str] = {}  # of renamed tools, by the name that is sent
         self.property_names: dict[str, dict[str, str]] = {}  # by a tool's sent name: from the caller's to those sent
 
     def enforced(self, schema: Json, field: str) -> Json | None:
@@ -57,7 +57,7 @@ class ToolFitter:
 
     def _parameters(self, schema: Json, sent_name: str) -> Json:
         quirks = self._quirks
-        if schema.get("type") != "object":
+        if self._format.has_strict_turns and schema.get("type") != "object":
             if "type" in schema:
                 self._changes.note("tools", "made the type of a tool's parameters an object")
             schema = schema | {"type": "object"}
@@ -72,16 +72,22 @@ class ToolFitter:
         return without_refused_keywords(schema, quirks, self._changes, "tools")
 
     def _strict_parameters(self, schema: Json) -> Json | None:
-        if not schema.get("properties"):
-            schema = {"additionalProperties": False} | schema
-        enforced = self.enforced(schema, "tools") if self._quirks.strict_tools else None
+        enforced = schema if self._quirks.strict_tools else None
+        if enforced is not None and self._format.follows_claude:
+            closed = schema if schema.get("properties") else {"additionalProperties": False} | schema
+            enforced = self.enforced(closed, "tools")
         if enforced is None:
-            self._changes.note("tools", "dropped strict, which the model cannot enforce here")
+            self._changes.lose("tools", "dropped strict, which the model cannot enforce here")
         return enforced
 
+    def name(self, given: str) -> str:
+        name = self._format.fit_name(given) if self._format.fit_name else given
+        if name is not given:
+            self.callers_names[name] = given
+        return name
+
     def tool(self, tool: Tool) -> Tool:
-        name = safe_name(tool.name, self._max_name_length)
-        self.callers_names[name] = tool.name
+        name = self.name(tool.name)
         schema = self._parameters(tool.parameters, name)
         if name is tool.name and schema is tool.parameters and not tool.strict:
             return tool

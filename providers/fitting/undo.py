@@ -1,13 +1,14 @@
-"""Takes the JSON out of an answer that was asked for in words alone."""
+"""Undoes, in a reply's events, what fitting did to the request."""
 
 import io
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from ..apis.decoder import Decoder
-from ..core.jsonio import Json, load_object
+from ..core.events import CallArguments, CallEnd, CallStart, Event, Finish, Text
+from ..core.jsonio import load_object
 from ..wire.json_scanner import JsonScanner
+from .names import rename_keys
 
 _OPENING = re.compile(r"\s*(?:```[A-Za-z]*\s*)?(?=\{)|\s*```[A-Za-z]*\s*(?=\[)")
 _MAX_OPENING_LENGTH = 64
@@ -56,25 +57,59 @@ class JsonExtractor:
         return held if is_array or load_object(braced) is None else braced
 
 
-class JsonAnswerDecoder(Decoder):
-    """With `extracts_json`, the answer's text loses any fence or words around its JSON."""
+class Undo:
+    """`tool_names` are the caller's, and `property_names` go from the caller's to those sent; both by a sent name."""
 
-    def __init__(self, tool_names: Mapping[str, str], extracts_json: bool, answer_tool: str | None = None) -> None:
-        super().__init__(tool_names, answer_tool)
+    def __init__(
+        self,
+        tool_names: Mapping[str, str],
+        property_names: Mapping[str, Mapping[str, str]],
+        answer_tool: str | None,
+        extracts_json: bool,
+    ) -> None:
+        self._tool_names = tool_names
+        self._property_names = property_names
+        self._answer_tool = answer_tool
         self._extractor = JsonExtractor() if extracts_json else None
-        if extracts_json:  # not an override, which would cost every token of every answer a call
-            self.text = self._json_text
+        self._call = CallStart("", "")  # the latest, as the provider named it
+        self._held_arguments: list[str] = []  # a renamed property may be split between pieces
+        self._has_calls = False
 
-    def _json_text(self, text: Any) -> None:
-        if self._extractor and text:
-            super().text(self._extractor.feed(text))
+    def _release_arguments(self) -> Iterator[Event]:
+        if self._held_arguments:
+            callers_names = {sent: given for given, sent in self._property_names[self._call.name].items()}
+            text = rename_keys("".join(self._held_arguments), callers_names)
+            self._held_arguments = []
+            yield Text(text) if self._call.name == self._answer_tool else CallArguments(self._call.id, text)
 
-    def call(self, call_id: Any, name: Any, state: Json | None = None) -> None:
-        if self._extractor:  # the text was a remark before a call, and not the answer
-            super().text(self._extractor.take_held())
-        super().call(call_id, name, state)
+    def _undone(self, event: Event) -> Iterator[Event]:
+        is_answer = self._call.name == self._answer_tool
+        match event:
+            case Text() if self._extractor:
+                yield Text(self._extractor.feed(event.text))
+            case CallStart():
+                self._call = event
+                if self._extractor:  # the text was a remark before a call, and not the answer
+                    yield Text(self._extractor.take_held())
+                if event.name != self._answer_tool:
+                    self._has_calls = True
+                    yield replace(event, name=self._tool_names.get(event.name, event.name))
+            case CallArguments() if self._call.name in self._property_names:
+                self._held_arguments.append(event.text)
+            case CallArguments() if is_answer:
+                yield Text(event.text)
+            case CallEnd():
+                yield from self._release_arguments()
+                if not is_answer:
+                    yield event
+            case Finish():
+                yield from self._release_arguments()
+                if self._extractor:
+                    yield Text(self._extractor.finish())
+                yield replace(event, reason="stop") if event.reason == "tool_calls" and not self._has_calls else event
+            case _:
+                yield event
 
-    def end(self) -> None:
-        if self._extractor:
-            super().text(self._extractor.finish())
-        super().end()
+    def feed(self, events: list[Event]) -> list[Event]:
+        undone = (each for event in events for each in self._undone(event))
+        return [event for event in undone if type(event) is not Text or event.text]

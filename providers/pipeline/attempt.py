@@ -1,20 +1,23 @@
 """One try at serving a request with one provider."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..apis.passage import Native
 from ..backends.base import Provider
 from ..backends.job import Job
 from ..core.errors import ApiError, request_id
-from ..core.events import Usage
+from ..core.jsonio import Json
+from ..core.outcome import Outcome
 from ..core.reply import Reply, StreamFormat
 from ..core.steps import Call, Head, Steps
-from ..core.store import CallerStore
-from ..text.detection.model_template import ModelTemplate
-from ..text.parsing.base import Dialect
-from ..text.templates.built_in import Template
+from ..core.store import CallerStore, Pin, key_digest
+from ..core.thinking import ThinkingStore
+from ..text.prompt_format import Prompting
 from ..text.token_counter import TokenCounter
+
+_NO_PROMPTING = Prompting()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,37 +25,35 @@ class Plan:
     """How a route wants its model treated."""
 
     max_event_size: int
-    template: Template | ModelTemplate | None = None  # a built-in one, or the model's own
-    dialect: Dialect | None = None
+    prompting: Prompting = _NO_PROMPTING
     openers: tuple[str, ...] = ()  # the route's `prefill`
     counter: TokenCounter | None = None
     context: str | None = None
-    bos: bool | None = None
 
     @property
     def needs_translation(self) -> bool:
         """Even for a provider that speaks the caller's API."""
-        return bool(self.dialect or self.template or self.counter)
+        return bool(self.prompting.dialect or self.prompting.template or self.counter)
 
 
-@dataclass(slots=True)
-class Outcome:
-    """What an attempt has learnt so far. The exchange logs it, however the attempt ends."""
+class Way(NamedTuple):
+    """How a request is to be sent. A remedy for a refusal is another way."""
 
-    model: str  # as the provider knows it
-    usage: Usage | None = None
-    usage_is_estimate: bool = False  # the provider's count never came, or covers only a part of the reply
-    output_size: int = 0  # characters that the model wrote
-    finish_reason: str | None = None  # in the words of Chat Completions
-    call: Call | None = None  # the latest whose reply was to be the answer
-    relayed_error: ApiError | None = None  # the provider's own failure event, which the caller has got
-    headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
+    history: list[Json] | None = None  # the whole conversation, if the body refers to turns that the proxy keeps
+    learnt: tuple[Json, ...] = ()  # overrides of quirks
+    translates: bool = False  # even for a provider that seems to speak the endpoint
+    drops_thinking: bool = False
+
+
+_USUAL_WAY = Way()
+
+
+class Unchanged(Exception):
+    """A remedy has found nothing to change, so the call would only be refused again."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Attempt:
-    """Like a `Job`, it is copied and never assigned to."""
-
     job: Job
     provider: Provider[Any]
     provider_name: str
@@ -60,14 +61,34 @@ class Attempt:
     store: CallerStore
     reply: Reply
     outcome: Outcome
-    request_headers: Mapping[str, str]  # the caller's
+    on_resend: Callable[[ApiError], None]  # is told of each call that follows a refusal
+    way: Way = _USUAL_WAY
+    native: Native | None = None  # if the body passes through
+    refusal: ApiError | None = None  # of the last call, until another is sent
+    sent: list[tuple[str, bytes]] = field(default_factory=list[tuple[str, bytes]])  # the first call of each way
+    answering_call: Call | None = None  # the latest whose reply was to be the answer
 
-    def callers_headers(self, names: tuple[str, ...]) -> dict[str, str]:
-        return {name: self.request_headers[name] for name in names if name in self.request_headers}
+    @property
+    def thinking(self) -> ThinkingStore:
+        return ThinkingStore(self.store, self.provider.settings.type, self.job.model)
+
+    def pin(self) -> Pin:
+        provider = self.provider
+        return Pin(self.provider_name, key_digest(self.job.key), provider.origin.url + provider.base_path)
+
+    def start(self, call: Call) -> Steps[None]:
+        """Send a call whose reply is to be the answer."""
+        if self.refusal or not self.sent:
+            if (call.path, call.body) in self.sent:
+                raise Unchanged
+            self.sent.append((call.path, call.body))
+        if self.refusal:
+            self.on_resend(self.refusal)
+            self.refusal = None
+        return self.job.start(call)
 
     def head(self, call: Call) -> Steps[Head]:
-        """Wait for the head of the call whose reply is the answer."""
-        self.outcome.call = call
+        self.answering_call = call
         head = yield from self.job.head(call)
         provider_request_id = request_id(head.headers)
         if provider_request_id:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from ..core.events import Event, Finish, FinishReason, Usage
+from ..core.events import Event, Finish, Usage
 from ..core.request import Request
 from ..core.steps import Steps
 from ..text.prompt_format import PromptFormat
@@ -49,8 +49,7 @@ class Choices:
         self._usages: list[Usage | None] = []
         self._finished_output_size = 0
         self.finished = False
-        self.usage: Usage | None = None
-        self.finish_reason: FinishReason | None = None
+        self._outcome = attempt.outcome
 
     def start(self) -> Steps[None]:
         yield from self._send_more()
@@ -72,13 +71,12 @@ class Choices:
         yield from self._running[0].finish(finish)
         self._finished_output_size += self._running.popleft().decoder.output_size
         self._usages.append(finish.usage)
-        if self.finish_reason in (None, "stop"):  # the log shows any reason but the ordinary one
-            self.finish_reason = finish.reason
+        self._outcome.ended(finish.reason, has_calls=finish.reason == "tool_calls")
         yield from self._send_more()
         if not self._running:
             self.finished = True
             finish.usage = _total(self._usages)
-            self.usage = finish.usage
+            self._outcome.usage = finish.usage
         return events
 
     def relay(self, write: EventWriter) -> Steps[None]:

@@ -1,7 +1,6 @@
 """One answer of a model, as events. It knows no writer, so several can feed one reply."""
 
 import zlib
-from dataclasses import replace
 from typing import NamedTuple
 
 from ..apis.decoder import Decoder
@@ -12,10 +11,9 @@ from ..core.steps import HangUp, Offload, Steps, immediately
 from ..core.thinking import ThinkingRecorder
 from ..text.parsing.parser import OutputParser
 from ..text.prompt_format import PromptFormat
-from ..text.prompting import PromptedRequest, build_prompt
 from .attempt import Attempt
-from .echo import EchoRemover
-from .event_stages import Filter, FirstCallOnly, LeadingSpaceRemover, StopCutter, UsageCounter
+from .event_stages import EchoRemover, FirstCallOnly, LeadingSpaceRemover, Stage, StopCutter, UsageCounter
+from .preparation import make_ready
 from .reading import EventReader, EventWriter
 
 
@@ -27,7 +25,7 @@ _MAX_INLINE_PROMPT_SIZE = 128 * 1024  # writing a prompt costs more for each byt
 
 
 class _SentCall(NamedTuple):
-    """A call to the provider, with those of its filters that are asked something afterwards."""
+    """A call to the provider, with those of its stages that are asked something afterwards."""
 
     reader: EventReader
     parser: OutputParser | None
@@ -81,38 +79,29 @@ class Generation:
             return immediately(None)
         return self._sent.reader.relay(write)
 
-    def _prompted(self, opener: str) -> PromptedRequest:
-        if self._prompt_format:
-            return build_prompt(self._attempt, self._request, self._prompt_format, opener)
-        request = self._request.copy()  # encoding uses the options up, and the request may be sent again
-        return PromptedRequest(request, request.stop)
-
-    def _thinking_recorder(self, decoder: Decoder) -> ThinkingRecorder | None:
-        attempt = self._attempt
-        if self._request.tools and decoder.keeps_thinking and attempt.provider.wants_thinking_back(attempt.job):
-            return ThinkingRecorder()
-        return None
-
     def _encode(self, opener: str) -> _SentCall:
         attempt = self._attempt
-        prompted = self._prompted(opener)
-        request = replace(prompted.request, stream=True) if self._probes else prompted.request
-        call, decoder = attempt.provider.encode(attempt.job, request)
-        attempt.job.changes.drop(request.options)
+        job = attempt.job
+        (request, undo, is_prefix_stable), prompted = make_ready(job, self._request, self._prompt_format, opener)
+        request.stream |= self._probes
+        call, decoder = attempt.provider.encode(job, request)
+        job.changes.drop(request.options)
 
         usage_counter = UsageCounter(attempt.plan.counter, request) if attempt.plan.counter else None
-        thinking = self._thinking_recorder(decoder)
-        stages: list[Filter | None] = [
+        keeps_thinking = self._request.tools and is_prefix_stable and job.capabilities.wants_thinking_back
+        thinking = ThinkingRecorder() if keeps_thinking else None
+        stages: list[Stage | None] = [
+            None if prompted.parser else undo,
             EchoRemover(request.prompt) if decoder.echoes_prompt and request.prompt else None,
             StopCutter(prompted.stops, self._request.stop) if prompted.stops else None,
             usage_counter,
             LeadingSpaceRemover() if prompted.trims_answer else None,
             prompted.parser,
+            undo if prompted.parser else None,
             None if self._request.parallel_calls else FirstCallOnly(),
             thinking,
         ]
-        filters = [stage for stage in stages if stage]
-        reader = EventReader(attempt, call, decoder, filters, request.stream, self._wants_usage)
+        reader = EventReader(attempt, call, decoder, list(filter(None, stages)), request.stream, self._wants_usage)
         return _SentCall(reader, prompted.parser, usage_counter, thinking)
 
     def _send(self, opener: str) -> Steps[None]:
@@ -121,7 +110,7 @@ class Generation:
             self._sent = yield Offload(lambda: self._encode(opener), "template")
         else:
             self._sent = yield from job.compute(lambda: self._encode(opener))
-        yield from job.start(self._sent.reader.call)
+        yield from self._attempt.start(self._sent.reader.call)
 
     def _probe(self) -> Steps[list[Event]]:
         """The route's `prefill`: if the answer doesn't begin with a call, ask again with an opening word for it."""
@@ -164,4 +153,4 @@ class Generation:
         if finish.usage is None and sent.usage_counter:
             finish.usage = yield Offload(sent.usage_counter.usage)
         if sent.thinking:
-            yield from sent.thinking.save(self._attempt)
+            yield from sent.thinking.save(self._attempt.thinking)

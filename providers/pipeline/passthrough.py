@@ -1,15 +1,19 @@
 """A request to a provider that speaks the endpoint itself. Bodies pass as they are, but failures are still caught."""
 
-from ..apis.base import GenerationEndpoint, ProviderResource
-from ..apis.watcher import ReplyWatcher
+from collections.abc import Set
+
+from ..apis.base import Asked, GenerationEndpoint, PassingEndpoint, ProviderResource
+from ..apis.passage import Passage
+from ..apis.reply_io import ReplyWatcher
+from ..core.changes import Changes
 from ..core.errors import ApiError, unintelligible
-from ..core.estimates import estimate_usage
-from ..core.jsonio import Json
-from ..core.pins import Pin, key_digest
 from ..core.steps import Call, Delegate, Steps, compute
+from ..fitting.capabilities import Wants
+from ..fitting.fit import fit
+from ..quirks.model import LEARNT, NO_QUIRKS
 from ..wire.framing import framing_for
 from ..wire.payloads import SHAPE_ERRORS, load_payload
-from .attempt import Attempt, Outcome
+from .attempt import Attempt
 from .reading import FrameReader
 
 _RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")  # how the names of such headers begin
@@ -22,12 +26,58 @@ def _check_whole(watcher: ReplyWatcher, body: bytes) -> None:
         raise unintelligible(body) from None
 
 
-def _pin(attempt: Attempt) -> Pin | None:
-    """Where the provider keeps what it has just made, if it keeps anything."""
-    provider = attempt.provider
-    if not provider.keeps_responses:
+def _is_changed_by(quirks: Set[str], attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> Steps[bool]:
+    """Whether these quirks of the route, which only a translation can apply, would make a difference."""
+    capabilities = yield from attempt.provider.prepare(attempt.job, Wants())
+    neutral = capabilities.quirks.model_copy(update={name: getattr(NO_QUIRKS, name) for name in quirks})
+
+    def differs() -> bool:
+        try:
+            request = endpoint.parse(asked, attempt.way.history, attempt.store, Changes()).request
+            without = fit(request, capabilities._replace(quirks=neutral), Changes()).request
+            return fit(request, capabilities, Changes()).request != without
+        except ApiError:  # it has something that no translation takes
+            return False
+
+    return (yield from attempt.job.compute(differs))
+
+
+def find_passage(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked) -> Steps[Passage | None]:
+    """None if the body must be translated."""
+    job = attempt.job
+    if attempt.plan.needs_translation or attempt.way.translates:
         return None
-    return Pin(attempt.provider_name, key_digest(attempt.job.key), provider.origin.url + provider.base_path)
+    native = yield from attempt.provider.native(job, endpoint.name, asked.body)
+    if native is None or not endpoint.can_pass(asked.body, native.quirks):
+        return None
+    # A provider that keeps its own responses did not make this conversation, which was translated so far.
+    if attempt.way.history is not None and native.keeps_state:
+        return None
+    if job.quirks and isinstance(endpoint, GenerationEndpoint):
+        others = job.quirks.keys() - endpoint.passthrough_quirks - {LEARNT, "like", "api"}
+        if others and (yield from _is_changed_by(others, attempt, endpoint, asked)):
+            return None
+    attempt.native = native
+    return Passage(
+        native=native,
+        model=job.model,
+        context=attempt.plan.context,
+        has_own_quirks=bool(job.quirks),
+        changes=job.changes,
+        store=attempt.store,
+        thinking=attempt.thinking,
+        pin=attempt.pin,
+        outcome=attempt.outcome,
+    )
+
+
+def native_call(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked, passage: Passage) -> Steps[Call]:
+    body = yield from endpoint.with_stored_state(asked.body, attempt.way.history, passage)
+    call = yield from attempt.job.compute(
+        lambda: attempt.provider.call(passage.native.path, endpoint.passthrough_body(body, passage))
+    )
+    call.headers |= {name: asked.headers[name] for name in endpoint.passthrough_headers if name in asked.headers}
+    return call
 
 
 def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_wanted: bool) -> Steps[None]:
@@ -35,9 +85,8 @@ def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_want
     yield from compute(len(body), lambda: _check_whole(watcher, body))
     if stream_wanted:
         raise unintelligible(b"a whole reply, where a stream was asked for")
-    if watcher.has_unsaved_id:
-        yield from watcher.save_id(_pin(attempt))
-    attempt.outcome.usage = watcher.usage  # the reply's headers tell its cost
+    if watcher.has_unsaved:
+        yield from watcher.save()
     tidied = watcher.take_output()
     yield from attempt.answer(tidied or body)
 
@@ -46,67 +95,47 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
     while not frames.ended:
         data = yield frames.read
         frames.feed(data, watcher.feed)
-        if watcher.has_unsaved_id:
-            yield from watcher.save_id(_pin(attempt))
+        if watcher.has_unsaved:
+            yield from watcher.save()
         yield from attempt.send(watcher.take_output(), watcher)
         if frames.failure:
             raise frames.failure
     watcher.end()
+    if watcher.has_unsaved:
+        yield from watcher.save()
     yield from attempt.send(watcher.take_output(), watcher)
 
 
-def _start_call(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[Call]:
+def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked, passage: Passage) -> Steps[None]:
     job = attempt.job
-    sent = endpoint.passthrough_body(body, attempt.plan.context) | {"model": job.model}
-    uses_tools = bool(body.get("tools")) and body.get("tool_choice") != "none"
-    yield from attempt.provider.prepare(job, uses_tools)
-    call = yield from job.compute(lambda: attempt.provider.passthrough_call(job, endpoint.name, path, sent))
-    call.headers |= attempt.callers_headers(endpoint.passthrough_headers)
-    yield from job.start(call)
-    return call
-
-
-def _record_outcome(outcome: Outcome, body: Json, watcher: ReplyWatcher, is_complete: bool) -> None:
-    outcome.usage = watcher.usage
-    outcome.usage_is_estimate = watcher.usage_is_estimate
-    outcome.output_size = watcher.output_size
-    outcome.finish_reason = watcher.finish_reason
-    outcome.relayed_error = watcher.relayed_error
-    if not is_complete and (watcher.output_size or watcher.usage):  # the provider bills for what it has done
-        outcome.usage = estimate_usage(body, watcher.output_size, watcher.usage)
-        outcome.usage_is_estimate = True
-
-
-def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, path: str, body: Json) -> Steps[None]:
-    job = attempt.job
-    call = yield from _start_call(attempt, endpoint, path, body)
-    make_watcher = endpoint.per_choice_watcher if attempt.provider.usage_per_choice else endpoint.watcher
-    watcher = make_watcher(body, attempt.store, job.changes)
-    stream_wanted = body.get("stream") is True
-    if stream_wanted:
+    outcome = attempt.outcome
+    call = yield from native_call(attempt, endpoint, asked, passage)
+    yield from attempt.start(call)
+    watcher = endpoint.watcher(asked, passage)
+    if asked.stream:
         attempt.expect_stream(watcher)
     head = yield from attempt.head(call)
-    attempt.outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith(_RATE_LIMITS)}
-
-    framing = framing_for(head.headers.get("content-type", ""), stream_wanted, attempt.plan.max_event_size)
-    frames = FrameReader(call, job.timeout, framing) if framing and stream_wanted else None
-    try:
-        if frames:
+    outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith(_RATE_LIMITS)}
+    framing = framing_for(head.headers.get("content-type", ""), asked.stream, attempt.plan.max_event_size)
+    if framing and asked.stream:
+        frames = FrameReader(call, job.timeout, framing)
+        try:
             yield Delegate(_pass_stream(attempt, frames, watcher))
-        else:
-            yield from _pass_whole(attempt, call, watcher, stream_wanted)
-    finally:  # also when the caller hangs up
-        is_complete = frames is None or (frames.ended and (call.settled or bool(watcher.finish_reason)))
-        _record_outcome(attempt.outcome, body, watcher, is_complete)
+        finally:  # also when the caller hangs up
+            outcome.is_cut_short = not (frames.ended and (call.settled or outcome.finish_reason))
+    else:
+        yield from _pass_whole(attempt, call, watcher, asked.stream)
+    if passage.native.is_guess:
+        attempt.provider.learnt.endpoints[endpoint.name] = True
 
 
 def pass_resource(attempt: Attempt, resource: ProviderResource, method: str, query: str) -> Steps[None]:
     """Fetch, cancel or delete something that the provider keeps."""
     job = attempt.job
-    path = attempt.provider.native_path(job.model, resource.path)
-    if path is None:
+    native = yield from attempt.provider.native(job, resource.path, {})
+    if native is None:
         raise ApiError(404, f"The provider {resource.provider} keeps no {resource.path[:200]}.", code="unknown_url")
-    call = attempt.provider.call(f"{path}?{query}" if query else path)
+    call = attempt.provider.call(f"{native.path}?{query}" if query else native.path)
     call.method = method
     yield from job.start(call)
     yield from attempt.head(call)

@@ -8,10 +8,10 @@ from ..apis.decoder import Decoder
 from ..core.errors import ApiError, cut_short, unintelligible
 from ..core.events import Event, Finish
 from ..core.steps import Call, Read, Steps, Write, compute
-from ..wire.framing import AwsEventStream, ServerSentEvents, framing_for
+from ..wire.framing import Deframer, framing_for
 from ..wire.payloads import SHAPE_ERRORS, load_leniently
 from .attempt import Attempt
-from .event_stages import Filter, StopCutter
+from .event_stages import Stage, StopCutter
 
 _ARGUMENTS_OBJECT = re.compile(rb'"(?:input|args|arguments)"\s*:\s*\{')
 _LONG_NUMBER = re.compile(rb"\d{19}")
@@ -23,7 +23,7 @@ type EventWriter = Callable[[list[Event]], bytes]
 class FrameReader:
     """A streamed body, frame by frame. Frames that came before a failure are still handed on."""
 
-    def __init__(self, call: Call, timeout: float, framing: ServerSentEvents | AwsEventStream) -> None:
+    def __init__(self, call: Call, timeout: float, framing: Deframer) -> None:
         self._framing = framing
         self.read = Read(call, timeout)  # the step that gives `feed` its data
         self.ended = False
@@ -47,18 +47,18 @@ class FrameReader:
 
 
 class EventReader:
-    """Runs a call's reply through its decoder, and then through the filters."""
+    """Runs a call's reply through its decoder, and then through the stages."""
 
     def __init__(
-        self, attempt: Attempt, call: Call, decoder: Decoder, filters: list[Filter], streamed: bool, wants_usage: bool
+        self, attempt: Attempt, call: Call, decoder: Decoder, stages: list[Stage], streamed: bool, wants_usage: bool
     ) -> None:
         self.call = call
         self.decoder = decoder
         self._attempt = attempt
-        self._filters = filters
+        self._stages = stages
         self._streamed = streamed
         self._wants_usage = wants_usage
-        self._cutter = next((each for each in filters if isinstance(each, StopCutter)), None)
+        self._cutter = next((each for each in stages if isinstance(each, StopCutter)), None)
         self._is_open = False
         self._frames: FrameReader | None = None
 
@@ -91,7 +91,7 @@ class EventReader:
         else:
             data = yield frames.read
             frames.feed(data, self.decoder.feed)
-        return self._filtered()
+        return self._staged()
 
     def relay(self, write: EventWriter) -> Steps[None]:
         """Send the caller what each read gives, until the stream ends, fails or is cut. `next` then has the rest."""
@@ -101,7 +101,7 @@ class EventReader:
         while frames and not (frames.ended or frames.failure or (cutter and cutter.cut)):
             data = yield frames.read
             frames.feed(data, decode)
-            piece = write(self._filtered())
+            piece = write(self._staged())
             if piece:
                 yield Write(piece)
 
@@ -109,10 +109,10 @@ class EventReader:
         body = yield from self._attempt.job.body(self.call)
         return (yield from compute(len(body), lambda: self._decode_whole(body)))
 
-    def _filtered(self) -> list[Event]:
+    def _staged(self) -> list[Event]:
         events = self.decoder.events
         self.decoder.events = []
-        for stage in self._filters:
+        for stage in self._stages:
             events = stage.feed(events)
         return events
 
@@ -125,7 +125,7 @@ class EventReader:
             self.decoder.end()
         except SHAPE_ERRORS:
             raise unintelligible(body) from None
-        return self._filtered()
+        return self._staged()
 
     def _finish_after_cut(self, frames: FrameReader) -> Steps[list[Event]]:
         """The proxy has met a stop string. It reads on for a moment, in case the usage follows."""
@@ -141,4 +141,4 @@ class EventReader:
             if not error.upstream:
                 raise
         self.decoder.events = [Finish("stop", self.decoder.usage)]
-        return self._filtered()
+        return self._staged()

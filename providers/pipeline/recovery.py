@@ -1,98 +1,159 @@
-"""Learns from a refusal: mends the request, tries once more, and remembers what the model does not support."""
+"""The one loop of an attempt: send the request, and if the provider refuses it, change it and send it again."""
 
 import logging
-from collections.abc import Callable
+import re
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ..backends.job import Job
+from ..apis.base import Asked
+from ..apis.passage import Native
+from ..backends.base import first_model
 from ..core.errors import ApiError
-from ..core.jsonio import Json, load_object
-from ..core.steps import Call, HangUp, Steps
-from ..quirks.learnt import HostedProvider, Scope
+from ..core.steps import Call, HangUp, Reserve, Steps, memory_for
+from ..quirks.learnt import Scope
 from ..quirks.model import LEARNT
-from ..quirks.refusal_wordings import USE_CHAT, Mend
-from ..quirks.refusals import mends_for
-from .attempt import Attempt
+from ..quirks.refusal_wordings import Loss, Mend
+from .attempt import Attempt, Unchanged, Way
+from .operations import OPERATIONS
 
 logger = logging.getLogger("dragoman")
 
-_REFUSAL_STATUSES = (400, 403, 404, 422, 500)
+MAX_CALLS = 6  # in one attempt
+_SIGNATURE_REFUSAL = re.compile(r"signature|thinking|invalid_encrypted_content", re.IGNORECASE)
+_NO_THINKING = Loss("reasoning_content", "dropped earlier thinking and its signature", {}, lasts=False)
 
 
-def _with_learnt(attempt: Attempt, overrides: list[Json]) -> Attempt:
-    if not overrides:
-        return attempt
-    return replace(attempt, job=replace(attempt.job, quirks=attempt.job.quirks | {LEARNT: overrides}))
+class Remedy(NamedTuple):
+    way: Way
+    mends: Sequence[Mend] = ()
+    lacks_endpoint: bool = False  # it holds that the provider doesn't speak the caller's API
 
 
-def _never_repeating(attempt: Attempt, refused: Call, refusal: ApiError) -> Attempt:
-    """A mend may find nothing to change. The refusal then stands, and no second call is made."""
-    authorize = attempt.job.authorize
-
-    def authorize_if_changed(job: Job, call: Call) -> Steps[None]:
-        if call.body == refused.body:
-            raise refusal
-        return authorize(job, call)
-
-    return replace(attempt, job=replace(attempt.job, authorize=authorize_if_changed))
+def _is_our_addition(mend: Mend, asked: Asked) -> bool:
+    return mend.is_ours and asked.body.get(mend.field) is None
 
 
-def _usable_mends(error: ApiError, refused: Call, body: Json, is_strict: bool) -> list[Mend]:
-    sent = load_object(refused.body) if error.status in _REFUSAL_STATUSES else None
-    if sent is None:
-        return []
-    mends = mends_for(error, sent, refused.body, body)
-    if is_strict:
-        return [mend for mend in mends if _undoes_our_addition(mend, body)]
-    return mends
+def _passthrough_remedies(attempt: Attempt, asked: Asked, error: ApiError, native: Native) -> Steps[list[Remedy]]:
+    history = yield from asked.endpoint.history_after_refusal(asked.body, error, attempt.store)
+    if history is not None:
+        return [Remedy(attempt.way._replace(translates=True, history=history))]
+    if native.is_guess and error.lacks_endpoint:
+        return [Remedy(attempt.way._replace(translates=True), lacks_endpoint=True)]
+    return []
 
 
-def _undoes_our_addition(mend: Mend, body: Json) -> bool:
-    return mend.is_ours and body.get(mend.field) is None
-
-
-def mend_refusals(attempt: Attempt, endpoint: str, body: Json, serve: Callable[[Attempt], Steps[None]]) -> Steps[None]:
-    """Runs `serve`, which sends `body` to the provider in some form."""
-    provider = attempt.provider
-    if not isinstance(provider, HostedProvider):
-        yield from serve(attempt)
-        return
+def _remedies(attempt: Attempt, asked: Asked, error: ApiError, refused: Call) -> Steps[list[Remedy]]:
+    """The likeliest comes first."""
     job = attempt.job
-    changes = job.changes
-    scope = Scope(job.model, endpoint, changes.strict)
-    known = provider.learnt_quirks.get(scope)
-    earlier_reasons = dict(changes.reasons)
-    try:
-        yield from serve(_with_learnt(attempt, known))
-        return
-    except ApiError as error:
-        refused = attempt.outcome.call
-        if refused is None or attempt.reply.started or not error.upstream:
-            raise
-        refusal = error.with_traceback(None)
-    if refusal.lacks_endpoint and provider.is_guess(refused):
-        mends = [USE_CHAT]
-    else:
-        mends = yield from job.compute(lambda: _usable_mends(refusal, refused, body, changes.strict))
-    if not mends:
-        raise refusal
+    way = attempt.way
+    remedies = (yield from _passthrough_remedies(attempt, asked, error, attempt.native)) if attempt.native else []
+    for mends in (yield from job.compute(lambda: attempt.provider.remedies(job, error, refused, asked.body))):
+        if job.changes.strict:
+            mends = [mend for mend in mends if mend.keeps_meaning or _is_our_addition(mend, asked)]
+        if mends:
+            remedies.append(Remedy(way._replace(learnt=(*way.learnt, *(mend.quirks for mend in mends))), mends))
+    if error.status == 400 and _SIGNATURE_REFUSAL.search(f"{error.code} {error.message}"):
+        # The app has changed what came before a signature. The thinking is lost, but not the request.
+        remedies.append(Remedy(way._replace(drops_thinking=True), [_NO_THINKING]))
+    return remedies
 
-    yield HangUp()
-    refused_reasons = changes.reasons
-    changes.reasons = earlier_reasons
-    for mend in mends:
-        if not _undoes_our_addition(mend, body):
-            changes.inform(mend.field, f"{mend.action}, after the provider had refused the request")
-    mended = _with_learnt(attempt, [*known, *(mend.quirks for mend in mends)])
+
+class _Recovery:
+    """Made at an attempt's first refusal."""
+
+    def __init__(self, attempt: Attempt, asked: Asked, first_reasons: dict[str, str]) -> None:
+        self._attempt = attempt
+        self._asked = asked
+        self._first_reasons = first_reasons  # the changes that no way of sending made
+        self._refused_reasons = first_reasons
+        self._last_message = ""
+        self._untried = deque[Remedy]()  # for the latest refusal
+        self._applied: list[Remedy] = []
+        self._helpful: list[Remedy] = []  # after each of these, its refusal did not come again
+
+    def _take_refusal(self, error: ApiError) -> Steps[None]:
+        attempt = self._attempt
+        refused = attempt.answering_call
+        if refused is None or not error.upstream or attempt.reply.started or len(attempt.sent) >= MAX_CALLS:
+            raise error
+        if error.message == self._last_message:
+            self._helpful.pop()
+        self._last_message = error.message
+        self._refused_reasons = attempt.job.changes.reasons
+        self._untried = deque((yield from _remedies(attempt, self._asked, error, refused)))
+        attempt.refusal = error.with_traceback(None)
+        attempt.answering_call = None
+        yield HangUp()
+
+    def choose_next_way(self, error: ApiError | Unchanged) -> Steps[None]:
+        """Raises the error that the caller is to get, if no way is left."""
+        attempt = self._attempt
+        changes = attempt.job.changes
+        if isinstance(error, ApiError) and (error.upstream or attempt.refusal is None):
+            yield from self._take_refusal(error)
+        else:  # the remedy gave nothing that could be sent
+            self._applied.pop()
+            self._helpful.pop()
+        assert attempt.refusal
+        if not self._untried:
+            changes.go_back_to(self._refused_reasons)
+            refusal, attempt.refusal = attempt.refusal, None
+            raise refusal
+        remedy = self._untried.popleft()
+        self._applied.append(remedy)
+        self._helpful.append(remedy)
+        attempt.way = remedy.way
+        changes.go_back_to(self._first_reasons)
+        for mend in (mend for each in self._applied for mend in each.mends):
+            if not _is_our_addition(mend, self._asked):
+                report = changes.omit if isinstance(mend, Loss) else changes.inform
+                report(mend.field, f"{mend.action}, after the provider had refused the request")
+
+    def remember(self, scope: Scope) -> None:
+        attempt = self._attempt
+        learnt = attempt.provider.learnt
+        if any(remedy.lacks_endpoint for remedy in self._helpful):
+            learnt.endpoints[scope.endpoint] = False
+        for mend in (mend for remedy in self._helpful for mend in remedy.mends if mend.lasts):
+            logger.info("Learnt that %r of %s needs the quirks %s.", scope.model, attempt.provider_name, mend.quirks)
+            learnt.add_quirks(scope, mend.quirks)
+
+
+def serve(attempt: Attempt, asked: Asked) -> Steps[None]:
     try:
-        yield from serve(_never_repeating(mended, refused, refusal))
+        if attempt.job.model == "auto" and not attempt.job.model_is_callers:
+            attempt.outcome.model = yield from first_model(attempt.provider, attempt.job)
+            attempt = replace(attempt, job=replace(attempt.job, model=attempt.outcome.model))
+        job = attempt.job
+        scope = Scope(job.model, asked.endpoint.name, job.changes.strict)
+        history = yield from asked.endpoint.load_history(asked.body, attempt.store)
+        attempt.way = Way(history, attempt.provider.learnt.quirks(scope))
+        first_reasons = dict(job.changes.reasons)
+        size = job.size
+        recovery: _Recovery | None = None
+        while True:
+            yield from _take_way(attempt, size)
+            try:
+                yield from OPERATIONS[asked.endpoint.operation](attempt, asked)
+                break
+            except (ApiError, Unchanged) as error:
+                recovery = recovery or _Recovery(attempt, asked, first_reasons)
+                yield from recovery.choose_next_way(error)
     except ApiError as error:
-        was_sent = error is not refusal and (error.upstream or attempt.outcome.call is not refused)
-        if was_sent:
-            raise
-        changes.reasons = refused_reasons
-        raise refusal from None
-    for mend in mends:
-        if mend.lasts:
-            logger.info("Learnt that %r of %s needs the quirks %s.", job.model, attempt.provider_name, mend.quirks)
-            provider.learnt_quirks.add(scope, mend.quirks)
+        raise (attempt.provider.interpret_error(error) if error.upstream else error) from None
+    if recovery:
+        recovery.remember(scope)
+
+
+def _take_way(attempt: Attempt, size: int) -> Steps[None]:
+    job = attempt.job
+    way = attempt.way
+    job.size = size
+    attempt.native = None
+    if way.learnt or LEARNT in job.quirks:
+        job.quirks = job.quirks | {LEARNT: way.learnt}
+    if way.history is not None:  # it takes memory and time just as if the caller had sent it
+        job.size += attempt.store.bytes_read
+        yield Reserve(memory_for(attempt.store.bytes_read))

@@ -1,27 +1,31 @@
 """What each family of models accepts, on Anthropic and on Bedrock."""
 
-import re
-from functools import lru_cache
-
 from ..core.jsonio import Json
-from .model import EFFORTS_TO_HIGH, Quirks, with_overrides
-
-type Table = list[tuple[str, Json]]
+from .model import EFFORTS_TO_HIGH, Rows, Table
 
 _END = r"(?!-\d{1,2}(?!\d))(?![\d.])"  # no further version number follows; a date may
 
+_NEWEST: Json = {
+    "claude": True,
+    "sampling": "none",
+    "max_output_tokens": 128_000,
+    "thinking": "adaptive",
+    "efforts": [*EFFORTS_TO_HIGH, "xhigh", "max"],
+    "forced_tools": False,
+    "rename_properties": "top",
+    "prefill": False,
+}
 _CLAUDE_4_7: Json = {"forced_tools": True, "thinking_off": "disabled", "min_cached_tokens": 1024}
 _CLAUDE_4_6: Json = _CLAUDE_4_7 | {"sampling": "either", "takes_budget": True, "efforts": [*EFFORTS_TO_HIGH, "max"]}
 _CLAUDE_4_5: Json = _CLAUDE_4_6 | {"prefill": True, "thinking": "budget", "efforts": [], "max_output_tokens": 64_000}
 _CLAUDE_4: Json = _CLAUDE_4_5 | {"structured_output": False}
 _CLAUDE_3: Json = _CLAUDE_4 | {"sampling": "both", "thinking": "none", "thinking_off": None}
 
-# The first row whose pattern is found in the model's name applies. An unknown Claude is taken for the newest.
 # Every row is from platform.claude.com: "Errors", "Thinking", "Prompt caching" and the migration guides.
-CLAUDE: Table = [
+_CLAUDES: Table = [
     (r"claude-3-7", _CLAUDE_4 | {"sampling": "both"}),
     (r"claude-3-5", _CLAUDE_3 | {"max_output_tokens": 8192}),
-    (r"claude-3-", _CLAUDE_3 | {"max_output_tokens": 4096}),
+    (r"claude-3-(?![57])", _CLAUDE_3 | {"max_output_tokens": 4096}),
     (rf"claude-opus-4(-[01])?{_END}", _CLAUDE_4 | {"max_output_tokens": 32_000}),
     (rf"claude-sonnet-4(-0)?{_END}", _CLAUDE_4),
     (rf"claude-sonnet-4-5{_END}", _CLAUDE_4_5),
@@ -32,21 +36,13 @@ CLAUDE: Table = [
     (rf"claude-(opus-4-8|sonnet-5){_END}", _CLAUDE_4_7),
     (rf"claude-(opus-5|haiku-5-5){_END}", _CLAUDE_4_7 | {"min_cached_tokens": 512}),
     (rf"claude-sonnet-5-5{_END}", {"thinking_off": "between_tools"}),
-    (r"claude", {}),
 ]
 
-# Where a model that is not Claude starts from.
-_OTHER: Json = _CLAUDE_3 | {
-    "claude": False,
-    "max_output_tokens": None,
-    "caching": "none",
-    "prefill": False,
-    "rename_properties": "none",
-    "media_in_results": [],
-}
-
-# Every row that matches applies, in this order, after the row above.
-BEDROCK: Table = [
+_ON_BEDROCK: Table = [
+    (
+        r"^(?!.*claude)",
+        {"thinking": "none", "caching": "none", "prefill": False, "media_in_results": [], "structured_output": False},
+    ),
     # pydantic-ai#6081
     (r"claude", {"files_beside_results": False}),
     # AWS's list for structured output; the AI SDK, LiteLLM and pydantic-ai agree
@@ -108,35 +104,8 @@ BEDROCK: Table = [
 ]
 
 
-def table_name(model: str) -> str:
-    """A model's name as the tables spell it: in lower case, with `4-5` for `4.5`."""
-    return re.sub(r"(?<=\d)\.(?=\d)", "-", model.lower())
-
-
-def matching_rows(table: Table, name: str) -> list[Json]:
-    return [row for pattern, row in table if re.search(pattern, name)]
-
-
-@lru_cache(maxsize=256)
-def _claude_row(model: str) -> Quirks:
-    rows = matching_rows(CLAUDE, table_name(model))
-    return Quirks.model_validate(rows[0] if rows else {})
-
-
-@lru_cache(maxsize=256)
-def _bedrock_row(model: str) -> Quirks:
-    name = table_name(model)
-    claude_rows = matching_rows(CLAUDE, name)
-    values = dict(claude_rows[0] if claude_rows else _OTHER)
-    for row in matching_rows(BEDROCK, name):
-        values |= row
-    return Quirks.model_validate(values)
-
-
-def claude_quirks(model: str, overrides: Json) -> Quirks:
-    """For a host that speaks Anthropic's Messages format."""
-    return with_overrides(_claude_row(overrides.get("like") or model), overrides)
-
-
-def bedrock_quirks(model: str, overrides: Json) -> Quirks:
-    return with_overrides(_bedrock_row(overrides.get("like") or model), overrides)
+_IN_TURNS: Json = {"one_system_message": True, "alternating_roles": True}
+# An unknown Claude is taken for the newest.
+MESSAGES_ROWS = Rows([("", _NEWEST), *_CLAUDES], fixed=_IN_TURNS)
+CONVERSE_ROWS = Rows([("claude", _NEWEST), *_CLAUDES, *_ON_BEDROCK], fixed=_IN_TURNS)
+CLAUDE_TEXT_ROWS = Rows([("", {"max_output_tokens": 4096})], fixed={"structured_output": False, "caching": "none"})

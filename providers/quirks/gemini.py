@@ -1,33 +1,34 @@
 """What each of Google's model families accepts through generateContent."""
 
-from functools import lru_cache
-
 from ..core.jsonio import Json
-from .claude import Table, matching_rows, table_name
-from .model import EFFORTS_TO_HIGH, Quirks, with_overrides
+from .model import EFFORTS_TO_HIGH, Rows, Table
 
 _NO_PENALTIES = ["generationConfig.presencePenalty", "generationConfig.frequencyPenalty"]
 
 # A name that no row knows is taken for a model of the newest kind. `adaptive` here means `thinkingLevel`.
 _NEWEST: Json = {
-    "claude": False,
     "sampling": "none",
-    "max_output_tokens": None,
-    "forced_tools": True,
+    "thinking": "adaptive",
+    "prefill": False,
     "efforts": EFFORTS_TO_HIGH,
     "thinking_field": "thought_signature",
     "drop_fields": _NO_PENALTIES,
 }
 _TAKES_SAMPLING: Json = {"sampling": "both", "prefill": True, "drop_fields": []}
-_BEFORE_3: Json = _TAKES_SAMPLING | {"thinking_field": None, "media_in_results": []}
+_BEFORE_3: Json = _TAKES_SAMPLING | {
+    "thinking_field": None,
+    "media_in_results": [],
+    "call_ids": "none",
+    "json_beside_tools": False,
+}
 
-# Every row whose pattern is found in HOST/MODEL applies, in order.
-GEMINI: Table = [
+_GEMINIS: Table = [
+    ("", _NEWEST),
     # Google's model pages
     (r"gemini-(1-5|2-0)", _BEFORE_3 | {"thinking": "none", "max_output_tokens": 8192}),
     (r"gemini-(2-5|3)", {"max_output_tokens": 65_536}),
     # Google's page on thinking; pydantic-ai's Google profile
-    (r"gemini-2-5", _BEFORE_3 | {"thinking": "budget"}),
+    (r"gemini-2-5", _BEFORE_3 | {"thinking": "budget", "efforts": ["minimal", *EFFORTS_TO_HIGH]}),
     (r"gemini-2-5-flash", {"thinking_off": "disabled"}),
     (r"gemini-3-pro", {"efforts": ["low", "high"]}),
     (r"gemini-3(-flash|-5|-6|-1-flash-lite)", {"efforts": ["minimal", *EFFORTS_TO_HIGH]}),
@@ -42,19 +43,4 @@ GEMINI: Table = [
 ]
 
 
-@lru_cache(maxsize=256)
-def _row(host: str, model: str) -> Quirks:
-    values = dict(_NEWEST)
-    for row in matching_rows(GEMINI, f"{host}/{table_name(model)}"):
-        values |= row
-    return Quirks.model_validate(values)
-
-
-def gemini_quirks(host: str, model: str, overrides: Json) -> Quirks:
-    """`host` is "google" or "vertex"."""
-    return with_overrides(_row(host, overrides.get("like") or model), overrides)
-
-
-def is_gemini_3(quirks: Quirks) -> bool:
-    """From Gemini 3 on, calls have ids and signatures, and JSON output goes together with tools."""
-    return quirks.thinking_field == "thought_signature"
+GEMINI_ROWS = Rows(_GEMINIS, fixed={"one_system_message": True, "alternating_roles": True, "caching": "none"})

@@ -1,27 +1,6 @@
 """What each OpenAI-compatible host accepts. Patterns are matched against `TYPE/MODEL`."""
 
-from functools import lru_cache
-
-from ..core.jsonio import Json
-from .claude import Table, matching_rows, table_name
-from .model import EFFORTS_TO_HIGH, Quirks, with_overrides
-
-# A host that takes all that OpenAI's API has.
-_EVERYTHING: Json = {
-    "claude": False,
-    "sampling": "both",
-    "max_output_tokens": None,
-    "several_choices": True,
-    "stream_options": True,
-    "thinking": "reasoning_effort",
-    "efforts": [],
-    "forced_tools": True,
-    "prefill": True,
-    "developer_role": True,
-    "one_system_message": False,
-    "alternating_roles": False,
-}
-NO_QUIRKS = Quirks.model_validate(_EVERYTHING)
+from .model import EFFORTS_TO_HIGH, Rows, Table
 
 # OpenAI's newer fields, and what a Responses or Messages request leaves behind.
 _FOREIGN_FIELDS = [
@@ -55,8 +34,7 @@ _FOREIGN_MESSAGE_FIELDS = [
 _FOREIGN = [*_FOREIGN_FIELDS, *_FOREIGN_MESSAGE_FIELDS]
 _OLD_LIMIT_NAME = {"max_completion_tokens": "max_tokens"}
 
-# Every row that matches applies, in this order.
-CHAT: Table = [
+_HOSTS: Table = [
     # mistralai 3.12's request types, where any other name is a 422; mistral-common's validator for ids and turns
     (
         r"^mistral/",
@@ -127,24 +105,6 @@ CHAT: Table = [
     (r"^(openai|azure)/(o[134]|gpt-5(-mini|-nano|-20|$))", {"sampling": "none", "stop_sequences": False}),
 ]
 
-# For a body that passes through to the host's own Responses API.
-RESPONSES: Table = [
-    # console.groq.com, "Responses API", unsupported features
-    (r"^groq/", {"drop_fields": ["client_metadata", "include", "prompt_cache_key", "safety_identifier", "truncation"]}),
-]
-
-
-@lru_cache(maxsize=256)
-def _row(name: str, is_responses: bool) -> Quirks:
-    rows = matching_rows(RESPONSES if is_responses else CHAT, table_name(name))
-    if not rows:
-        return NO_QUIRKS
-    values = dict(_EVERYTHING)
-    for row in rows:
-        values |= row
-    return Quirks.model_validate(values)
-
-
-def compatible_quirks(name: str | None, overrides: Json, is_responses: bool = False) -> Quirks:
-    """`name` is `TYPE/MODEL`, or None for a host that the tables are to leave alone."""
-    return with_overrides(_row(name, is_responses) if name else NO_QUIRKS, overrides)
+CHAT_ROWS = Rows(_HOSTS, fixed={"caching": "none", "media_in_results": []})
+COMPLETIONS_ROWS = Rows(_HOSTS, fixed={"caching": "none"})
+RAW_CHAT_ROWS = Rows(_HOSTS)  # for a body that passes through

@@ -1,51 +1,14 @@
-"""The base of providers whose quirks are data: what their refusals have taught, and whose fault an error is."""
+"""Remembers what a provider has refused."""
 
-import re
-import time
-from pathlib import Path
 from typing import NamedTuple
 
-from ..backends.base import Provider
-from ..core.errors import ApiError
+from cachetools import LRUCache, TTLCache
+
 from ..core.jsonio import Json, compact
-from ..core.settings import Settings
-from ..core.steps import Call
 
 LEARNT_TTL = 3600  # seconds; after that, a host that has changed gets its chance again
 MAX_SCOPES = 256
 MAX_LEARNT_PER_SCOPE = 64
-
-# A provider's own trouble that comes as a 400, by how its message begins, and the status that moves a request on to
-# the next key or the fallback.
-_OWN_TROUBLE = [
-    (r"your credit balance is too low", 402),  # Anthropic, recorded replies
-    (r"you have reached your specified [\w ]{0,20}usage limits", 402),  # Anthropic, "Rate limits"
-    (r"this organization has been disabled", 403),  # Anthropic, Claude Code's reports
-    (r"api key (not valid|not found|expired)|please pass a valid api key", 401),  # Gemini, recorded replies
-    (r"user location is not supported|gemini api free tier is not available", 403),  # Gemini, "Troubleshooting"
-    (r"(incorrect|invalid) api[ _-]?key", 401),  # xAI, users' reports
-    (r"billing hard limit|you exceeded your current quota", 402),  # OpenAI, "Error codes"
-    (r"access denied, please make sure your account is in good standing", 402),  # Qwen, its code Arrearage
-    (r"insufficient (account )?(balance|credits?|funds|quota)", 402),  # DeepSeek's words, which resellers send as 400
-    (r"operation not allowed|access to \w+ models is not allowed", 403),  # Bedrock, accounts that are held back
-]
-_STATUS_BY_CODE = {
-    "API_KEY_INVALID": 401,  # Gemini, recorded replies
-    "invalid_api_key": 401,  # OpenAI, "Error codes", and so the next two
-    "insufficient_quota": 402,
-    "billing_hard_limit_reached": 402,
-    "Arrearage": 402,  # Qwen, "Error messages"
-    "blocked_api_access": 402,  # Groq, "Spend limits"
-    "organization_restricted": 403,  # Groq, users' reports
-    "tool_use_failed": 502,  # Groq, when its model writes a call that cannot be read
-    "ServiceQuotaExceededException": 429,  # Bedrock's service model
-}
-_STATUS_BY_STATUS = {
-    424: 502,  # Bedrock's ModelErrorException
-    498: 503,  # Groq's flex tier has no capacity
-}
-# Such a message begins with a name of the caller's choosing, which must not be able to take keys out of use.
-_NAMES_A_FIELD = re.compile(r"not permitted|unsupported|input should be", re.IGNORECASE)
 
 
 class Scope(NamedTuple):
@@ -56,55 +19,16 @@ class Scope(NamedTuple):
     is_strict: bool  # a strict route learns less
 
 
-class LearntQuirks:
-    """Overrides of quirks. The oldest go first when there is no room."""
+class Learnt:
+    """What one provider's answers have taught."""
 
     def __init__(self) -> None:
-        self._known: dict[Scope, dict[str, tuple[float, Json]]] = {}  # each with its expiry, by its JSON
+        self.endpoints: dict[str, bool] = {}  # whether it has each that was tried
+        self._quirks = LRUCache[Scope, TTLCache[str, Json]](MAX_SCOPES)
 
-    def get(self, scope: Scope) -> list[Json]:
-        entries = self._known.get(scope)
-        if not entries:
-            return []
-        now = time.monotonic()
-        return [overrides for expires, overrides in entries.values() if expires > now]
+    def quirks(self, scope: Scope) -> tuple[Json, ...]:
+        return tuple(self._quirks[scope].values()) if scope in self._quirks else ()
 
-    def add(self, scope: Scope, overrides: Json) -> None:
-        entries = self._known.pop(scope, {})
-        self._known[scope] = entries
-        entries.pop(compact(overrides), None)
-        entries[compact(overrides)] = (time.monotonic() + LEARNT_TTL, overrides)
-        if len(entries) > MAX_LEARNT_PER_SCOPE:
-            del entries[next(iter(entries))]
-        if len(self._known) > MAX_SCOPES:
-            del self._known[next(iter(self._known))]
-
-
-def _true_status(error: ApiError) -> int:
-    if error.status != 400:
-        return _STATUS_BY_STATUS.get(error.status, error.status)
-    if error.code in _STATUS_BY_CODE:
-        return _STATUS_BY_CODE[error.code]
-    if not _NAMES_A_FIELD.search(error.message):
-        for beginning, status in _OWN_TROUBLE:
-            if re.match(beginning, error.message, re.IGNORECASE):
-                return status
-    return error.status
-
-
-class HostedProvider[S: Settings](Provider[S]):
-    """It must apply `job.quirks` with `with_overrides`, since what was learnt arrives there."""
-
-    def __init__(self, settings: S, folder: Path = Path()) -> None:
-        super().__init__(settings, folder)
-        self.learnt_quirks = LearntQuirks()
-
-    def is_guess(self, call: Call) -> bool:
-        """Whether the call went to a path that the host may lack, where the chat API would do instead."""
-        return False
-
-    def interpret_error(self, error: ApiError) -> ApiError:
-        status = _true_status(error)
-        if status == error.status:
-            return error
-        return ApiError(status, error.message, code=error.code, headers=error.headers, upstream=True)
+    def add_quirks(self, scope: Scope, overrides: Json) -> None:
+        entries = self._quirks.setdefault(scope, TTLCache[str, Json](MAX_LEARNT_PER_SCOPE, LEARNT_TTL))
+        entries[compact(overrides)] = overrides

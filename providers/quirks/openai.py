@@ -1,73 +1,49 @@
 """OpenAI's own models: which need its Responses API, and what each accepts there."""
 
-import re
-from functools import lru_cache
+from .model import EFFORTS_TO_HIGH, Quirks, Rows, Table
 
-from ..core.jsonio import Json
-from .claude import Table, matching_rows, table_name
-from .model import EFFORTS_TO_HIGH, Quirks, with_overrides
+_AT = r"^[^/]*/(openai[./])?"  # what comes before a model's name
 
-# openai's SDK lists these for Responses alone.
-_ONLY_IN_RESPONSES = re.compile(r"^(gpt-[5-9]|o\d).*-(pro|codex|deep-research)\b|^(codex-|computer-use-)")
-# LibreChat#14355, pydantic-ai: chat refuses tools while the model reasons. From 5.6 on, it does so by default.
-_REASONS_ON_REQUEST = re.compile(r"^gpt-5-[45]\b")
-_REASONS_BY_DEFAULT = re.compile(r"^gpt-(5-[6-9]|[6-9])\b")
-# pydantic-ai's OpenAI profile
-_ALWAYS_REASONS = re.compile(r"^gpt-(6(-\d)?-astra|6-[1-9]-sol)\b")
-
-_ANY_MODEL: Json = {
-    "claude": False,
-    "sampling": "both",
-    "efforts": [],
-    "max_output_tokens": None,
-    "forced_tools": True,
-}
-
-# Every row whose pattern is found in the model's name applies, in order.
-RESPONSES: Table = [
+_RESPONSES: Table = [
+    # console.groq.com, "Responses API", unsupported features
+    (r"^groq/", {"drop_fields": ["client_metadata", "include", "prompt_cache_key", "safety_identifier", "truncation"]}),
+    # openai's SDK lists these for Responses alone.
+    (rf"{_AT}((gpt-[5-9]|o\d).*-(pro|codex|deep-research)\b|codex-|computer-use-)", {"api": "responses"}),
     # OpenAI's model pages
-    (r"^gpt-(3|4)", {"thinking": "none"}),
-    (r"^gpt-4o", {"max_output_tokens": 16_384}),
-    (r"^gpt-4-1", {"max_output_tokens": 32_768}),
-    (r"^o\d", {"sampling": "none", "efforts": EFFORTS_TO_HIGH, "max_output_tokens": 100_000}),
-    (r"^gpt-[5-9]", {"sampling": "none", "efforts": ["minimal", *EFFORTS_TO_HIGH], "max_output_tokens": 128_000}),
-    (r"^gpt-5-1\b", {"efforts": ["none", *EFFORTS_TO_HIGH]}),
-    (r"^gpt-5-[2-5]\b", {"efforts": ["none", *EFFORTS_TO_HIGH, "xhigh"]}),
+    (rf"{_AT}gpt-(3|4)", {"thinking": "none"}),
+    (rf"{_AT}gpt-4o", {"max_output_tokens": 16_384}),
+    (rf"{_AT}gpt-4-1", {"max_output_tokens": 32_768}),
+    (rf"{_AT}o\d", {"sampling": "without_reasoning", "efforts": EFFORTS_TO_HIGH, "max_output_tokens": 100_000}),
+    (
+        rf"{_AT}gpt-[5-9]",
+        {"sampling": "without_reasoning", "efforts": ["minimal", *EFFORTS_TO_HIGH], "max_output_tokens": 128_000},
+    ),
+    (rf"{_AT}gpt-5-1\b", {"efforts": ["none", *EFFORTS_TO_HIGH]}),
+    (rf"{_AT}gpt-5-[2-5]\b", {"efforts": ["none", *EFFORTS_TO_HIGH, "xhigh"]}),
+    # LibreChat#14355, pydantic-ai: chat refuses tools while the model reasons. From 5.6 on, it does so by default.
+    (rf"{_AT}gpt-5-[45]\b", {"tools_in_chat": "unless_effort"}),
     # pydantic-ai's OpenAI profile
-    (_REASONS_BY_DEFAULT.pattern, {"efforts": ["none", *EFFORTS_TO_HIGH, "xhigh", "max"]}),
-    (_ALWAYS_REASONS.pattern, {"efforts": [*EFFORTS_TO_HIGH, "xhigh", "max"]}),
+    (
+        rf"{_AT}gpt-(5-[6-9]|[6-9])\b",
+        {"tools_in_chat": "at_effort_none", "efforts": ["none", *EFFORTS_TO_HIGH, "xhigh", "max"]},
+    ),
+    (
+        rf"{_AT}gpt-(6(-\d)?-astra|6-[1-9]-sol)\b",
+        {"tools_in_chat": "never", "efforts": [*EFFORTS_TO_HIGH, "xhigh", "max"]},
+    ),
     # OpenAI's model pages
-    (r"^gpt-5(-1)?-codex", {"efforts": EFFORTS_TO_HIGH}),
-    (r"^gpt-5-(1-codex-max|[2-5]-codex)", {"efforts": [*EFFORTS_TO_HIGH, "xhigh"]}),
-    (r"^gpt-5-pro", {"efforts": ["high"]}),
-    (r"^gpt-5-[2-5]-pro", {"efforts": ["medium", "high", "xhigh"]}),
+    (rf"{_AT}gpt-5(-1)?-codex", {"efforts": EFFORTS_TO_HIGH}),
+    (rf"{_AT}gpt-5-(1-codex-max|[2-5]-codex)", {"efforts": [*EFFORTS_TO_HIGH, "xhigh"]}),
+    (rf"{_AT}gpt-5-pro", {"efforts": ["high"]}),
+    (rf"{_AT}gpt-5-[2-5]-pro", {"efforts": ["medium", "high", "xhigh"]}),
 ]
 
 
-def needs_responses(model: str, has_tools: bool, effort: object) -> bool:
+RESPONSES_ROWS = Rows(_RESPONSES, fixed={"caching": "none", "stop_sequences": False})
+RAW_RESPONSES_ROWS = Rows(_RESPONSES)  # for a body that passes through
+
+
+def needs_responses(quirks: Quirks, has_tools: bool, effort: object) -> bool:
     """Whether OpenAI would refuse this request at /chat/completions."""
-    name = _name(model)
-    if _ONLY_IN_RESPONSES.search(name):
-        return True
-    if not has_tools:
-        return False
-    if effort == "none":
-        return _ALWAYS_REASONS.search(name) is not None
-    return bool(_REASONS_BY_DEFAULT.search(name) or (effort and _REASONS_ON_REQUEST.search(name)))
-
-
-@lru_cache(maxsize=256)
-def _name(model: str) -> str:
-    return table_name(model)
-
-
-@lru_cache(maxsize=256)
-def _row(model: str) -> Quirks:
-    values = dict(_ANY_MODEL)
-    for row in matching_rows(RESPONSES, _name(model).removeprefix("openai.").removeprefix("openai/")):
-        values |= row
-    return Quirks.model_validate(values)
-
-
-def responses_quirks(model: str, overrides: Json) -> Quirks:
-    return with_overrides(_row(overrides.get("like") or model), overrides)
+    takes_tools = {"always": True, "unless_effort": effort in (None, "none"), "at_effort_none": effort == "none"}
+    return quirks.api == "responses" or (has_tools and not takes_tools.get(quirks.tools_in_chat))

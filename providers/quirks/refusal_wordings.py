@@ -13,22 +13,27 @@ class Mend(NamedTuple):
     quirks: Json  # the overrides that bring it about
     lasts: bool = True  # the feature is unsupported, whatever the request. Only such a mend is remembered.
     is_ours: bool = False  # the proxy may have added the feature itself; then even a strict route takes it out
+    keeps_meaning: bool = False  # all that the caller asked for is still asked, so a strict route allows it
+
+
+class Loss(Mend):
+    """A mend that drops something."""
 
 
 def _regex(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-_NO_CACHE = Mend("cache_control", "dropped", {"caching": "none"}, is_ours=True)
+_NO_CACHE = Loss("cache_control", "dropped", {"caching": "none"}, is_ours=True)
 _NO_STOP = Mend("stop", "applied by the proxy", {"stop_sequences": False})
-NO_EFFORT = Mend("reasoning_effort", "dropped", {"thinking": "none"})
-_NO_STRICT = Mend("tools", "dropped strict", {"strict_tools": False})
+NO_EFFORT = Loss("reasoning_effort", "dropped", {"thinking": "none"})
+_NO_STRICT = Loss("tools", "dropped strict", {"strict_tools": False})
 _NO_SCHEMA = Mend("response_format", "not enforced", {"structured_output": False})
 _NO_FORCING = Mend("tool_choice", "asked for in the prompt", {"forced_tools": False})
 _ONE_CHOICE = Mend("n", "made by parallel calls", {"several_choices": False})
 _ONE_SYSTEM = Mend("messages", "made one system message", {"one_system_message": True, "developer_role": False})
-_NO_SAMPLING = Mend("temperature", "dropped", {"sampling": "none"})  # no model refuses it and takes top_p
-_NO_STREAM_OPTIONS = Mend("stream_options", "dropped", {"stream_options": False}, is_ours=True)
+_NO_SAMPLING = Loss("temperature", "dropped", {"sampling": "none"})  # no model refuses it and takes top_p
+_NO_STREAM_OPTIONS = Loss("stream_options", "dropped", {"stream_options": False}, is_ours=True)
 _SHORT_IDS = Mend("messages", "rewrote the ids of calls", {"call_ids": "nine_characters"})
 _MEDIA_AFTER_RESULTS = Mend("messages", "moved images out of results", {"media_in_results": []})
 UNENFORCED = Mend("tools", "not enforced", {"structured_output": False}, lasts=False)  # this request's schemas
@@ -41,7 +46,7 @@ MESSAGE_MENDS = [
     for pattern, mend in (
         # Bedrock
         (r"did not allow prompt caching|caching is not supported|not support (prompt )?caching", _NO_CACHE),
-        (r"toolConfig\S{0,20} extraneous key \[cachePoint", Mend("cache_control", "dropped", {"caching": "messages"})),
+        (r"toolConfig\S{0,20} extraneous key \[cachePoint", Loss("cache_control", "dropped", {"caching": "messages"})),
         (r"#/(messages|system)\S{0,40} extraneous key \[cachePoint", _NO_CACHE),
         (r"doesn't support system messages", Mend("messages", "moved the system prompt", {"system": False})),
         (r"doesn't support the image field", _MEDIA_AFTER_RESULTS),
@@ -61,7 +66,7 @@ MESSAGE_MENDS = [
         (r"not support (structured output|output format)", _NO_SCHEMA),
         (r"not support strict", _NO_STRICT),
         (r"property keys should match", Mend("tools", "renamed properties", {"rename_properties": "all"})),
-        (r"temperature\W+ and \W?top_p\W+ cannot both", Mend("top_p", "dropped", {"sampling": "either"})),
+        (r"temperature\W+ and \W?top_p\W+ cannot both", Loss("top_p", "dropped", {"sampling": "either"})),
         (r"temperature\W+ may only be set to 1", _NO_SAMPLING._replace(lasts=False)),
         (r"adaptive thinking is not supported", Mend("reasoning_effort", "sent as a budget", {"thinking": "budget"})),
         (
@@ -84,12 +89,12 @@ MESSAGE_MENDS = [
         ),
         # OpenAI
         (r"only supported in /?v1/responses", _USE_RESPONSES),
-        (r"'user': string too long", Mend("user", "dropped", {"drop_fields": ["user"]}, lasts=False)),
-        (r"encrypted content is not supported", Mend("include", "dropped", {"drop_fields": ["include"]}, is_ours=True)),
+        (r"'user': string too long", Loss("user", "dropped", {"drop_fields": ["user"]}, lasts=False)),
+        (r"encrypted content is not supported", Loss("include", "dropped", {"drop_fields": ["include"]}, is_ours=True)),
         (r"use /?v1/responses", _USE_RESPONSES._replace(lasts=False)),
         (
             r"verified to generate reasoning summaries",
-            Mend("reasoning", "dropped its summary", {"drop_fields": ["reasoning.summary"]}, is_ours=True),
+            Loss("reasoning", "dropped its summary", {"drop_fields": ["reasoning.summary"]}, is_ours=True),
         ),
         # llama-server
         (r"n_cmpl cannot be greater", _ONE_CHOICE._replace(lasts=False)),
@@ -114,7 +119,7 @@ MESSAGE_MENDS = [
         # Gemini
         (
             r"penalty is not enabled for",
-            Mend("presence_penalty", "dropped", {"drop_fields": ["presence_penalty", "frequency_penalty"]}),
+            Loss("presence_penalty", "dropped", {"drop_fields": ["presence_penalty", "frequency_penalty"]}),
         ),
         (
             r"budget 0 is invalid|setting thinking_budget to 0|only works in thinking mode",
@@ -186,10 +191,10 @@ FIELD_MENDS = {
     "stopSequences": _NO_STOP,
     "stop_sequences": _NO_STOP,
     "temperature": _NO_SAMPLING,
-    "topK": Mend("top_k", "dropped", {"drop_fields": ["top_k"]}),
-    "topP": Mend("top_p", "dropped", {"drop_fields": ["top_p"]}),
-    "presencePenalty": Mend("presence_penalty", "dropped", {"drop_fields": ["presence_penalty"]}),
-    "frequencyPenalty": Mend("frequency_penalty", "dropped", {"drop_fields": ["frequency_penalty"]}),
+    "topK": Loss("top_k", "dropped", {"drop_fields": ["top_k"]}),
+    "topP": Loss("top_p", "dropped", {"drop_fields": ["top_p"]}),
+    "presencePenalty": Loss("presence_penalty", "dropped", {"drop_fields": ["presence_penalty"]}),
+    "frequencyPenalty": Loss("frequency_penalty", "dropped", {"drop_fields": ["frequency_penalty"]}),
     "max_tokens": Mend("max_tokens", "renamed", {"rename_fields": {"max_tokens": "max_completion_tokens"}}),
     "max_completion_tokens": Mend(
         "max_completion_tokens", "renamed", {"rename_fields": {"max_completion_tokens": "max_tokens"}}

@@ -3,13 +3,14 @@
 import re
 import string
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.errors import ApiError
-from ..core.jsonio import Json, compact, is_list, is_object
+from ..core.jsonio import Json, compact, load_object
 from ..core.overflow import OVERFLOW_CODE, in_providers_words
-from ..fitting.reasoning import EFFORTS
-from .model import EFFORTS_TO_HIGH
+from ..core.request import TOKEN_LIMIT_FIELDS
+from ..wire.json_paths import objects_at
+from .model import EFFORTS, EFFORTS_TO_HIGH
 from .refusal_wordings import (
     DEPENDS_ON_REQUEST,
     DROPPABLE_KEYWORDS,
@@ -30,14 +31,15 @@ from .refusal_wordings import (
     UNCOMPILED_SCHEMA,
     UNENFORCED,
     UNSUPPORTED_KEYWORDS,
+    Loss,
     Mend,
 )
 
+_REFUSAL_STATUSES = (400, 403, 404, 422, 500)
 _MIN_LIMIT = 256  # a lower number is no model's highest, and too little room for an answer
 _MAX_NAME_LENGTH = 64
 _NOT_LETTERS_OR_DIGITS = bytes(set(range(256)) - set((string.ascii_lowercase + string.digits).encode()))
 _WORD = re.compile(r"[A-Za-z_$][\w$-]*")
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # Where, besides the top of a body, a refused field is looked for.
 _CONTAINERS = (
     *("messages", "messages.content", "messages.tool_calls", "system", "input", "tools", "tools.function"),
@@ -56,20 +58,10 @@ class Finding(NamedTuple):
     words: str  # those of the refusal that led to it
 
 
-def _objects_at(value: Any, path: list[str]) -> Iterator[Json]:
-    if is_list(value):
-        for each in value:
-            yield from _objects_at(each, path)
-    elif is_object(value) and path:
-        yield from _objects_at(value.get(path[0]), path[1:])
-    elif is_object(value):
-        yield value
-
-
 def _inner_fields(sent: Json) -> dict[str, set[str]]:
     """The names of the fields in each container."""
     return {
-        container: {name for each in _objects_at(sent, container.split(".")) for name in each}
+        container: {name for each in objects_at(sent, container.split(".")) for name in each}
         for container in _CONTAINERS
     }
 
@@ -85,14 +77,14 @@ def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Men
         return known
     if len(words) == 1 and name in sent:
         is_essential = name in ESSENTIAL_FIELDS or name.startswith("guided_")
-        return None if is_essential else Mend(name, "dropped", {"drop_fields": [name]})
+        return None if is_essential else Loss(name, "dropped", {"drop_fields": [name]})
     containers = [container for container, names in inner_fields.items() if name in names]
     if name in _ESSENTIAL_INNER_FIELDS:  # of these, only a speaker's name can go
         containers = ["messages"] if name == "name" and "messages" in containers else []
     if not containers:
         return None
     paths = [f"{container}.{name}" for container in containers]
-    return Mend(containers[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
+    return Loss(containers[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
 
 
 def _refused_fields(message: str, error: ApiError, sent: Json) -> Iterator[Finding]:
@@ -146,7 +138,7 @@ def _refused_effort(message: str, error: ApiError) -> Finding | None:
 
 
 def _limit_field(callers_body: Json) -> str | None:
-    return next((name for name in _LIMIT_FIELDS if callers_body.get(name) is not None), None)
+    return next((name for name in TOKEN_LIMIT_FIELDS if callers_body.get(name) is not None), None)
 
 
 def _refused_limit(message: str, callers_body: Json) -> Iterator[Finding]:
@@ -211,8 +203,11 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
     return findings
 
 
-def mends_for(error: ApiError, sent: Json, sent_text: bytes, callers_body: Json) -> list[Mend]:
-    """`sent` is the refused body, and `sent_text` its bytes."""
+def mends_for(error: ApiError, sent_text: bytes, callers_body: Json) -> list[Mend]:
+    """`sent_text` is the refused body."""
+    sent = load_object(sent_text) if error.status in _REFUSAL_STATUSES else None
+    if sent is None:
+        return []
     message = in_providers_words(error.message)
     if error.code == OVERFLOW_CODE:
         return _lack_of_room(message, callers_body)

@@ -40,7 +40,7 @@ class MessageReader:
         follows_text = False
         for part in message.parts:
             if part.cache:
-                self._changes.note("cache_control", _NO_CACHE_MARKS)
+                self._changes.lose("cache_control", _NO_CACHE_MARKS)
             if isinstance(part, TextPart):
                 pieces.append(("\n" if follows_text else "") + self.escaper.text(part.text))
             elif part.kind == "image" and self._image_placeholder and message.role in ("user", "tool"):
@@ -51,7 +51,7 @@ class MessageReader:
                 raise bad_request("messages", cause)
             follows_text = isinstance(part, TextPart)
         if message.name and message.role != "tool":
-            self._changes.note("messages", "dropped the names of speakers")
+            self._changes.lose("messages", "dropped the names of speakers")
         return "".join(pieces)
 
     def _arguments(self, call: ToolCall) -> str:
@@ -101,7 +101,7 @@ class MessageReader:
             self._changes.inform("reasoning_content", "broke up the prompt's own markers in it")
         # Older reasoning is no loss: models are trained to see only that of the calls under way.
         if not keeps_reasoning and read and read[-1].calls and read[-1].reasoning:
-            self._changes.inform("reasoning_content", "dropped: the template has no place for it")
+            self._changes.omit("reasoning_content", "dropped: the template has no place for it")
         return read
 
 
@@ -110,7 +110,7 @@ def escaped_tools(tools: list[Tool], escaper: Escaper, changes: Changes) -> list
     if escaper.changed:
         changes.note("tools", _ESCAPED)
     if any(tool.cache for tool in tools):
-        changes.note("cache_control", _NO_CACHE_MARKS)
+        changes.lose("cache_control", _NO_CACHE_MARKS)
     return escaped
 
 

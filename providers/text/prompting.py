@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from ..core.changes import Changes
 from ..core.errors import bad_request
 from ..core.request import JsonFormat, Request, Role, Tool, text_message
-from ..pipeline.attempt import Attempt
 from .detection.model_template import no_dialect_found
 from .forced_calls import ForcedCall, force_call
 from .parsing.output_format import Circumstances
@@ -74,9 +73,9 @@ def _special_tokens(prompt_format: PromptFormat) -> tuple[str, ...]:
 
 
 class _PromptBuilder:
-    def __init__(self, attempt: Attempt, request: Request, prompt_format: PromptFormat, opener: str) -> None:
-        self._attempt = attempt
-        self._changes = attempt.job.changes
+    def __init__(self, request: Request, prompt_format: PromptFormat, changes: Changes, opener: str) -> None:
+        self._capabilities = prompt_format.capabilities
+        self._changes = changes
         self._request = request
         self._format = prompt_format
         self._opener = opener
@@ -91,23 +90,19 @@ class _PromptBuilder:
     def _forced_call(self) -> ForcedCall | None:
         if not (self._dialect and self._offered and self._request.tool_choice == "required"):
             return None
-        return force_call(self._dialect, self._offered, self._attempt.provider.enforces_calls(self._attempt.job))
+        quirks = self._capabilities.quirks
+        can_enforce = self._capabilities.enforces_calls and quirks.structured_output and quirks.strict_tools
+        return force_call(self._dialect, self._offered, can_enforce)
 
-    def _fit_json_format(self, messages: list[PromptMessage], escaper: Escaper) -> list[PromptMessage]:
+    def _choose_json_format(self) -> None:
         """Leave in the sent request's `json_format` only what the server is to enforce."""
-        wanted = self._request.json_format
-        if wanted and not self._attempt.provider.enforces_json(self._attempt.job):
-            self._changes.note("response_format", "asked for in the system prompt, but not enforced")
-            messages = _with_instruction(messages, escaper.text(wanted.instruction()))
-            self._sent.json_format = None
-        elif wanted and self._offered:
-            self._changes.note("response_format", "dropped: enforcing it would keep the model from calling tools")
+        if self._request.json_format and self._offered:
+            self._changes.lose("response_format", "dropped: enforcing it would keep the model from calling tools")
             self._sent.json_format = None
         if self._forced and self._forced.schema:
             self._sent.json_format = JsonFormat(self._forced.schema)
         elif any(tool.strict for tool in self._offered):
-            self._changes.note("tools", "dropped strict, which a dialect cannot enforce")
-        return messages
+            self._changes.lose("tools", "dropped strict, which a dialect cannot enforce")
 
     def _answer_start(self, prefill: str) -> str:
         """The part of the answer that the proxy writes for the model."""
@@ -154,10 +149,9 @@ class _PromptBuilder:
 
     def _finish_prompt(self, prompt: str, start: str) -> str:
         """Set the sent request's prompt. Returns the marker that will close the reasoning, if the prompt opens it."""
-        attempt = self._attempt
-        keeps_bos = attempt.plan.bos
+        keeps_bos = self._format.bos
         if keeps_bos is None:
-            keeps_bos = not (self._template.tokenizer_adds_bos and attempt.provider.adds_first_token(attempt.job))
+            keeps_bos = not (self._template.tokenizer_adds_bos and self._capabilities.adds_bos)
         if not keeps_bos:
             prompt = prompt.removeprefix(self._template.bos)
         output_format = self._format.output_format
@@ -175,7 +169,7 @@ class _PromptBuilder:
 
     def _lacks_special_tokens(self) -> bool:
         """Whether calls may come without their markers. That is reported, and so is the same for reasoning."""
-        if not self._sent.special_tokens or self._attempt.provider.keeps_special_tokens(self._attempt.job):
+        if not self._sent.special_tokens or self._capabilities.keeps_special_tokens:
             return False
         cause = "the server strips the special tokens that mark {}; set skip_special_tokens to false there"
         if any(map(has_bar, self._format.output_format.thinking)):
@@ -185,7 +179,7 @@ class _PromptBuilder:
         return bool(self._offered)
 
     def _image_placeholder(self) -> str:
-        if isinstance(self._template, Published) and self._attempt.provider.takes_images(self._attempt.job):
+        if isinstance(self._template, Published) and self._capabilities.takes_images:
             return self._template.traits.image_placeholder
         return ""
 
@@ -228,7 +222,8 @@ class _PromptBuilder:
         tools = escaped_tools(self._offered, Escaper(markers), self._changes)
         reader = MessageReader(markers, argument_markers, self._image_placeholder(), self._changes)
         keeps_reasoning = isinstance(template, Published) and bool(template.traits.reasoning_key)
-        messages = self._fit_json_format(reader.read(self._request.messages, keeps_reasoning), reader.escaper)
+        messages = reader.read(self._request.messages, keeps_reasoning)
+        self._choose_json_format()
         prefill = self._take_prefill(messages)
         start = self._answer_start(prefill)
         thinking_closer = self._write(messages, tools, start, reader.escaper)
@@ -253,6 +248,6 @@ class _PromptBuilder:
         return PromptedRequest(sent, stops, parser, trims_answer)
 
 
-def build_prompt(attempt: Attempt, request: Request, prompt_format: PromptFormat, opener: str = "") -> PromptedRequest:
+def build_prompt(request: Request, prompt_format: PromptFormat, changes: Changes, opener: str = "") -> PromptedRequest:
     """`opener` is prose that the answer must begin with."""
-    return _PromptBuilder(attempt, request, prompt_format, opener).build()
+    return _PromptBuilder(request, prompt_format, changes, opener).build()

@@ -1,4 +1,4 @@
-"""Cuts a byte stream into events: server-sent events, and AWS's binary event stream."""
+"""Cuts a byte stream into events: server-sent events, lines of JSON, and AWS's binary event stream."""
 
 import re
 import struct
@@ -118,6 +118,27 @@ class ServerSentEvents:
             yield name, data
 
 
+class JsonLines:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial_line = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        *lines, unfinished = data.split(b"\n")
+        if lines and self._partial_line:
+            lines[0] = bytes(self._partial_line) + lines[0]
+            self._partial_line.clear()
+        self._partial_line += unfinished
+        yield from (("", line) for line in lines if line.strip())
+        if len(self._partial_line) > self._limit:
+            raise _too_large(self._limit)
+
+    def end(self) -> Iterator[Frame]:
+        if self._partial_line.strip() and load_object(bytes(self._partial_line)) is None:
+            raise cut_short()
+        return self.feed(b"\n")
+
+
 _PRELUDE = struct.Struct(">III")  # the message's length, its headers' length, and a checksum of those two
 _CHECKSUM_SIZE = 4
 _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by a header's type
@@ -194,10 +215,15 @@ class AwsEventStream:
         return iter(())
 
 
-def framing_for(content_type: str, streamed: bool, limit: int) -> ServerSentEvents | AwsEventStream | None:
+type Deframer = ServerSentEvents | JsonLines | AwsEventStream
+
+
+def framing_for(content_type: str, streamed: bool, limit: int) -> Deframer | None:
     """None means that the body is one whole document. Small servers often label their streams wrongly."""
     kind = content_type.lower()
     if "amazon.eventstream" in kind:
         return AwsEventStream(limit)
+    if "ndjson" in kind:
+        return JsonLines(limit)
     is_events = "text/event-stream" in kind or (streamed and "json" not in kind and "html" not in kind)
     return ServerSentEvents(limit) if is_events else None

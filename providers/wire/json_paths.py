@@ -1,11 +1,40 @@
-"""Names the field that a validation error is about."""
+"""Paths into a JSON body."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic_core import ErrorDetails
 
-from ..core.jsonio import is_list, is_object
+from ..core.jsonio import Json, is_list, is_object, object_in
+
+
+def value_at(value: Any, *path: str) -> Any:
+    """None if the path leads nowhere."""
+    for name in path:
+        value = value.get(name) if is_object(value) else None
+    return value
+
+
+def objects_at(value: Any, path: Sequence[str]) -> Iterator[Json]:
+    """The path reaches into every entry of a list."""
+    if is_list(value):
+        for each in value:
+            yield from objects_at(each, path)
+    elif is_object(value) and path:
+        yield from objects_at(value.get(path[0]), path[1:])
+    elif is_object(value):
+        yield value
+
+
+def with_value(body: Json, path: Sequence[str], value: Any) -> Json:
+    """A copy with this value, or without the field if it is None."""
+    name = path[0]
+    copy = {key: each for key, each in body.items() if key != name}
+    if len(path) > 1:
+        value = with_value(object_in(body.get(name)), path[1:], value) or None
+    if value is not None:
+        copy[name] = value
+    return copy
 
 
 def error_path(error: ErrorDetails, data: Any) -> list[str | int]:

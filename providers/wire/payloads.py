@@ -6,15 +6,12 @@ from typing import Any
 
 import orjson
 
-from ..core.errors import bad_gateway, error_from_payload
+from ..core.errors import error_from_payload
 from ..core.events import Usage
-from ..core.jsonio import SURROGATE_ESCAPE, Json, is_list, is_object, load_object, replace_half_pairs
+from ..core.jsonio import SURROGATE_ESCAPE, Json, load_object, read_count, replace_half_pairs
 
 # What reading a document of the wrong shape raises. The pipeline answers these with a 502.
 SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
-
-_MAX_COUNT = 2**40
-_FAILED_REASONS = ("error", "abort", "insufficient_system_resource")
 
 
 def load_leniently(data: bytes) -> Any:
@@ -64,26 +61,6 @@ def raise_if_error_event(name: str, data: bytes) -> None:
         raise error_from_payload(load_object(data) or data.decode(errors="replace"))
 
 
-def raise_if_failed_choice(choice: Json) -> None:
-    """Some OpenAI-compatible hosts report a failure inside a choice."""
-    if choice.get("error"):
-        raise error_from_payload(choice)
-    reason = choice.get("finish_reason")
-    if reason in _FAILED_REASONS:
-        raise bad_gateway(f"The provider gave up: its finish reason is {reason!r}.")
-
-
-def read_count(value: Any) -> int | None:
-    """A count of tokens, which some hosts write as text. None if it is missing or absurd: the reply is still good."""
-    if value is None:
-        return None
-    try:
-        count = int(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return count if 0 <= count < _MAX_COUNT else None
-
-
 def usage_from_counts(
     prompt: Any, completion: Any, cached: Any = None, cache_write: Any = None, reasoning: Any = None
 ) -> Usage | None:
@@ -100,28 +77,3 @@ def usage_with_cache(fresh: Any, completion: Any, read: Any, written: Any) -> Us
     if usage:
         usage.prompt += (usage.cached or 0) + (usage.cache_write or 0)
     return usage
-
-
-def _details(fields: Json, name: str, other_name: str) -> Json:
-    details = fields.get(name) or fields.get(other_name)
-    return details if is_object(details) else {}
-
-
-def is_prompt_list(prompt: Any) -> bool:
-    """Whether a text completion's `prompt` is a list of prompts. A list of token ids is one prompt."""
-    return is_list(prompt) and not any(isinstance(item, int) for item in prompt)
-
-
-def openai_usage(fields: Any) -> Usage | None:
-    """From the `usage` of Chat Completions or of Responses."""
-    if not is_object(fields):
-        return None
-    prompt_details = _details(fields, "prompt_tokens_details", "input_tokens_details")
-    output_details = _details(fields, "completion_tokens_details", "output_tokens_details")
-    return usage_from_counts(
-        prompt=fields.get("prompt_tokens", fields.get("input_tokens")),
-        completion=fields.get("completion_tokens", fields.get("output_tokens")),
-        cached=prompt_details.get("cached_tokens"),
-        cache_write=prompt_details.get("cache_write_tokens"),
-        reasoning=output_details.get("reasoning_tokens"),
-    )

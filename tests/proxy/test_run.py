@@ -41,7 +41,7 @@ def run(config, script, **options):
 def test_python_apps(config, library):
     done = run(config, START + APPS[library], env={"OPENAI_BASE_URL": f"https://{HOST}/v1", "NO_PROXY": ".invalid"})
     assert "translated" in done.stdout and done.returncode == 0, done.stderr
-    assert done.stderr.endswith(" 1 call translated, 0 passed on.\n")
+    assert done.stderr.endswith(" 1 call translated, 0 forwarded.\n")
 
 
 def test_to_needs_no_configuration(tmp_path, upstream):
@@ -87,7 +87,7 @@ def test_intercept_adds_a_host_and_the_log_can_go_to_a_file(config, tmp_path):
     script += "    for body in BODY, BODY | {'model': 'unrouted'}: requests.post(url, json=body)"
     flags = ["--intercept", "other.invalid", "--log-file", tmp_path / "log"]
     done = command("run", "--config", config, *flags, "--", sys.executable, "-c", script)
-    assert done.stderr == f"dragoman: 2 calls translated, 2 passed on (2 failed). The log is in {tmp_path / 'log'}\n"
+    assert done.stderr == f"dragoman: 2 calls translated, 2 forwarded (2 failed). The log is in {tmp_path / 'log'}\n"
     assert (tmp_path / "log").read_text().count("endpoint=chat/completions") == 4
 
 

@@ -81,7 +81,7 @@ def test_to_beats_a_provider_in_its_own_configuration(sandbox, stand_in):
     stand_in.play(BEDROCK.says("A heron."))
     argv = ["dragoman", "run", "--to", BEDROCK.to, "--", *EXEC, "Name a bird."]
     done = sandbox.run(*argv, env=BEDROCK.variables(stand_in))
-    assert done.stdout == "A heron.\n" and done.stderr.endswith(" 1 call translated, 0 passed on.\n"), done.stderr
+    assert done.stdout == "A heron.\n" and done.stderr.endswith(" 1 call translated, 0 forwarded.\n"), done.stderr
 
 
 @pytest.mark.parametrize("sent", [1, 3], ids=["before-output", "after-output"])

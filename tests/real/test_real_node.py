@@ -48,4 +48,4 @@ def test_other_requests_reach_their_own_host_and_port(tmp_path, stand_in, privat
         }})()"""
         config = write_config(tmp_path, claude_at(stand_in, intercept=[f"localhost:{intercepted.port}"]))
         done = run(config, script, SSL_CERT_FILE=private_ca.ca)
-    assert done.stdout == 'passed on\ndirect\n"passed on"' and "0 calls translated, 2 passed on." in done.stderr
+    assert done.stdout == 'passed on\ndirect\n"passed on"' and "0 calls translated, 2 forwarded." in done.stderr

@@ -6,7 +6,7 @@ from functools import partial
 
 from ....providers.core.errors import ApiError
 from ....providers.core.steps import Offload, Reserve, Signal, Steps, Wait, memory_for
-from ...access.authentication import find_key, presented_keys
+from ...access.authentication import presented_keys
 from ...compression import decompress, is_encoded
 from ...config.schema import Config
 from ...exchange.exchange import Exchange, ExchangeSteps
@@ -33,8 +33,8 @@ def too_many_connections() -> ApiError:
 
 
 def caller_identity(setup: Setup, incoming: Incoming, client: Client) -> str:
-    keys = [*presented_keys(incoming.headers), *incoming.tunnel_keys]
-    known = find_key(setup, keys)
+    keys = [*presented_keys(incoming.headers, incoming.query), *incoming.tunnel_keys]
+    known = setup.access.find_key(keys)
     return known.id if known else " ".join([client.address, *keys])
 
 
@@ -98,11 +98,12 @@ class Upload:
 
 
 def admit(
-    exchange: Exchange, incoming: Incoming, body: bytes, client: Client, memory: MemoryBudget, reservation: Reservation
+    exchange: Exchange, body: bytes, client: Client, memory: MemoryBudget, reservation: Reservation
 ) -> ExchangeSteps:
     """The exchange's steps, after any that wait for a connection's slot or for memory."""
     if exchange.refusal:
         return exchange.run(body)
+    incoming = exchange.incoming
     encoding = incoming.headers.get("content-encoding", "") if exchange.needs_body else ""
     is_simple = client.has_slot and not encoding and len(body) <= _MAX_INLINE_SIZE
     if is_simple and reservation.grow_to(memory.quick_estimate(body)):

@@ -1,7 +1,8 @@
 """The fast front: plain HTTP/1.1 requests to the base URL or to an intercepted host, without making flows.
 
-It only frames. Whatever else comes (a tunnel, a chunked upload, a malformed head, a request to pass on) it hands to
-mitmproxy's HTTP layer with its bytes as they were, for the rest of the connection.
+It only frames. Whatever else comes (a tunnel, a chunked upload, a malformed head, a request to forward) it hands to
+mitmproxy's HTTP layer with its bytes as they were, for the rest of the connection. An exchange that it has begun goes
+with them, so that nothing is decided twice.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from mitmproxy.proxy.layers.tls import ClientTLSLayer
 from ....providers.core.errors import ApiError
 from ....providers.core.steps import Origin, Respond
 from ...exchange.exchange import Exchange
-from ...exchange.forwarding import PassOn
+from ...exchange.forwarding import Forward
 from ...incoming import Incoming
 from ..driver import Driver
 from ..engine import Engine, closing_error
@@ -57,7 +58,7 @@ class FastFront(layer.Layer):
         self._searched = 0  # how much of the buffer is known to hold no end of a head
         self._request: _Request | None = None
         self._upload: Upload | None = None
-        self._body = b""  # kept in case the request is passed on
+        self._body = b""  # kept in case the request is forwarded
         self._driver: Driver | None = None
         self._is_reading = False
         self._is_paused = False
@@ -183,6 +184,7 @@ class FastFront(layer.Layer):
         )
         exchange = Exchange(self._engine.gateway, incoming)
         if not exchange.needs_body and len(self._buffer) < len(raw_head) + head.body_size:
+            self._client.handed_over = exchange
             return None  # mitmproxy will stream that body on, or read and drop it
         self._closes_after_reply = head.closes
         return _Request(raw_head, head.body_size, incoming, exchange)
@@ -230,7 +232,7 @@ class FastFront(layer.Layer):
         exchange = request.exchange
         reservation = self._end_upload()
         self._body = body
-        steps = admit(exchange, request.incoming, body, self._client, self._engine.memory, reservation)
+        steps = admit(exchange, body, self._client, self._engine.memory, reservation)
         self._driver = Driver(self._engine.runner, self, steps, exchange.setup.config, reservation)
         self._driver.start()
 
@@ -273,9 +275,10 @@ class FastFront(layer.Layer):
             if not self._socket.is_closing():
                 self._wire.write(data)
 
-    def finish(self, passed: PassOn | None) -> None:
-        if passed and self._request:
+    def finish(self, forward: Forward | None) -> None:
+        if forward and self._request:
             self._buffer[:0] = self._request.raw_head + self._body
+            self._client.handed_over = self._request.exchange
             self._hands_over = True
         self._driver = None
         self._request = None
@@ -284,7 +287,7 @@ class FastFront(layer.Layer):
             self._is_paused = False
             self._client.count_buffered(0)
             self._client.resume_reading()
-        if not passed:
+        if not forward:
             self._end_reply()
         if self._buffer and not self._is_reading:
             wake(self._client.handler, self)

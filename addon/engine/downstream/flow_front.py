@@ -1,6 +1,7 @@
 """The flow front: an exchange inside an ordinary mitmproxy flow, so that other addons and the views see it."""
 
 from collections import deque
+from dataclasses import replace
 
 from mitmproxy import http
 from mitmproxy.proxy import events, layer, mode_specs
@@ -8,10 +9,10 @@ from mitmproxy.proxy.context import Context
 
 from ....providers.core.errors import ApiError
 from ....providers.core.steps import Origin, Respond
-from ...access.authentication import client_key_headers, presented_keys
+from ...access.authentication import presented_keys
 from ...config.patterns import ip_address, is_loopback, parse_address
 from ...exchange.exchange import Exchange
-from ...exchange.forwarding import PassOn
+from ...exchange.forwarding import Forward
 from ...exchange.report import Report
 from ...incoming import Incoming
 from ...observe.secrets import MASK
@@ -35,12 +36,13 @@ class FlowFront(ForwardingStream):
         self._client_keys: dict[str, str] = {}  # by header; no other addon and no view sees them
         self._tunnel_keys: tuple[str, ...] = ()  # if it is a CONNECT
         self._unmasked_request: http.Request | None = None
-        self._incoming: Incoming | None = None
+        self._head: Incoming | None = None  # as the exchange was given it
+        self._identity = ""
         self._exchange: Exchange | None = None  # until it starts
         self._upload: Upload | None = None
         self._report: Report | None = None
         self._driver: Driver | None = None
-        self._outbox = deque[internals.HttpEvent | PassOn]()
+        self._outbox = deque[internals.HttpEvent | Forward]()
         self._outbox_size = 0
         self._is_wakeup_due = False
         self._has_head = False
@@ -51,14 +53,14 @@ class FlowFront(ForwardingStream):
             yield from super().on_event(event)
         else:
             self._is_wakeup_due = False
-            if self.reader_is_overdue and self.passed:
+            if self.reader_is_overdue and self.forward:
                 yield from self.give_up_on_reader()
             else:
                 yield from self._deliver()
         if self.server_state == self.state_errored or (self._has_head and not self.flow.live):
             self._release()
 
-    def _new_exchange(self) -> Exchange:
+    def _read_head(self) -> Incoming:
         request = self.flow.request
         client = self.context.client
         host = request.host.lower().rstrip(".")
@@ -68,7 +70,7 @@ class FlowFront(ForwardingStream):
         named = client.sni or request.host_header
         if is_redirected and named and ip_address(host):
             host = _host_in(named)
-        self._incoming = Incoming(
+        return Incoming(
             request.method,
             Origin(request.scheme == "https", host, request.port),
             request.path,
@@ -79,7 +81,10 @@ class FlowFront(ForwardingStream):
             tunnel_keys=self.client.tunnel_keys,
             trusted=self.flow.is_replay == "request",
         )
-        return Exchange(self.engine.gateway, self._incoming)
+
+    def _new_exchange(self) -> Exchange:
+        self._head = self._read_head()
+        return Exchange(self.engine.gateway, replace(self._head))  # its rules change the copy
 
     def _names_own_address(self, request: http.Request) -> bool:
         """With HTTP_PROXY set too, a request for the base URL names the proxy itself."""
@@ -95,7 +100,7 @@ class FlowFront(ForwardingStream):
         is_unaddressed = self.mode is not internals.HTTPMode.transparent and not request.host
         if gateway.watched:
             headers = plain_headers(request.headers)
-            self._client_keys = {name: headers[name] for name in client_key_headers(gateway.setup, headers)}
+            self._client_keys = {name: headers[name] for name in gateway.setup.access.key_headers(headers)}
             edit_headers(request.headers, dict.fromkeys(self._client_keys, MASK))
         yield from super().state_wait_for_request_headers(event)
         self._has_head = True
@@ -104,14 +109,15 @@ class FlowFront(ForwardingStream):
         self.engine.unfinished.add(self)
         if is_unaddressed or self._names_own_address(request):
             self._own_address = (request.host, request.port)
-        exchange = self._new_exchange()
+        exchange = self.client.handed_over or self._new_exchange()
+        self.client.handed_over = None
         self._exchange = exchange
         if exchange.ours:
             exchange.refusal = malformed_head(request) or exchange.refusal
         headers = plain_headers(request.headers)
         is_held = gateway.keeps_bodies and not request.stream and is_small(headers)
         if exchange.refusal or not (exchange.needs_body or event.end_stream or is_held):
-            self._is_wakeup_due = True  # the body's first bytes may be next, so a pass-on cannot wait for its turn
+            self._is_wakeup_due = True  # the body's first bytes may be next, so forwarding cannot wait for its turn
             self._start(exchange, None)
             self._is_wakeup_due = False
             yield from self._deliver()
@@ -138,7 +144,7 @@ class FlowFront(ForwardingStream):
 
     def check_body_size(self, request: bool) -> layer.CommandGenerator[bool]:
         if not request:
-            return self.passed is not None and (yield from super().check_body_size(request))
+            return self.forward is not None and (yield from super().check_body_size(request))
         exchange = self._exchange
         if exchange:
             exchange.check_size(len(self.request_body_buf))
@@ -150,15 +156,17 @@ class FlowFront(ForwardingStream):
 
     def make_server_connection(self) -> layer.CommandGenerator[bool]:
         """The stock stream calls this with the whole request, if no other addon has answered it."""
-        if self.passed:
+        if self.forward:
             return (yield from self.connect())
-        # The exchange is made anew, since other addons may have changed the request.
-        self._start(self._new_exchange(), self.flow.request.raw_content or b"")
+        exchange = self._exchange
+        if exchange is None or (self._head and self._head != self._read_head()):  # another addon has changed it
+            exchange = self._new_exchange()
+        self._start(exchange, self.flow.request.raw_content or b"")
         return False
 
     def _start(self, exchange: Exchange, body: bytes | None) -> None:
         """`body` is None if it is still on its way."""
-        assert self._incoming
+        self._identity = caller_identity(exchange.setup, exchange.incoming, self.client)
         self._exchange = None
         self._report = exchange.report
         self._unmasked_request = self.flow.request
@@ -167,26 +175,29 @@ class FlowFront(ForwardingStream):
         self.request_body_buf.clear()
         self._is_body_pending = body is None
         reservation = self._end_upload()
+        self.client_state = self.state_errored if body is None else self.state_done
+        if exchange.forward:
+            reservation.release()
+            self.finish(exchange.forward)
+            return
         if body is None:
-            self.client_state = self.state_errored
             if not (self.client.has_slot or exchange.refusal):
                 exchange.refusal = too_many_connections()
             steps = exchange.run(b"")
         else:
-            self.client_state = self.state_done
-            steps = admit(exchange, self._incoming, body, self.client, self.engine.memory, reservation)
+            steps = admit(exchange, body, self.client, self.engine.memory, reservation)
         self._driver = Driver(self.engine.runner, self, steps, exchange.setup.config, reservation)
         self._driver.start()
 
-    def _pass_on(self, passed: PassOn) -> Commands:
+    def _forward(self, forward: Forward) -> Commands:
         request = self._unmasked_request
         assert request
         self._unmasked_request = None
         self._driver = None
-        self._report = passed.report
-        self.passed = passed
-        passed.sent(None if self._is_body_pending else request.raw_content or b"")
-        rewrite_request(request, passed)
+        self._report = forward.report
+        self.forward = forward
+        forward.sent(None if self._is_body_pending else request.raw_content or b"")
+        rewrite_request(request, forward)
         if self._is_body_pending:
             self.flow.request = request
             request.stream = request.stream or True
@@ -199,10 +210,10 @@ class FlowFront(ForwardingStream):
         if error.upstream:
             yield from super().fail_to_connect(error)
             return
-        passed = self.passed
-        self.passed = None
-        if passed:
-            passed.ended(error)
+        forward = self.forward
+        self.forward = None
+        if forward:
+            forward.ended(error)
         self.respond(Respond(error.status, {"content-type": "application/json"} | error.headers, error_body(error)))
         self.finish(None)
 
@@ -210,8 +221,8 @@ class FlowFront(ForwardingStream):
         """Feed the reply through the stock states, as if a server had sent it."""
         while self._outbox and self.server_state != self.state_errored:
             event = self._outbox.popleft()
-            if isinstance(event, PassOn):
-                yield from self._pass_on(event)
+            if isinstance(event, Forward):
+                yield from self._forward(event)
                 continue
             if self.flow.error and (yield from self.check_killed(True)):
                 continue
@@ -222,7 +233,7 @@ class FlowFront(ForwardingStream):
 
     def send_response(self, already_streamed: bool = False) -> Commands:
         self._hide_keys()
-        self.end_passing()
+        self.end_forwarding()
         self._attach_record()
         yield from super().send_response(already_streamed)
 
@@ -234,12 +245,12 @@ class FlowFront(ForwardingStream):
             yield from self.send_whole(request)
             self._hide_keys()
             return
-        if not self.passed and self.client_state == self.state_done:
+        if not self.forward and self.client_state == self.state_done:
             self.client_state = self.state_consume_request_body  # or the stock code would tell a server of it
         if self._driver:
             self._driver.cancel()
         self._hide_keys()
-        self.end_passing(event.message, by_client=isinstance(event, internals.RequestProtocolError))
+        self.end_forwarding(event.message, by_client=isinstance(event, internals.RequestProtocolError))
         self._attach_record()
         yield from super().handle_protocol_error(event)
 
@@ -301,7 +312,7 @@ class FlowFront(ForwardingStream):
         if self._driver:
             self._driver.cancel()
         self._end_upload().release()
-        self.end_passing()
+        self.end_forwarding()
         self._driver = None
         self._exchange = None
         self._report = None
@@ -318,8 +329,7 @@ class FlowFront(ForwardingStream):
     # The driver's `Caller`
 
     def identity(self) -> str:
-        assert self._incoming
-        return caller_identity(self.engine.gateway.setup, self._incoming, self.client)
+        return self._identity
 
     def respond(self, step: Respond) -> None:
         response: http.Response = response_for(step, self.flow.request)
@@ -336,8 +346,8 @@ class FlowFront(ForwardingStream):
             self._is_wakeup_due = True
             wake(self.handler, self)
 
-    def finish(self, passed: PassOn | None) -> None:
-        self._outbox.append(passed or internals.ResponseEndOfMessage(self.stream_id))
+    def finish(self, forward: Forward | None) -> None:
+        self._outbox.append(forward or internals.ResponseEndOfMessage(self.stream_id))
         self.flush()
 
     def abort(self) -> None:

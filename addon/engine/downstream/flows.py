@@ -10,7 +10,7 @@ from mitmproxy.net.http import http1, status_codes
 
 from ....providers.core.errors import ApiError
 from ....providers.core.steps import Respond
-from ...exchange.forwarding import PassOn
+from ...exchange.forwarding import Forward
 from ...observe.secrets import Masker
 from ...rules.edits import HeaderEdits
 
@@ -64,19 +64,19 @@ def response_for(step: Respond, request: http.Request) -> http.Response:
     return response
 
 
-def rewrite_request(request: http.Request, passed: PassOn) -> None:
-    incoming = passed.incoming
+def rewrite_request(request: http.Request, forward: Forward) -> None:
+    incoming = forward.incoming
     origin = incoming.origin
-    if passed.moved:
+    if forward.moved:
         request.scheme = "https" if origin.tls else "http"
         request.data.host = origin.host
         request.data.port = origin.port
         request.host_header = origin.authority
     if request.path != incoming.target:
         request.path = incoming.target
-    if passed.body is not None:
-        request.raw_content = passed.body
-    edit_headers(request.headers, passed.headers)
+    if forward.body is not None:
+        request.raw_content = forward.body
+    edit_headers(request.headers, forward.headers)
 
 
 def masked_request(request: http.Request, masker: Masker) -> http.Request:

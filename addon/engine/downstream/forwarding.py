@@ -1,4 +1,4 @@
-"""mitmproxy's own stream, mended for requests that are passed on untranslated."""
+"""mitmproxy's own stream, mended for requests that are forwarded untranslated."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from mitmproxy.proxy.context import Context
 from ....providers.core.errors import ApiError, bad_gateway
 from ....providers.core.steps import Head
 from ...config.patterns import is_loopback
-from ...exchange.forwarding import PassOn
+from ...exchange.forwarding import Forward
 from .. import internals
 from ..engine import Engine
 from ..internals import Commands, read_gate_of, wake
@@ -54,7 +54,7 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         self.engine = Engine.current
         self.client = self.engine.client(context.client)
         self.handler = self.client.handler
-        self.passed: PassOn | None = None
+        self.forward: Forward | None = None
         self.reader_is_overdue = False
         self._is_host_paused = False
         self._began = time.time()
@@ -120,20 +120,20 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
 
     def fail_to_connect(self, error: ApiError) -> Commands:
         code = internals.ErrorCode.CONNECT_FAILED
-        is_apps_own = self.engine.gateway.setup.source.private_key and is_loopback(self.flow.request.host)
+        is_apps_own = self.engine.gateway.setup.access.private_key and is_loopback(self.flow.request.host)
         if is_apps_own:  # a 502 would pass for the answer of a server that has yet to start
             code = internals.ErrorCode.KILL
         yield from self.handle_protocol_error(internals.ResponseProtocolError(self.stream_id, error.message, code))
 
     def state_wait_for_response_headers(self, event: internals.ResponseHeaders) -> Commands:
-        passed = self.passed
-        if passed:
+        forward = self.forward
+        if forward:
             response = event.response
             headers = plain_headers(response.headers)
-            if response.status_code == 101 and self._may_carry_prompts(passed, headers):
+            if response.status_code == 101 and self._may_carry_prompts(forward, headers):
                 self._socket_guard = SocketGuard(self.engine.memory)
-            passed.saw(Head(response.status_code, headers))
-            edit_headers(response.headers, passed.reply)
+            forward.saw(Head(response.status_code, headers))
+            edit_headers(response.headers, forward.reply)
             is_events = "event" in headers.get("content-type", "")
             response.stream = is_events or not (self.engine.gateway.watched and is_small(headers))
         yield from super().state_wait_for_response_headers(event)
@@ -146,8 +146,8 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         yield from super().start_response_stream()
 
     def _saw(self, event: events.Event) -> None:
-        if self.passed and isinstance(event, internals.ResponseData):
-            self.passed.saw(event.data)
+        if self.forward and isinstance(event, internals.ResponseData):
+            self.forward.saw(event.data)
 
     def state_consume_response_body(self, event: events.Event) -> Commands:
         self._saw(event)
@@ -156,7 +156,7 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
     def state_stream_response_body(self, event: events.Event) -> Commands:
         self._saw(event)
         yield from super().state_stream_response_body(event)
-        if self.passed and not self._is_host_paused and self.flow.request.is_http2:
+        if self.forward and not self._is_host_paused and self.flow.request.is_http2:
             self._hold_back(0, time.monotonic())
 
     def _hold_back(self, earlier_backlog: int, stalled_since: float) -> None:
@@ -222,20 +222,20 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
             return None
         round_trip = (server.timestamp_tcp_setup or 0) - (server.timestamp_start or 0)
         was_dead = crossed_with_close(time.monotonic() - self._sent_at, max(round_trip, 0))
-        return request if was_dead and self.passed else None
+        return request if was_dead and self.forward else None
 
-    def end_passing(self, error: str | None = None, by_client: bool = False) -> None:
-        passed = self.passed
-        self.passed = None
+    def end_forwarding(self, error: str | None = None, by_client: bool = False) -> None:
+        forward = self.forward
+        self.forward = None
         self._resendable = None
         self.engine.unfinished.discard(self)
-        if passed:
-            passed.ended(bad_gateway(error) if error and not by_client else None)
+        if forward:
+            forward.ended(bad_gateway(error) if error and not by_client else None)
 
-    def _may_carry_prompts(self, passed: PassOn, reply_headers: dict[str, str]) -> bool:
+    def _may_carry_prompts(self, forward: Forward, reply_headers: dict[str, str]) -> bool:
         is_websocket = "websocket" in reply_headers.get("upgrade", "").lower()
-        path = unquote(passed.incoming.path).rstrip("/")
-        return is_websocket and passed.report is not None and path.endswith("/responses")
+        path = unquote(forward.incoming.path).rstrip("/")
+        return is_websocket and forward.report is not None and path.endswith("/responses")
 
     def passthrough(self, event: events.Event) -> Commands:
         """Takes the bytes of an upgraded connection, before mitmproxy's layer for them does."""

@@ -157,8 +157,8 @@ def _layer_for_destination(context: Context, data: bytes, host: str, port: int) 
     if hello and hello.sni and setup.intercepts(hello.sni, port):
         return None
     # SOCKS lets the caller choose any address and carries no client key, so only HTTP, which can, gets through.
-    needs_key = setup.client_keys or setup.source.private_key
-    is_guarded = needs_key or (setup.loopback_only and not engine.client(context.client).is_loopback)
+    needs_key = setup.access.keys or setup.access.private_key
+    is_guarded = needs_key or (setup.access.loopback_only and not engine.client(context.client).is_loopback)
     if isinstance(context.client.proxy_mode, mode_specs.Socks5Mode) and is_guarded:
         return HttpLayer(context, HTTPMode.transparent)
     return _untouched(context) if hello else None

@@ -1,4 +1,4 @@
-"""Reads the messages of a WebSocket that is passed on, so that no prompt for a routed model leaves by it.
+"""Reads the messages of a WebSocket that is forwarded, so that no prompt for a routed model leaves by it.
 
 Frames are relayed as they came. A caller's are held until their message is whole, and has been looked at.
 """

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from ....providers.core.jsonio import Json, is_list
-from ....providers.core.loose_json import object_in, objects_in, parse, text_in
+from ....providers.core.jsonio import Json, is_list, load_any, object_in, objects_in, text_in
 from ...observe.records import Message, Record
 from ..differences import Difference
 from ..index import RecordIndex
@@ -45,7 +44,7 @@ def _rendered_prompt(record: Record) -> str:
     call = record.answering_call
     if call is None or not any(word in call.request.body for word in ('"prompt"', '"text_input"')):
         return ""
-    body = object_in(parse(call.request.body))
+    body = object_in(load_any(call.request.body))
     tensors = [each.get("data") for each in objects_in(body.get("inputs")) if each.get("name") == "text_input"]
     prompt: Any = body.get("prompt") or body.get("text_input") or next(iter(tensors), None)
     if is_list(prompt):

@@ -5,11 +5,11 @@ from abc import abstractmethod
 from dataclasses import replace
 
 from ...core.errors import bad_request
-from ...core.events import Event, Finish, Usage
-from ...core.ids import new_id
-from ...core.jsonio import Json, is_object, without_none
+from ...core.events import Event, Finish, Usage, new_id
+from ...core.jsonio import Json, is_object
 from ...core.request import Request
-from ..writer import DONE, Writer, data_event
+from ..reply_io import DONE, Writer, data_event
+from .facts import usage_fields
 
 MAX_CHOICES = 128  # as at OpenAI
 TEXT_PLACEHOLDER = "\0"
@@ -33,20 +33,6 @@ def one_request_per_choice(requests: list[Request], n: int) -> list[Request]:
                 options["seed"] ^= number
             copies.append(replace(request, messages=list(request.messages), options=options))
     return copies
-
-
-def usage_fields(usage: Usage) -> Json:
-    fields: Json = {
-        "prompt_tokens": usage.prompt,
-        "completion_tokens": usage.completion,
-        "total_tokens": usage.prompt + usage.completion,
-    }
-    cache = without_none({"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write})
-    if cache:
-        fields["prompt_tokens_details"] = cache
-    if usage.reasoning is not None:
-        fields["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
-    return fields
 
 
 class ChoiceWriter(Writer):

@@ -12,11 +12,12 @@ from ...core.errors import bad_request
 from ...core.events import Event, Finish, Logprobs, Text
 from ...core.jsonio import Json, is_list, without_none
 from ...core.store import CallerStore
-from ..base import GenerationEndpoint, Translation
+from ..base import Asked, Translation
 from ..fields import Body, Count, Items, base_request, stop_list, validate, with_context
+from ..passage import Passage
 from .choices import TEXT_PLACEHOLDER, ChoiceWriter, check_choice_count, one_request_per_choice
-from .watch import ChoicesWatcher
-from .watch_per_choice import PerChoiceWatcher
+from .endpoints import ChoicesEndpoint
+from .passthrough import native_body
 
 
 class _Completion(Body):
@@ -80,14 +81,15 @@ class CompletionWriter(ChoiceWriter):
         return choice
 
 
-class Completions(GenerationEndpoint):
+class Completions(ChoicesEndpoint):
     name = "completions"
     limit_field = "max_tokens"
 
     def recognises(self, body: Json) -> bool:
         return "prompt" in body and "input" not in body
 
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        body = asked.body
         completion = validate(_Completion, without_none(body))
         prompts = [completion.prompt] if isinstance(completion.prompt, str) else completion.prompt
         if not all(isinstance(prompt, str) for prompt in prompts):
@@ -106,16 +108,11 @@ class Completions(GenerationEndpoint):
         echoes = [(request.prompt or "") if completion.echo else "" for request in requests]
         return Translation(requests[0], CompletionWriter(body, echoes), requests[1:])
 
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+        context = passage.context
         if body.get("prompt") is None:
             raise bad_request("prompt", "is required.")
         if context and is_list(body["prompt"]):
             prompts = [with_context({"prompt": prompt}, "prompt", context)["prompt"] for prompt in body["prompt"]]
-            return body | {"prompt": prompts}
-        return with_context(body, "prompt", context)
-
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
-        return ChoicesWatcher(body)
-
-    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> PerChoiceWatcher:
-        return PerChoiceWatcher(body)
+            return native_body(body | {"prompt": prompts}, passage)
+        return native_body(with_context(body, "prompt", context), passage)

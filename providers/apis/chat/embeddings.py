@@ -9,7 +9,7 @@ from pydantic import StrictInt
 from ...core.errors import bad_request
 from ...core.jsonio import Json, without_none
 from ...core.request import EmbeddingRequest
-from ..base import EmbeddingEndpoint
+from ..base import Asked, EmbeddingEndpoint
 from ..fields import Count, Integer, Items, Shape, validate
 
 _MAX_INPUTS = 16384
@@ -34,8 +34,8 @@ class Embeddings(EmbeddingEndpoint):
         has_signs = "embed" in str(body.get("model")).lower() or "encoding_format" in body or "dimensions" in body
         return "input" in body and has_signs
 
-    def parse(self, body: Json) -> EmbeddingRequest:
-        fields = without_none(body)
+    def parse(self, asked: Asked) -> EmbeddingRequest:
+        fields = without_none(asked.body)
         parsed = validate(_Embeddings, fields)
         given = parsed.input
         is_single = isinstance(given, str) or (given and isinstance(given[0], int))
@@ -48,12 +48,12 @@ class Embeddings(EmbeddingEndpoint):
         options = {name: value for name, value in fields.items() if name not in (*_Embeddings.model_fields, "model")}
         return EmbeddingRequest(inputs, parsed.dimensions, parsed.encoding_format == "base64", options)
 
-    def reply(self, body: Json, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
+    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
         data = [
             {"object": "embedding", "index": index, "embedding": _packed(vector) if request.base64 else vector}
             for index, vector in enumerate(vectors)
         ]
-        reply: Json = {"object": "list", "data": data, "model": body["model"]}
+        reply: Json = {"object": "list", "data": data, "model": asked.model}
         if tokens is not None:
             reply["usage"] = {"prompt_tokens": tokens, "total_tokens": tokens}
         return reply

@@ -8,8 +8,10 @@ from ...core.changes import Changes
 from ...core.errors import bad_request
 from ...core.jsonio import Json, is_list, is_object, without_none
 from ...core.request import JsonFormat, Tool
+from ...core.steps import Steps
 from ...core.store import CallerStore
-from ..base import GenerationEndpoint, Translation
+from ...quirks.model import Quirks
+from ..base import Asked, GenerationEndpoint, Translation
 from ..custom_tools import CustomTool
 from ..fields import (
     Body,
@@ -25,10 +27,12 @@ from ..fields import (
     stop_list,
     validate,
 )
+from ..passage import Passage
 from .choices import one_request_per_choice
 from .parse import parse_messages
-from .watch import ChoicesWatcher
-from .watch_per_choice import PerChoiceWatcher
+from .passthrough import is_prompt_list, native_body
+from .thinking import with_stored_thinking
+from .watch import ChoicesWatcher, PerChoiceWatcher
 from .write import ChatWriter
 
 
@@ -92,13 +96,32 @@ def _json_format(given: _Format | None) -> JsonFormat | None:
     return given.json_schema.json_format()
 
 
-class ChatCompletions(GenerationEndpoint):
+class ChoicesEndpoint(GenerationEndpoint):
+    """Chat, or text completions."""
+
+    passthrough_quirks = frozenset(Quirks.model_fields) - {
+        *("rename_properties", "media_in_results", "files_beside_results", "caching", "json_beside_tools")
+    }
+
+    def can_pass(self, body: Json, quirks: Quirks) -> bool:
+        wants_several = body.get("n") not in (None, 1) or is_prompt_list(body.get("prompt"))
+        return (quirks.stop_sequences or not body.get("stop")) and (quirks.several_choices or not wants_several)
+
+    def with_stored_state(self, body: Json, history: list[Json] | None, passage: Passage) -> Steps[Json]:
+        return with_stored_thinking(body, passage)
+
+    def watcher(self, asked: Asked, passage: Passage) -> ChoicesWatcher:
+        return (PerChoiceWatcher if passage.native.usage_per_choice else ChoicesWatcher)(asked, passage)
+
+
+class ChatCompletions(ChoicesEndpoint):
     name = "chat/completions"
 
     def recognises(self, body: Json) -> bool:
         return "messages" in body
 
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        body = asked.body
         chat = validate(_Chat, without_none(body))
         request = base_request(body, chat, _CONSUMED, takes_n=True)
         for name in ("audio", "web_search_options"):
@@ -111,7 +134,7 @@ class ChatCompletions(GenerationEndpoint):
         request.max_tokens = chat.max_completion_tokens or chat.max_tokens
         request.limit_field = "max_completion_tokens" if chat.max_completion_tokens else "max_tokens"
         if chat.max_tokens not in (None, request.max_tokens):
-            changes.note("max_tokens", "dropped in favour of max_completion_tokens")
+            changes.lose("max_tokens", "dropped in favour of max_completion_tokens")
 
         request.tools = _tools(chat, body, changes)
         request.answers_in_functions = bool(chat.functions) and not chat.tools
@@ -122,22 +145,16 @@ class ChatCompletions(GenerationEndpoint):
             choose_tools(request, chat.tool_choice)
 
         custom_tools = {tool.custom.name for tool in chat.tools or () if tool.type == "custom" and tool.custom}
-        writer = ChatWriter(body, chat.n, request.answers_in_functions, custom_tools)
+        writer = ChatWriter(asked, chat.n, request.answers_in_functions, custom_tools)
         first, *others = one_request_per_choice([request], chat.n)
         return Translation(first, writer, others)
 
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
         messages = body.get("messages")
         if messages is None:
             raise bad_request("messages", "is required.")
         if not (is_list(messages) and all(map(is_object, messages))):
             raise bad_request("messages", "should be a list of objects.")
-        if not context:
-            return body
-        return body | {"messages": [{"role": "system", "content": context}, *messages]}
-
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ChoicesWatcher:
-        return ChoicesWatcher(body)
-
-    def per_choice_watcher(self, body: Json, store: CallerStore, changes: Changes) -> PerChoiceWatcher:
-        return PerChoiceWatcher(body)
+        if passage.context:
+            body = body | {"messages": [{"role": "system", "content": passage.context}, *messages]}
+        return native_body(body, passage)

@@ -171,7 +171,7 @@ class _HistoryParser:
         for at, given in enumerate(entry.content):
             part = _part(given, f"messages[{index}].content[{at}]")
             if part is None:
-                self._changes.note("messages", "dropped reasoning that was replayed as content")
+                self._changes.lose("messages", "dropped reasoning that was replayed as content")
             else:
                 report_unread(fields["content"][at], _PART_KEYS, "messages", self._changes)
                 parts.append(part)
@@ -219,7 +219,7 @@ class _HistoryParser:
         if entry.role == "assistant":
             return Message("assistant", self._assistant_blocks(entry, fields, parts, index), index, entry.name)
         if entry.tool_calls or entry.function_call:
-            self._changes.inform("messages", f"dropped the calls in a {entry.role} message")
+            self._changes.omit("messages", f"dropped the calls in a {entry.role} message")
         if entry.role == "tool" or entry.role == "function":
             return self._result(entry, parts, index)
         return Message("user" if entry.role == "user" else "system", [*parts], index, entry.name)

@@ -5,27 +5,12 @@ import re
 from dataclasses import dataclass, field
 
 from ...core.errors import ApiError, bad_gateway
-from ...core.events import FinishReason
-from ...core.ids import new_id
+from ...core.events import new_id
 from ...core.jsonio import Json, compact, is_object, load_object
 from ...wire.json_scanner import JsonScanner
 
 _EMPTY_OBJECTS = re.compile(r"(?:\s*+(?:\{\s*+\}|null))++\s*+")  # some hosts write no arguments as null
 _OWN_FIELDS = ("index", "id", "type", "function")
-_FINISH_REASONS: dict[str, FinishReason] = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
-    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
-    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
-}
-
-
-def tidy_finish_reason(reason: str) -> str:
-    """A host's reason by OpenAI's name for it, if it has one."""
-    if "MALFORMED" in reason:  # Gemini
-        raise bad_gateway(f"The model's output is unusable: {reason[:200]}.")
-    name, _, _ = reason.lower().partition(":")  # Gemini adds the filter's name
-    return _FINISH_REASONS.get(name, reason)
 
 
 def _bad_call(cause: str) -> ApiError:

@@ -1,18 +1,59 @@
-"""Carries thinking through a tool loop whose chat bodies pass through, as thinking.py does for translated ones."""
+"""The thinking that a host wants back with each call, in chat's own fields."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
-from ...backends.openai import OpenAICompatible
 from ...core.events import CallStart, Event, Reasoning
-from ...core.jsonio import Json, is_list, is_object, load_object
+from ...core.jsonio import Json, is_list, is_object, text_in
 from ...core.request import Message, ProviderState, ToolCall
-from ...core.steps import Respond, Step, Steps, Write, through
-from ...core.thinking import ThinkingRecorder, restore_thinking
-from ...pipeline.attempt import Attempt
-from .encode import STATE_FORMAT
-from .passthrough_messages import calls_of, thought_signature, with_thought_signature
+from ...core.steps import Steps
+from ...core.thinking import restore_thinking
+from ...wire.json_paths import value_at
+from ..passage import Passage
+
+CHAT_STATE = "chat"  # the tag on it
+
+_NO_SIGNATURE = "skip_thought_signature_validator"  # Google's word for a call that Gemini did not make
+_NO_REASONING = " "  # some models refuse an empty text
+
+
+def calls_of(message: Json) -> list[Json]:
+    calls = message.get("tool_calls")
+    return calls if is_list(calls) and all(map(is_object, calls)) else []
+
+
+def thought_signature(call: Json) -> str:
+    return text_in(value_at(call, "extra_content", "google", "thought_signature"))
+
+
+def with_thought_signature(call: Json, signature: str) -> Json:
+    return call | {"extra_content": {"google": {"thought_signature": signature}}}
+
+
+def _signed(message: Json) -> Json:
+    """Gemini wants a signature on the first call of each turn."""
+    calls = calls_of(message)
+    if not calls or thought_signature(calls[0]):
+        return message
+    return message | {"tool_calls": [with_thought_signature(calls[0], _NO_SIGNATURE), *calls[1:]]}
+
+
+def _with_reasoning_fields(messages: list[Json]) -> list[Json]:
+    """From the first call on, DeepSeek wants the field in each of the assistant's messages."""
+    fitted: list[Json] = []
+    has_called = False
+    for message in messages:
+        has_called = has_called or bool(calls_of(message))
+        if has_called and message.get("role") == "assistant" and not message.get("reasoning_content"):
+            message = message | {"reasoning_content": _NO_REASONING}
+        fitted.append(message)
+    return fitted
+
+
+def with_placeholders(messages: list[Json], field: str | None) -> list[Json]:
+    """For the calls whose thinking is not known. `field` is the quirk `thinking_field`."""
+    if field == "thought_signature":
+        return [_signed(message) for message in messages]
+    return _with_reasoning_fields(messages) if field else messages
 
 
 def _outline(message: Any) -> Message:
@@ -35,51 +76,26 @@ def _filled_in(message: Json, restored: Message, field: str | None) -> Json:
     return message | {"tool_calls": calls}
 
 
-def _events(message: Json) -> list[Event]:
+def thinking_events(message: Json) -> list[Event]:
     """`message` may be a delta. It has been tidied, so only a call's first piece has an id."""
     events: list[Event] = []
     if isinstance(message.get("reasoning_content"), str):
         events.append(Reasoning(message["reasoning_content"]))
     for call in calls_of(message):
         signature = thought_signature(call)
-        state = ProviderState(STATE_FORMAT, {"thought_signature": signature}) if signature else None
+        state = ProviderState(CHAT_STATE, {"thought_signature": signature}) if signature else None
         if isinstance(call.get("id"), str) and call["id"]:
             events.append(CallStart(call["id"], "", state))
     return events
 
 
-class _ReplyRecorder:
-    """Reads what goes to the caller, and stores each choice's thinking before its end does."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._recorders: defaultdict[str, ThinkingRecorder] = defaultdict(ThinkingRecorder)  # by the choice's index
-
-    def _read(self, document: bytes) -> Steps[None]:
-        choices: list[Json] = (load_object(document) or {}).get("choices") or []
-        for choice in choices:
-            recorder = self._recorders[str(choice.get("index"))]
-            recorder.feed(_events(choice.get("delta") or choice.get("message") or {}))
-            if choice.get("finish_reason") or "message" in choice:
-                yield from recorder.save(self._attempt)
-
-    def handle(self, step: Step) -> Steps[Any]:
-        if type(step) is Respond and step.body:
-            yield from self._read(step.body)
-        elif type(step) is Write:
-            for event in step.data.split(b"\n\n"):
-                yield from self._read(event.partition(b"data: ")[2].replace(b"\ndata: ", b"\n"))
-        return (yield step)
-
-
-def carry_chat_thinking(attempt: Attempt, body: Json, send: Callable[[Json], Steps[None]]) -> Steps[None]:
-    """Runs `send`, which passes a body through, on this one with its stored thinking."""
+def with_stored_thinking(body: Json, passage: Passage) -> Steps[Json]:
+    """For a body that passes through."""
     messages = body.get("messages")
-    field = attempt.provider.thinking_field(attempt.job) if isinstance(attempt.provider, OpenAICompatible) else None
+    field = passage.native.quirks.thinking_field
     if field is None or not is_list(messages):
-        yield from send(body)
-        return
-    restored = yield from restore_thinking(attempt, [_outline(message) for message in messages])
-    if restored:
-        body = body | {"messages": [_filled_in(*pair, field) for pair in zip(messages, restored, strict=True)]}
-    yield from through(send(body), _ReplyRecorder(attempt).handle)
+        return body
+    restored = yield from restore_thinking(passage.thinking, [_outline(message) for message in messages], CHAT_STATE)
+    if restored is None:
+        return body
+    return body | {"messages": [_filled_in(*pair, field) for pair in zip(messages, restored, strict=True)]}

@@ -1,14 +1,23 @@
 """Watches an untranslated reply of chat or text completions. What is already tidy passes byte for byte."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...core.errors import cut_short
-from ...core.jsonio import Json, compact, is_list, is_object
-from ...wire.payloads import SurrogateJoiner, load_payload, openai_usage, raise_if_error_event, raise_if_failed_choice
-from ..watcher import ReplyWatcher
-from ..writer import DONE
-from .streamed_calls import StreamedCalls, tidy_finish_reason, tidy_whole_calls
+from ...core.estimates import tokens_in
+from ...core.events import Usage
+from ...core.jsonio import Json, compact, is_list, is_object, read_count
+from ...core.steps import Steps
+from ...core.thinking import ThinkingRecorder
+from ...wire.payloads import SurrogateJoiner, load_payload, raise_if_error_event
+from ..base import Asked
+from ..callers import is_mistrals_sdk
+from ..passage import Passage
+from ..reply_io import DONE, ReplyWatcher
+from .facts import finish_reason, raise_if_failed_choice, read_usage, tidy_finish_reason
+from .passthrough import is_prompt_list
+from .streamed_calls import StreamedCalls, tidy_whole_calls
+from .thinking import thinking_events
 
 _COMPLETE_REASONS = ("stop", "tool_calls", "function_call")
 _OPENAIS_REASONS = (*_COMPLETE_REASONS, "length", "content_filter")
@@ -20,6 +29,7 @@ class _Choice:
     calls: StreamedCalls = field(default_factory=StreamedCalls)
     has_custom_call: bool = False  # only OpenAI itself sends those, so nothing needs tidying
     is_finished: bool = False
+    thinking: ThinkingRecorder | None = None
 
 
 def _essentials(piece: Json) -> tuple[Any, ...]:
@@ -51,8 +61,12 @@ def _join_content(message: Json) -> bool:
 
 
 class ChoicesWatcher(ReplyWatcher):
-    def __init__(self, body: Json) -> None:
-        super().__init__()
+    def __init__(self, asked: Asked, passage: Passage) -> None:
+        super().__init__(passage)
+        body = asked.body
+        self._names_every_piece = is_mistrals_sdk(asked.headers)
+        self._keeps_thinking = passage.native.quirks.thinking_field is not None
+        self._unsaved: list[ThinkingRecorder] = []
         options = body.get("stream_options")
         self._wants_usage = is_object(options) and bool(options.get("include_usage"))
         self._is_chat = "prompt" not in body
@@ -66,9 +80,21 @@ class ChoicesWatcher(ReplyWatcher):
         is_misnamed = has_calls and choice.get("finish_reason") == "stop" and not self._names_a_tool
         if is_misnamed:
             choice["finish_reason"] = "tool_calls"
-        if isinstance(choice.get("finish_reason"), str):
-            self.finish_reason = choice["finish_reason"]
+        if choice.get("finish_reason"):
+            self._outcome.ended(finish_reason(choice["finish_reason"]), has_calls)
         return is_misnamed
+
+    def _record_thinking(self, state: _Choice, message: Json, is_last: bool) -> None:
+        state.thinking = state.thinking or ThinkingRecorder()
+        state.thinking.feed(thinking_events(message))
+        if is_last:
+            self._unsaved.append(state.thinking)
+            self.has_unsaved = True
+
+    def save(self) -> Steps[None]:
+        self.has_unsaved = False
+        while self._unsaved:
+            yield from self._unsaved.pop().save(self._passage.thinking)
 
     def _tidy_whole_choice(self, choice: Json) -> bool:
         changed = _rename_reason(choice)
@@ -84,12 +110,14 @@ class ChoicesWatcher(ReplyWatcher):
             message["tool_calls"] = calls
             changed = True
         changed |= _join_content(message)
+        if self._keeps_thinking:
+            self._record_thinking(_Choice(), message, is_last=True)
         return self._tidy_reason(choice, bool(calls)) or changed
 
     def whole(self, reply: Json) -> None:
         choices: list[Json] = reply["choices"]
         raise_if_failed_choice(choices[0])
-        self.usage = openai_usage(reply.get("usage"))
+        self._outcome.usage = read_usage(reply.get("usage"))
         changed = [self._tidy_whole_choice(choice) for choice in choices]
         if any(changed):
             self._output.append(compact(reply).encode())
@@ -104,15 +132,19 @@ class ChoicesWatcher(ReplyWatcher):
             tidy = piece if state.has_custom_call else state.calls.feed(piece)
             if tidy:
                 pieces.append(tidy)
-                self.output_size += len(_essentials(tidy)[-1])
+                self._outcome.output_size += len(_essentials(tidy)[-1])
         if reason:
             pieces += state.calls.finish(is_cut=reason not in _COMPLETE_REASONS)
-        if [*map(_essentials, pieces)] == [*map(_essentials, given)]:
+        if self._names_every_piece:
+            pieces = [
+                piece | {"function": {"name": "", "arguments": ""} | piece.get("function", {})} for piece in pieces
+            ]
+        elif [*map(_essentials, pieces)] == [*map(_essentials, given)]:
             return False
         if pieces:
             delta["tool_calls"] = pieces
         else:
-            del delta["tool_calls"]
+            delta.pop("tool_calls", None)
         return True
 
     def _tidy_streamed_choice(self, choice: Json) -> bool:
@@ -128,20 +160,26 @@ class ChoicesWatcher(ReplyWatcher):
         delta: Json = choice.get("delta") or {}
         if type(delta.get("content")) is list:
             changed |= _join_content(delta)
-        self.output_size += len(delta.get("content") or delta.get("reasoning_content") or choice.get("text") or "")
+        self._outcome.output_size += len(
+            delta.get("content") or delta.get("reasoning_content") or choice.get("text") or ""
+        )
         reason = choice.get("finish_reason")
         if not (reason or delta.get("tool_calls")):
+            if self._keeps_thinking:
+                self._record_thinking(state, delta, is_last=False)
             return changed
         changed |= _rename_reason(choice)
         if self._tidy_calls(delta, state, choice.get("finish_reason")):
             choice["delta"] = delta
             changed = True
+        if self._keeps_thinking:
+            self._record_thinking(state, delta, is_last=bool(reason))
         if reason:
             state.is_finished = True
         return self._tidy_reason(choice, state.calls.count > 0) or changed
 
     def _read_usage(self, chunk: Json) -> None:
-        self.usage = openai_usage(chunk["usage"])
+        self._outcome.usage = read_usage(chunk["usage"])
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
@@ -171,8 +209,10 @@ class ChoicesWatcher(ReplyWatcher):
         has_more = self._tidy_calls(choice["delta"], state, "tool_calls")
         if not state.is_finished:
             state.calls.check_complete()
-        if has_more or (state.calls.count and not state.is_finished):
-            self.finish_reason = "tool_calls"
+        if (has_more and choice["delta"]) or (state.calls.count and not state.is_finished):
+            self._outcome.ended("tool_calls", has_calls=True)
+            if self._keeps_thinking:
+                self._record_thinking(state, choice["delta"], is_last=True)
             chunk = {name: self._last_chunk[name] for name in _CHUNK_FIELDS if name in self._last_chunk}
             self._pass_on("", compact(chunk | {"choices": [choice]}).encode())
 
@@ -183,3 +223,57 @@ class ChoicesWatcher(ReplyWatcher):
         for index, state in self._choices.items():
             self._close_calls(index, state)
         self._output.append(DONE)
+
+
+def _output_size(choice: Json) -> int:
+    message: Json = choice.get("message") or {}
+    texts = [choice.get("text"), message.get("content"), message.get("reasoning_content")]
+    texts += [call.get("function", {}).get("arguments") for call in message.get("tool_calls") or ()]
+    return sum(len(text) for text in texts if isinstance(text, str))
+
+
+def _prompt_tokens(prompt: Any) -> int:
+    """A prompt is a text, or a list of token ids."""
+    if isinstance(prompt, str):
+        return tokens_in(len(prompt))
+    return len(prompt) if is_list(prompt) else 0
+
+
+class PerChoiceWatcher(ChoicesWatcher):
+    """The caller gets the host's own figures. The totals are for logs, costs and limits."""
+
+    def __init__(self, asked: Asked, passage: Passage) -> None:
+        super().__init__(asked, passage)
+        body = asked.body
+        self._prompts: list[Any] = body["prompt"] if is_prompt_list(body.get("prompt")) else []
+        self._choices_per_prompt = read_count(body.get("n")) or 1
+        self._counted_prompts: set[int] = set()
+
+    def whole(self, reply: Json) -> None:
+        """A whole reply has only its first choice's usage."""
+        super().whole(reply)
+        first = self._outcome.usage
+        if first is None or len(reply["choices"]) == 1:
+            return
+        prompt = sum(map(_prompt_tokens, self._prompts))
+        completion = tokens_in(sum(map(_output_size, reply["choices"])))
+        self._outcome.usage = replace(
+            first, prompt=max(first.prompt, prompt), completion=max(first.completion, completion)
+        )
+        self._outcome.usage_is_estimate = True
+
+    def _read_usage(self, chunk: Json) -> None:
+        """A stream has each choice's usage. As at OpenAI, a prompt counts once, however many choices it has."""
+        usage = read_usage(chunk["usage"])
+        if usage is None:
+            return
+        choices: list[Json] = chunk.get("choices") or [{}]
+        prompt_index = choices[0].get("index", 0) // self._choices_per_prompt
+        total = self._outcome.usage or Usage(0, 0)
+        total.completion += usage.completion
+        if prompt_index not in self._counted_prompts:
+            self._counted_prompts.add(prompt_index)
+            total.prompt += usage.prompt
+            if usage.cached is not None:
+                total.cached = (total.cached or 0) + usage.cached
+        self._outcome.usage = total

@@ -6,6 +6,8 @@ import orjson
 
 from ...core.events import CallArguments, CallEnd, CallStart, Event, Finish, Logprobs, Reasoning, Text
 from ...core.jsonio import Json
+from ..base import Asked
+from ..callers import is_mistrals_sdk
 from ..custom_tools import input_from_arguments
 from .choices import TEXT_PLACEHOLDER, ChoiceWriter
 
@@ -13,10 +15,11 @@ from .choices import TEXT_PLACEHOLDER, ChoiceWriter
 class ChatWriter(ChoiceWriter):
     """`as_functions` asks for the deprecated `function_call`. `custom_tools` names those whose input is free text."""
 
-    def __init__(self, body: Json, choice_count: int, as_functions: bool, custom_tools: Set[str]) -> None:
-        kind = "chat.completion.chunk" if body.get("stream") else "chat.completion"
-        super().__init__(body, choice_count, "chatcmpl-", kind)
+    def __init__(self, asked: Asked, choice_count: int, as_functions: bool, custom_tools: Set[str]) -> None:
+        kind = "chat.completion.chunk" if asked.stream else "chat.completion"
+        super().__init__(asked.body, choice_count, "chatcmpl-", kind)
         self._as_functions = as_functions
+        self._later_name: Json = {"name": ""} if is_mistrals_sdk(asked.headers) else {}
         self._custom_tools = custom_tools
         self._call_count = 0  # in the choice being streamed
         self._custom_call: CallStart | None = None  # held back until its arguments can be read
@@ -47,7 +50,7 @@ class ChatWriter(ChoiceWriter):
             self._custom_arguments = []
         elif isinstance(event, CallArguments):
             if self._custom_call is None:
-                return self._call_chunk({"function": {"arguments": event.text}})
+                return self._call_chunk({"function": self._later_name | {"arguments": event.text}})
             self._custom_arguments.append(event.text)
         elif self._custom_call:
             call = self._tool_call(self._custom_call, "".join(self._custom_arguments))

@@ -1,7 +1,9 @@
 """The format of llama-server's /completion."""
 
+from ...core.changes import Changes
 from ...core.jsonio import Json, without_none
 from ...core.request import Request
+from ...fitting.capabilities import PLAIN_PROMPT, Capabilities, Format
 from ...wire.payloads import usage_from_counts
 from ..decoder import Decoder
 
@@ -23,7 +25,7 @@ _SAMPLING = (
 )
 
 
-def encode_completion(request: Request) -> Json:
+def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> tuple[Json, Decoder]:
     wanted = request.json_format
     fields = {
         "n_predict": request.max_tokens,
@@ -32,7 +34,10 @@ def encode_completion(request: Request) -> Json:
         "json_schema": wanted and (wanted.schema or {"type": "object"}),
         "preserved_tokens": request.special_tokens or None,
     }
-    return {"prompt": request.prompt} | request.take(*_SAMPLING) | without_none(fields)
+    return {"prompt": request.prompt} | request.take(*_SAMPLING) | without_none(fields), CompletionDecoder()
+
+
+LLAMA_PROMPT = Format("llama-server's prompts", PLAIN_PROMPT.rows, _encode, is_prompt=True)
 
 
 class CompletionDecoder(Decoder):

@@ -6,21 +6,21 @@ from functools import cached_property
 
 from ...core.changes import Changes
 from ...core.errors import bad_request
-from ...core.jsonio import Json, is_list, is_object
-from ...core.request import Request
+from ...core.jsonio import Json, objects_in
+from ...core.request import TOKEN_LIMIT_FIELDS, Request
 from ...core.store import CallerStore
 from ..base import (
-    TOKEN_LIMIT_FIELDS,
+    Asked,
     CountingEndpoint,
-    EndpointMatch,
     GenerationEndpoint,
-    ModelEndpoint,
     ModelInfo,
+    PassingEndpoint,
+    PathParts,
     Translation,
 )
 from ..models import Models
-from ..writer import data_event
-from .errors import AnthropicEndpoint
+from ..passage import Passage
+from ..reply_io import data_event
 from .parse import PROVIDER_OPTIONS, parse_messages
 from .passthrough import native_body, report_native_changes
 from .watch import MessagesWatcher
@@ -55,12 +55,7 @@ _RENAMED_FIELDS: dict[str, list[tuple[str, ...]]] = {
 }
 
 
-def _objects_in(fields: Json, name: str) -> list[Json]:
-    value = fields.get(name)
-    return [each for each in value if is_object(each)] if is_list(value) else []
-
-
-class _MessagesEndpoint(AnthropicEndpoint, ModelEndpoint):
+class _MessagesEndpoint(PassingEndpoint):
     passthrough_headers = ("anthropic-beta", "anthropic-version")
 
     @cached_property
@@ -68,20 +63,23 @@ class _MessagesEndpoint(AnthropicEndpoint, ModelEndpoint):
         # Anthropic's SDKs add /v1 themselves, and people give them a base URL that has it too.
         return re.compile(rf"(?:/anthropic|/v1)?(?:/v1)?/{self.name}/?")
 
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
         if "/messages" not in path:
             return None
         if direct:
-            return EndpointMatch(self) if self._base_url_path.fullmatch(path) else None
+            return PathParts() if self._base_url_path.fullmatch(path) else None
         # Not any path that ends in /messages: OpenAI has /v1/threads/ID/messages.
-        return EndpointMatch(self) if path.removesuffix("/").endswith(f"/v1/{self.name}") else None
+        return PathParts() if path.removesuffix("/").endswith(f"/v1/{self.name}") else None
+
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+        return super().passthrough_body(native_body(body, passage.context), passage)
 
 
 class Messages(_MessagesEndpoint, GenerationEndpoint):
     name = "messages"
     limit_field = "max_tokens"
 
-    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
+    def keep_alive(self, asked: Asked) -> bytes:
         return data_event({"type": "ping"}, "ping")
 
     def recognises(self, body: Json) -> bool:
@@ -89,9 +87,9 @@ class Messages(_MessagesEndpoint, GenerationEndpoint):
             return False
         if "system" in body or "stop_sequences" in body or "output_config" in body:
             return True
-        if any("input_schema" in tool for tool in _objects_in(body, "tools")):
+        if any("input_schema" in tool for tool in objects_in(body.get("tools"))):
             return True
-        blocks = (block for message in _objects_in(body, "messages") for block in _objects_in(message, "content"))
+        blocks = (block for message in objects_in(body.get("messages")) for block in objects_in(message.get("content")))
         return any(block.get("type") in _OWN_BLOCK_TYPES for block in blocks)
 
     def route_field_paths(self, name: str, body: Json) -> list[tuple[str, ...]]:
@@ -99,37 +97,31 @@ class Messages(_MessagesEndpoint, GenerationEndpoint):
             return [(name,)]
         return _RENAMED_FIELDS.get(name) or [(PROVIDER_OPTIONS, name)]
 
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
-        request, reply_options = parse_messages(body, changes)
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        request, reply_options = parse_messages(asked.body, changes)
         if request.max_tokens is None:
             raise bad_request("max_tokens", "is required.")
-        return Translation(request, MessagesWriter(body["model"], reply_options))
+        return Translation(request, MessagesWriter(asked.model, reply_options))
 
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
-        return native_body(body, context)
-
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> MessagesWatcher:
-        report_native_changes(body, changes)
-        return MessagesWatcher()
+    def watcher(self, asked: Asked, passage: Passage) -> MessagesWatcher:
+        report_native_changes(asked.body, passage.changes)
+        return MessagesWatcher(passage)
 
 
 class CountMessageTokens(_MessagesEndpoint, CountingEndpoint):
     name = "messages/count_tokens"
 
-    def passthrough_body(self, body: Json) -> Json:
-        return native_body(body, context=None)
-
-    def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request:
-        return parse_messages(body, changes).request
+    def parse(self, asked: Asked, history: list[Json] | None, changes: Changes) -> Request:
+        return parse_messages(asked.body, changes).request
 
     def reply(self, tokens: int) -> Json:
         return {"input_tokens": tokens}
 
 
-class AnthropicModels(AnthropicEndpoint, Models):
+class AnthropicModels(Models):
     """OpenAI's list has the same path. Anthropic's callers are known by their version header."""
 
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
         if "anthropic-version" not in headers:
             return None
         return super().match(re.sub(r"^(?:/anthropic|/v1)(?=/v1/)", "", path), headers, direct)

@@ -5,8 +5,7 @@ import re
 from ...core.errors import ApiError
 from ...core.jsonio import Json
 from ...core.overflow import OVERFLOW_CODE, in_providers_words
-from ..base import Endpoint
-from ..writer import data_event
+from ..reply_io import data_event
 
 _OVERLOADED = 529
 _TYPES = {
@@ -59,7 +58,7 @@ def _is_overflow(error: ApiError) -> bool:
     return error.code == OVERFLOW_CODE
 
 
-def _status(error: ApiError) -> int:
+def error_status(error: ApiError) -> int:
     if _is_overflow(error) or _media_marker(error):
         return 400
     return _OVERLOADED if error.kind == "overloaded_error" else error.status
@@ -97,8 +96,8 @@ def _message(error: ApiError) -> str:
     return f"{error.message} ({marker})" if marker else error.message
 
 
-def _error_body(error: ApiError) -> Json:
-    status = _status(error)
+def error_body(error: ApiError) -> Json:
+    status = error_status(error)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     fields: Json = {"type": kind, "message": _message(error)}
     if error.code and not _is_overflow(error):
@@ -107,18 +106,4 @@ def _error_body(error: ApiError) -> Json:
 
 
 def error_event(error: ApiError) -> bytes:
-    return data_event(_error_body(error), "error")
-
-
-class AnthropicEndpoint(Endpoint):
-    """What the endpoints of Anthropic's API share."""
-
-    def error_status(self, error: ApiError) -> int:
-        return _status(error)
-
-    def error_body(self, error: ApiError) -> Json:
-        return _error_body(error)
-
-    def reply_headers(self, headers: dict[str, str]) -> dict[str, str]:
-        request_id = headers.get("x-request-id")
-        return headers | {"request-id": request_id} if request_id else headers
+    return data_event(error_body(error), "error")

@@ -1,14 +1,17 @@
-"""What Anthropic's Messages and Bedrock's Converse share: stop reasons, images and cache marks."""
+"""Usage and endings in Anthropic's words. Bedrock's Converse has the same endings."""
 
-from ...core.changes import Changes
-from ...core.errors import bad_gateway, bad_request
-from ...core.events import FinishReason
-from ...core.request import MediaPart
-from ..decoder import Decoder
+import re
 
-CLAUDE_STATE_FORMAT = "messages"  # the tag on a block of thinking as Claude itself writes it
-IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-STOP_REASONS: dict[str, FinishReason] = {
+from ...core.errors import bad_gateway
+from ...core.events import FinishReason, Usage
+from ...core.jsonio import Json, objects_in, read_count, without_none
+from ...core.outcome import Outcome
+from ...wire.json_paths import value_at
+from ...wire.payloads import usage_with_cache
+from ..facts import Facts, known_reason, output_fields
+
+CLAUDE_STATE = "messages"  # the tag on a block of thinking as Claude itself writes it
+_STOP_REASONS: dict[str, FinishReason] = {
     "end_turn": "stop",
     "stop_sequence": "stop",
     "tool_use": "tool_calls",
@@ -22,22 +25,38 @@ STOP_REASONS: dict[str, FinishReason] = {
 _FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
 
 
-def set_stop_reason(decoder: Decoder, reason: str | None) -> None:
+def finish_reason(reason: str) -> FinishReason:
     if reason in _FAILURES:
-        raise bad_gateway(f"The model's output is unusable, and its tool calls must not be run: {reason}.", str(reason))
-    if reason:
-        decoder.stop(reason, STOP_REASONS)
+        raise bad_gateway(f"The model's output is unusable, and its tool calls must not be run: {reason}.", reason)
+    return known_reason(reason, _STOP_REASONS)
 
 
-def check_image(part: MediaPart, changes: Changes) -> None:
-    if part.detail not in (None, "auto"):
-        changes.note("messages", "dropped the detail setting of an image")
-    if not part.url and part.media_type not in IMAGE_TYPES:
-        kind = part.media_type or "of no known type"
-        raise bad_request("messages", f"an image is {kind}, not JPEG, PNG, GIF or WebP.")
+def read_usage(counts: Json) -> Usage | None:
+    read = counts.get("cache_read_input_tokens")
+    written = counts.get("cache_creation_input_tokens")
+    usage = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), read, written)
+    if usage:
+        usage.reasoning = read_count(value_at(counts, "output_tokens_details", "thinking_tokens"))
+        usage.cache_write_1h = read_count(value_at(counts, "cache_creation", "ephemeral_1h_input_tokens"))
+    return usage
 
 
-def takes_cache_mark(is_allowed: bool, changes: Changes) -> bool:
-    if not is_allowed:
-        changes.note("cache_control", "dropped: the model has no cache for this")
-    return is_allowed
+class MessagesFacts(Facts):
+    telling = re.compile(rb'"usage": ?\{|_reason": ?"|"error"|"tool_use"')
+    output = output_fields("text", "thinking", "partial_json")
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self._counts: Json = {}
+
+    def read(self, payload: Json) -> None:
+        message: Json = payload.get("message") or payload
+        self.named(message.get("id"), message.get("model"))
+        if message.get("usage"):
+            self._counts |= without_none(message["usage"])  # they are running totals, given in two parts
+            self.outcome.usage = read_usage(self._counts)
+        blocks = objects_in(message.get("content") or [payload.get("content_block")])
+        self.has_calls |= any(block.get("type") == "tool_use" for block in blocks)
+        reason = message.get("stop_reason") or value_at(payload, "delta", "stop_reason")
+        if reason:
+            self.outcome.ended(finish_reason(reason), self.has_calls)

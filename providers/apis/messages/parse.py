@@ -104,7 +104,7 @@ def _drop_other_fields(fields: Json, changes: Changes) -> None:
         if name in _NEED_ANTHROPIC:
             raise bad_request(name, "only Anthropic's own API can do this, and this route translates.")
         if not (name == "context_management" and _keeps_all_context(value)):
-            changes.note(name, "dropped: the provider has no such setting")
+            changes.lose(name, "dropped: the provider has no such setting")
 
 
 def _effort_of_thinking(thinking: _Thinking | None) -> Effort | None:
@@ -123,7 +123,7 @@ def _set_thinking(request: Request, thinking: _Thinking | None, effort: Effort |
     implied = _effort_of_thinking(thinking)
     if implied == "none":
         if effort:
-            changes.inform("output_config", "dropped the effort, as thinking is off")
+            changes.omit("output_config", "dropped the effort, as thinking is off")
         effort = None
     elif effort is None and "reasoning_effort" in request.options:
         return

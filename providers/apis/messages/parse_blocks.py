@@ -95,7 +95,7 @@ def read_shape[T: BaseModel](shape: type[T], given: Any, place: Place, changes: 
     parsed = validate(shape, given, *place)
     for name, value in (parsed.model_extra or {}).items():
         if value is not None and name not in _BOOKKEEPING:
-            changes.note(str(place[0]), f"dropped the field {name[:64]!r}")
+            changes.lose(str(place[0]), f"dropped the field {name[:64]!r}")
     return parsed
 
 
@@ -127,7 +127,7 @@ def _media(kind: Literal["image", "file"], source: _Source, place: Place) -> Med
 
 def _note_citations(citations: Json | None, changes: Changes) -> None:
     if citations and citations.get("enabled"):
-        changes.note("citations", "dropped: a translated reply has none")
+        changes.lose("citations", "dropped: a translated reply has none")
 
 
 def _document_parts(document: _Document, place: Place, changes: Changes) -> list[Part]:

@@ -177,7 +177,7 @@ class HistoryReader:
         blocks.clear()
 
     def _leave_out_server_block(self, block: Json) -> None:
-        self._changes.note("messages", "left out earlier calls of Anthropic's own tools, and their results")
+        self._changes.lose("messages", "left out earlier calls of Anthropic's own tools, and their results")
         found = block.get("content")
         references = found.get("tool_references") if is_object(found) else None
         for reference in references if is_list(references) else ():

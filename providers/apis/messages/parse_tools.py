@@ -79,7 +79,7 @@ class Toolbox:
         elif change.get("type") == "tool_reference":
             self.load(validate(_Reference, change, *place).name)
         else:
-            self._changes.note("messages", "dropped the addition of a tool of an MCP server")
+            self._changes.lose("messages", "dropped the addition of a tool of an MCP server")
 
     def remove(self, change: Json, place: Place) -> None:
         """Follow the `tool` of a `tool_removal` block."""
@@ -98,7 +98,7 @@ class Toolbox:
         for kind in self._server_tools.values():
             if not self._offered:
                 raise bad_request("tools", f"{kind} {_ONLY_ANTHROPIC}, and the request offers no other.")
-            self._changes.note("tools", f"left out {kind}, which {_ONLY_ANTHROPIC}")
+            self._changes.lose("tools", f"left out {kind}, which {_ONLY_ANTHROPIC}")
 
     def offer(self, request: Request, choice: ToolChoice | None) -> None:
         """Give the request its tools, once its conversation has been read."""

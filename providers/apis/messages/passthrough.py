@@ -70,9 +70,9 @@ def native_body(body: Json, context: str | None) -> Json:
 def report_native_changes(body: Json, changes: Changes) -> None:
     """Say what `native_body` has left out."""
     if any(map(_has_foreign_thinking, body["messages"])):
-        changes.inform("messages", "dropped thinking that another provider wrote")
+        changes.omit("messages", "dropped thinking that another provider wrote")
     for name in _options(body):
         if name != "reasoning_effort":
-            changes.inform(name, "dropped: the provider has no such setting")
+            changes.omit(name, "dropped: the provider has no such setting")
     if "max_prompt_tokens" in body:
-        changes.inform("max_prompt_tokens", "dropped: it takes a route with a tokenizer")
+        changes.omit("max_prompt_tokens", "dropped: it takes a route with a tokenizer")

@@ -3,16 +3,17 @@
 import base64
 
 from ...core.changes import Changes
-from ...core.events import FinishReason
 from ...core.jsonio import Json
 from ...core.request import Request
-from ...fitting.fit import DEFAULT_MAX_TOKENS, fit_limit, take_sampling
+from ...fitting.capabilities import Capabilities, Format
+from ...fitting.options import SAMPLING_FIELDS, limit_or_default
+from ...quirks.claude import CLAUDE_TEXT_ROWS
 from ...wire.payloads import usage_from_counts
 from ..decoder import Decoder
+from .facts import finish_reason
 
 _HUMAN = "\n\nHuman:"
 _ASSISTANT = "\n\nAssistant:"
-_REASONS: dict[str, FinishReason] = {"stop_sequence": "stop", "end_turn": "stop", "max_tokens": "length"}
 
 
 def with_cues(prompt: str) -> str:
@@ -26,14 +27,16 @@ def with_cues(prompt: str) -> str:
     return prompt + _ASSISTANT
 
 
-def encode_claude_text(request: Request, changes: Changes, scales_temperature: bool) -> Json:
-    limit = fit_limit(request.max_tokens, request.limit_field, DEFAULT_MAX_TOKENS, changes)
-    body: Json = {"prompt": with_cues(request.prompt or ""), "max_tokens_to_sample": limit or DEFAULT_MAX_TOKENS}
-    body |= take_sampling(request, changes, "both", scales_temperature)
-    stops = [stop for stop in request.stop if not stop.isspace()]
-    if stops:
-        body["stop_sequences"] = stops
-    return body
+def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> tuple[Json, Decoder]:
+    limit = limit_or_default(request, capabilities.quirks)
+    body: Json = {"prompt": with_cues(request.prompt or ""), "max_tokens_to_sample": limit}
+    body |= request.take(*SAMPLING_FIELDS)
+    if request.stop:
+        body["stop_sequences"] = request.stop
+    return body, ClaudeTextDecoder()
+
+
+CLAUDE_TEXT = Format("Claude's text completions", CLAUDE_TEXT_ROWS, _encode, is_prompt=True, follows_claude=True)
 
 
 class ClaudeTextDecoder(Decoder):
@@ -48,7 +51,7 @@ class ClaudeTextDecoder(Decoder):
         self.text(payload.get("completion"))
         reason = payload.get("stop_reason")
         if reason:
-            self.stop(reason, _REASONS)
+            self.reason = finish_reason(reason)
         metrics = payload.get("amazon-bedrock-invocationMetrics")
         if metrics:
             self.usage = usage_from_counts(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 import orjson
 
 from ...core.errors import ApiError
-from ...core.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Signature, Text, Usage
-from ...core.ids import new_id
+from ...core.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Signature, Text, Usage, new_id
 from ...core.jsonio import Json, load_object
 from ...core.request import ProviderState
-from ..writer import Writer, data_event
+from ..reply_io import Writer, data_event
 from .errors import error_event
 from .signatures import CLAUDE_FORMAT, STATELESS_SIGNATURE, signature_for, signature_for_call
 from .tool_input import ToolInput

@@ -1,5 +1,13 @@
 """OpenAI's Responses API."""
 
+from ..api import Api
 from .endpoints import Responses, ResponsesCompact, ResponsesInputTokens
+from .facts import ResponsesFacts
+from .stored import StoredResponses
+from .transcript import ResponsesTranscript
 
-__all__ = ["Responses", "ResponsesCompact", "ResponsesInputTokens"]
+
+class ResponsesApi(Api):
+    endpoints = (Responses(), ResponsesCompact(), ResponsesInputTokens(), StoredResponses())
+    facts = ResponsesFacts
+    transcript = ResponsesTranscript()

@@ -8,10 +8,9 @@ from ...core.errors import bad_gateway
 from ...core.events import Event, Finish, Text, Usage
 from ...core.jsonio import Json
 from ...core.store import CallerStore
-from ..writer import Writer
+from ..reply_io import Writer
 from .compaction import pack_summary, retained_items
-from .ids import item_id, new_response_id
-from .objects import listed_item, usage_object
+from .objects import item_id, listed_item, new_response_id, usage_object
 from .parse import ParsedRequest
 from .write import INCOMPLETE_REASONS, ResponsesWriter
 

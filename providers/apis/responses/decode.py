@@ -1,25 +1,15 @@
 """Reads the replies of OpenAI's Responses API, as a provider's."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.errors import bad_gateway, error_from_payload
-from ...core.events import FinishReason
-from ...core.ids import new_id
+from ...core.events import new_id
 from ...core.jsonio import Json, compact, is_object, load_object, without_none
-from ...wire.payloads import openai_usage
 from ..decoder import Decoder
+from .facts import LAST_EVENTS, incomplete_reason, read_usage
 
-STATE_FORMAT = "responses"
-_INCOMPLETE_REASONS: dict[str, FinishReason] = {
-    "max_output_tokens": "length",
-    "max_messages": "length",
-    "reasoning_deadline_exceeded": "length",
-    "steered": "length",
-    "content_filter": "content_filter",
-}
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+RESPONSES_STATE = "responses"
 
 
 def _reasoning_state(item: Json) -> Json | None:
@@ -57,10 +47,10 @@ class _Item:
 class ResponsesDecoder(Decoder):
     """An item's deltas are passed on as they come. What they lacked is taken from the finished item."""
 
-    state_format = STATE_FORMAT
+    state_format = RESPONSES_STATE
 
-    def __init__(self, tool_names: Mapping[str, str], token_limit: int | None) -> None:
-        super().__init__(tool_names)
+    def __init__(self, token_limit: int | None) -> None:
+        super().__init__()
         self._token_limit = token_limit
         self._ends_in_whole_call = False
         self._items: dict[Any, _Item] = {}  # by index, or by id on a host that sends no indices
@@ -158,12 +148,11 @@ class ResponsesDecoder(Decoder):
         if status not in ("completed", "incomplete"):
             raise bad_gateway(f"The provider's response ended with the status {status!r}.")
         self._finish_items(response.get("output") or [], is_completed=status == "completed")
-        self.usage = openai_usage(response.get("usage"))
+        self.usage = read_usage(response.get("usage"))
         if status == "completed":
             self.reason = "length" if self._is_at_limit() else "stop"
         else:
-            details: Json = response.get("incomplete_details") or {}
-            self.stop(details.get("reason") or "max_output_tokens", _INCOMPLETE_REASONS)
+            self.reason = incomplete_reason(response)
 
     def whole(self, reply: Json) -> None:
         if "output" not in reply:
@@ -196,7 +185,7 @@ class ResponsesDecoder(Decoder):
                 self._item_done(self._item_of(payload), payload["item"])
             case "error":
                 raise error_from_payload(payload)
-            case _ if kind in _LAST_EVENTS:
+            case _ if kind in LAST_EVENTS:
                 self._finish(payload["response"] | {"status": kind.removeprefix("response.")})
                 self.done = True
             case _:

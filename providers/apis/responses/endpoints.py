@@ -1,29 +1,28 @@
 """/v1/responses, /v1/responses/compact and /v1/responses/input_tokens."""
 
-from collections.abc import Mapping
-
 from ...core.changes import Changes
 from ...core.errors import ApiError
-from ...core.jsonio import Json
-from ...core.pins import Pin
+from ...core.jsonio import Json, objects_in
 from ...core.request import Request
 from ...core.steps import Steps
-from ...core.store import CallerStore
-from ..base import CountingEndpoint, GenerationEndpoint, ModelEndpoint, Translation
+from ...core.store import CallerStore, Pin
+from ..base import Asked, CountingEndpoint, GenerationEndpoint, PassingEndpoint, Translation
 from ..callers import is_codex
-from ..fields import with_context
-from ..writer import data_event
+from ..passage import COMMON_QUIRKS, Passage
+from ..reply_io import data_event
 from .compaction import ask_for_summary
 from .compaction_writers import CompactWriter, TriggeredCompactionWriter
 from .parse import parse_request
-from .passthrough import body_for_provider
+from .passthrough import body_for_provider, native_body
 from .references import find_pin, load_conversation, load_copy_after_refusal
 from .watch import ResponsesWatcher
 from .write import ResponsesWriter
 
 
-class _TakesItems(ModelEndpoint):
+class _TakesItems(PassingEndpoint):
     """An endpoint whose body may refer to earlier responses and their items."""
+
+    passthrough_quirks = COMMON_QUIRKS | {"thinking", "efforts", "strict_tools", "drop_keywords"}
 
     def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
         return find_pin(body, store)
@@ -34,10 +33,11 @@ class _TakesItems(ModelEndpoint):
     def history_after_refusal(self, body: Json, error: ApiError, store: CallerStore) -> Steps[list[Json] | None]:
         return load_copy_after_refusal(body, error, store)
 
-    def resolve_references(
-        self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes
-    ) -> Steps[Json]:
-        return body_for_provider(body, history, store, changes)
+    def with_stored_state(self, body: Json, history: list[Json] | None, passage: Passage) -> Steps[Json]:
+        return body_for_provider(body, history, passage.store, passage.changes)
+
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+        return native_body(body, passage)
 
 
 class Responses(_TakesItems, GenerationEndpoint):
@@ -45,11 +45,16 @@ class Responses(_TakesItems, GenerationEndpoint):
     limit_field = "max_output_tokens"
     has_websocket = True
 
-    def keep_alive(self, headers: Mapping[str, str]) -> bytes:
+    def keep_alive(self, asked: Asked) -> bytes:
         """Only events reset Codex's idle timer. OpenAI's SDKs refuse any event that comes before `response.created`."""
-        if is_codex(headers):
+        if is_codex(asked.headers):
             return data_event({"type": "keepalive"}, "keepalive")
-        return super().keep_alive(headers)
+        return super().keep_alive(asked)
+
+    def routine_losses(self, body: Json) -> tuple[str, ...]:
+        """Codex offers a search of OpenAI's own index with every call, unless its user asks for a live one."""
+        tools = objects_in(body.get("tools")) if "client_metadata" in body else []
+        return ("tools.web_search",) if any(tool.get("external_web_access") is False for tool in tools) else ()
 
     def recognises(self, body: Json) -> bool:
         return "input" in body
@@ -59,18 +64,15 @@ class Responses(_TakesItems, GenerationEndpoint):
             return [("reasoning", "effort")]
         return super().route_field_paths(name, body)
 
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
-        parsed = parse_request(body, history, changes)
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        parsed = parse_request(asked.body, history, changes)
         if parsed.asks_for_compaction:
             ask_for_summary(parsed.request)
-            return Translation(parsed.request, TriggeredCompactionWriter(body, parsed, store, changes))
-        return Translation(parsed.request, ResponsesWriter(body, parsed, store, changes))
+            return Translation(parsed.request, TriggeredCompactionWriter(asked.body, parsed, store, changes))
+        return Translation(parsed.request, ResponsesWriter(asked.body, parsed, store, changes))
 
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
-        return with_context(body, "instructions", context)
-
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
-        return ResponsesWatcher(body, store, changes, stores=body.get("store") is not False)
+    def watcher(self, asked: Asked, passage: Passage) -> ResponsesWatcher:
+        return ResponsesWatcher(asked.body, passage, stores=asked.body.get("store") is not False)
 
 
 class ResponsesCompact(_TakesItems, GenerationEndpoint):
@@ -79,17 +81,14 @@ class ResponsesCompact(_TakesItems, GenerationEndpoint):
     def takes_route_field(self, name: str) -> bool:
         return False
 
-    def parse(self, body: Json, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
-        parsed = parse_request(body, history, changes)
+    def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
+        parsed = parse_request(asked.body, history, changes)
         ask_for_summary(parsed.request)
         parsed.request.stream = False
         return Translation(parsed.request, CompactWriter(parsed.items))
 
-    def passthrough_body(self, body: Json, context: str | None) -> Json:
-        return with_context(body, "instructions", context)
-
-    def watcher(self, body: Json, store: CallerStore, changes: Changes) -> ResponsesWatcher:
-        return ResponsesWatcher(body, store, changes, stores=False)
+    def watcher(self, asked: Asked, passage: Passage) -> ResponsesWatcher:
+        return ResponsesWatcher(asked.body, passage, stores=False)
 
 
 class ResponsesInputTokens(_TakesItems, CountingEndpoint):
@@ -98,8 +97,8 @@ class ResponsesInputTokens(_TakesItems, CountingEndpoint):
     def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
         return load_conversation(body, store, uses_copies=True)  # a host that keeps nothing cannot count it
 
-    def parse(self, body: Json, history: list[Json] | None, changes: Changes) -> Request:
-        return parse_request(body, history, changes).request
+    def parse(self, asked: Asked, history: list[Json] | None, changes: Changes) -> Request:
+        return parse_request(asked.body, history, changes).request
 
     def reply(self, tokens: int) -> Json:
         return {"object": "response.input_tokens", "input_tokens": tokens}

@@ -1,12 +1,12 @@
 """The objects of the API that are not items: a response with the settings that it repeats, usage, and failure."""
 
+import re
 import time
 
 from ...core.errors import ApiError
-from ...core.events import Usage
+from ...core.events import Usage, new_id
 from ...core.jsonio import Json, is_object, without_none
-from ..writer import data_event
-from .ids import new_response_id
+from ..reply_io import data_event
 from .parse_tools import function_fields, is_hosted
 
 # The settings that a response repeats, with their values when the request has none.
@@ -118,3 +118,26 @@ def response_event(name: str, response: Json, sequence_number: int) -> bytes:
 def failed_event(response: Json, error: ApiError, sequence_number: int) -> bytes:
     fields = {"code": _failure_code(error), "message": error.message, "type": error.kind, "param": error.param}
     return response_event("response.failed", response | {"status": "failed", "error": fields}, sequence_number)
+
+
+_RESPONSE_PREFIX = "resp_"
+_OWN_RESPONSE_PREFIX = _RESPONSE_PREFIX + "dgm"
+_OWN_ITEM_ID = re.compile(r"[a-z]{2,4}_(dgm[0-9a-f]{24})[0-9a-z]+")
+
+
+def new_response_id() -> str:
+    return new_id(_OWN_RESPONSE_PREFIX)
+
+
+def is_own_response_id(response_id: str) -> bool:
+    return response_id.startswith(_OWN_RESPONSE_PREFIX)
+
+
+def item_id(prefix: str, response_id: str, index: int) -> str:
+    return f"{prefix}{response_id.removeprefix(_RESPONSE_PREFIX)}{index}"
+
+
+def response_id_in(own_item_id: str) -> str | None:
+    """None if the item is not one of the proxy's."""
+    found = _OWN_ITEM_ID.fullmatch(own_item_id)
+    return _RESPONSE_PREFIX + found[1] if found else None

@@ -84,9 +84,9 @@ def _apply_reasoning(request: Request, fields: Json, path: Path, changes: Change
     if reasoning.summary not in (None, "auto"):
         changes.note("reasoning.summary", "taken as auto: the reasoning comes as the provider gives it")
     if reasoning.context not in (None, "auto", "all_turns"):
-        changes.inform("reasoning.context", "dropped: the provider decides which earlier reasoning it reads")
+        changes.omit("reasoning.context", "dropped: the provider decides which earlier reasoning it reads")
     if reasoning.mode not in (None, "standard"):
-        changes.inform("reasoning.mode", f"dropped: {_NEEDS_RESPONSES}")
+        changes.omit("reasoning.mode", f"dropped: {_NEEDS_RESPONSES}")
 
 
 def _apply_text(request: Request, fields: Json, path: Path, changes: Changes) -> None:
@@ -157,7 +157,7 @@ def parse_request(body: Json, history: list[Json] | None, changes: Changes) -> P
         if kind in _SETTING_ITEMS:
             _apply_setting_item(request, tools, item, ("input", index), changes)
         elif kind == "compaction_trigger" and index != len(own_items) - 1:
-            changes.inform("input.compaction_trigger", "left out: it counts only as the last item")
+            changes.omit("input.compaction_trigger", "left out: it counts only as the last item")
     tool_names = tools.offer(request, parsed.tool_choice)
 
     conversation = Conversation(tools, changes)

@@ -85,6 +85,6 @@ def parse_content(content: str | list[Any], path: Path, changes: Changes) -> lis
             continue
         given = read(_Part, fields, (*path, index), changes)
         if given.type == "input_file" and given.detail not in (None, "auto"):
-            changes.inform("input.content.detail", "dropped: the provider decides how closely it reads a file")
+            changes.omit("input.content.detail", "dropped: the provider decides how closely it reads a file")
         parts.append(_part(given, (*path, index)))
     return parts

@@ -183,7 +183,7 @@ class Conversation:
         text = given.text()
         state = unpack_state(given.encrypted_content) if given.encrypted_content else None
         if given.encrypted_content and state is None:
-            self._changes.inform("input.encrypted_content", "dropped reasoning that only another service can read")
+            self._changes.omit("input.encrypted_content", "dropped reasoning that only another service can read")
         if text or state:
             self._thinking.append(Thinking(text, state))
 
@@ -227,7 +227,7 @@ class Conversation:
         if kind == "local_shell_call_output":  # OpenAI's schema has the call's id under this name
             call_id = call_id or item.get("id")
         if tool not in CLIENT_TOOLS or not isinstance(call_id, str) or self._was_hosted(item, call_id):
-            self._changes.note(f"input.{kind[:64]}", "left out: it needs a provider that speaks Responses")
+            self._changes.lose(f"input.{kind[:64]}", "left out: it needs a provider that speaks Responses")
         elif kind.endswith("_output"):
             result = ToolResult(call_id, [TextPart(self._result_text(item))], failed=item.get("status") == "failed")
             self._append(Message("tool", [result], index))

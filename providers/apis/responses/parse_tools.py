@@ -143,7 +143,7 @@ class Toolset:
         elif kind in CLIENT_TOOLS:
             given = read(_ClientTool, definition, path, changes)
             if given.environment and given.environment.get("skills"):
-                changes.note("tools.environment", "dropped: the model is not told of the shell's skills")
+                changes.lose("tools.environment", "dropped: the model is not told of the shell's skills")
             usual = CLIENT_TOOLS[kind]
             tool = Tool(kind, given.description or usual.description, given.parameters or usual.parameters)
             self._add(ToolName(kind, kind), tool, is_deferred=False)
@@ -276,7 +276,7 @@ class Toolset:
         for kind, param in self._hosted.items():
             if not has_others:  # the model's guess would pass for the tool's result
                 raise bad_request(param, f"the tool {kind!r} needs a provider that speaks Responses.")
-            self._changes.note(f"tools.{kind}", "left out: it needs a provider that speaks Responses")
+            self._changes.lose(f"tools.{kind}", "left out: it needs a provider that speaks Responses")
 
     def offer(self, request: Request, choice: str | Json | None) -> dict[str, ToolName]:
         """Give the request its tools and its choice among them. Returns what each of their names stands for."""

@@ -8,9 +8,14 @@ from ...core.errors import ApiError, bad_request
 from ...core.jsonio import Json, is_list, is_object
 from ...core.steps import Steps
 from ...core.store import CallerStore
+from ...fitting.reasoning import nearest_effort
+from ...quirks.model import EFFORTS, Quirks
+from ...wire.json_paths import value_at, with_value
+from ..fields import with_context
 from ..packed_state import is_packed
+from ..passage import Passage, fit_common_fields, fit_raw, fit_raw_tools
 from .compaction import summary_text
-from .ids import response_id_in
+from .objects import response_id_in
 from .references import is_reference
 from .storage import find_responses
 
@@ -68,7 +73,7 @@ def _without_own_state(items: list[Any], changes: Changes) -> list[Any]:
         elif item.get("type") == "compaction":
             kept.append({"type": "message", "role": "user", "content": summary_text(item, f"input[{index}]")})
         elif item.get("type") == "reasoning":
-            changes.inform("input.reasoning", "left out: it came from another provider")
+            changes.omit("input.reasoning", "left out: it came from another provider")
         else:
             kept.append({name: value for name, value in item.items() if name != "id"})
     return kept
@@ -86,3 +91,25 @@ def body_for_provider(body: Json, history: list[Json] | None, store: CallerStore
     if store.caller and history is None:
         items = yield from _with_unknown_ids_replaced(items, store, changes)
     return body | {"input": items}
+
+
+def _fit_body(body: Json, quirks: Quirks, changes: Changes) -> Json:
+    body = fit_common_fields(body, quirks, changes)
+    fit_raw_tools(body, quirks, changes)
+    effort = value_at(body, "reasoning", "effort")
+    if effort in EFFORTS and quirks.thinking == "none":
+        del body["reasoning"]
+        changes.lose("reasoning", "dropped: the model has no such setting")
+    elif effort in EFFORTS and quirks.efforts:
+        body["reasoning"] = body["reasoning"] | {"effort": nearest_effort(effort, quirks, changes)}
+    return body
+
+
+def native_body(body: Json, passage: Passage) -> Json:
+    if not passage.native.keeps_state:
+        if body.get("previous_response_id"):  # the host might answer without the history
+            message = "previous_response_id: No such response is stored: it expired, was deleted or was never stored."
+            raise ApiError(400, message, param="previous_response_id", code="previous_response_not_found")
+        if body.get("store"):  # the proxy stores the response itself
+            body = with_value(body, ("store",), None)
+    return fit_raw(with_context(body, "instructions", passage.context), passage, _fit_body)

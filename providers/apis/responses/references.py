@@ -5,10 +5,9 @@ from typing import Any
 
 from ...core.errors import ApiError, bad_request
 from ...core.jsonio import Json, is_list, is_object
-from ...core.pins import Pin
 from ...core.steps import Steps
-from ...core.store import CallerStore
-from .ids import is_own_response_id, response_id_in
+from ...core.store import CallerStore, Pin
+from .objects import is_own_response_id, response_id_in
 from .storage import find_responses, has_content, load_input, load_outputs, load_response, pin_of
 
 _NOT_STORED = "is stored for this key: it expired, was deleted or was never stored."

@@ -44,5 +44,5 @@ def read[T: Shape](shape: type[T], fields: Json, path: Path, changes: Changes) -
         within = ".".join(step for step in path if isinstance(step, str))
         for name, value in fields.items():
             if value and name not in known:
-                changes.inform(f"{within}.{name}", "dropped: it needs a provider that speaks Responses")
+                changes.omit(f"{within}.{name}", "dropped: it needs a provider that speaks Responses")
     return parsed

@@ -22,9 +22,8 @@ import orjson
 from ...core.changes import Changes
 from ...core.errors import ApiError
 from ...core.jsonio import Json
-from ...core.pins import Pin
 from ...core.steps import Steps, compute
-from ...core.store import ENTRY_OVERHEAD, CallerStore, EntryName, no_room
+from ...core.store import ENTRY_OVERHEAD, CallerStore, EntryName, Pin, no_room
 
 _MIN_BLOCK_SIZE = 1024  # bytes; less than this is repeated in the next response, which costs less than an entry
 _MAX_RESPONSES_PER_READ = 64

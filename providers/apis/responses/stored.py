@@ -6,11 +6,10 @@ from urllib.parse import parse_qsl, quote
 
 from ...core.errors import ApiError, bad_request
 from ...core.jsonio import Json, load_object
-from ...core.pins import Pin
 from ...core.steps import Steps, compute
-from ..base import BASE_URL_PREFIX, EndpointMatch, ProviderResource, ResourceEndpoint, ResourceRequest
-from .ids import is_own_response_id
-from .objects import listed_item
+from ...core.store import Pin
+from ..base import BASE_URL_PREFIX, PathParts, ProviderResource, ResourceEndpoint, ResourceRequest
+from .objects import is_own_response_id, listed_item
 from .references import unknown_response
 from .storage import delete_copy, delete_response, load_input, load_response, pin_of, save_item_ids
 from .watch import output_item_ids
@@ -79,9 +78,11 @@ def _providers_response(request: ResourceRequest, response_id: str, action: str,
 class StoredResponses(ResourceEndpoint):
     name = "responses"
 
-    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> EndpointMatch | None:
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
+        if "/responses/" not in path:
+            return None
         found = (_DIRECT_PATH if direct else _INTERCEPTED_PATH).fullmatch(path)
-        return EndpointMatch(self, rest=found["rest"]) if found else None
+        return PathParts(rest=found["rest"]) if found else None
 
     def answer(self, request: ResourceRequest) -> Steps[Json | ProviderResource | None]:
         response_id, _, action = request.rest.partition("/")

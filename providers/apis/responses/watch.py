@@ -1,19 +1,17 @@
 """Watches an untranslated reply of /v1/responses."""
 
-from ...core.changes import Changes
 from ...core.errors import ApiError, cut_short, error_from_payload
 from ...core.jsonio import Json, is_list, is_object
 from ...core.overflow import OVERFLOW_CODE
-from ...core.pins import Pin
 from ...core.steps import Offload, Steps
-from ...core.store import CallerStore
-from ...wire.payloads import load_payload, openai_usage, raise_if_error_event
-from ..watcher import ReplyWatcher
+from ...wire.payloads import load_payload, raise_if_error_event
+from ..passage import Passage
+from ..reply_io import ReplyWatcher
+from .facts import LAST_EVENTS, ResponsesFacts
 from .objects import failed_event, new_response, response_event
 from .references import load_copy
 from .storage import PackedInput, pack_input, save_copy, save_pin, save_response
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _NOT_CONTINUABLE = ("failed", "cancelled", "queued", "in_progress")  # a response's status
 
 
@@ -23,25 +21,16 @@ def output_item_ids(response: Json) -> list[str]:
     return [item["id"] for item in items if is_object(item) and isinstance(item.get("id"), str)]
 
 
-def _finish_reason(response: Json) -> str | None:
-    if response.get("status") == "incomplete":
-        details: Json = response.get("incomplete_details") or {}
-        return "content_filter" if details.get("reason") == "content_filter" else "length"
-    if response.get("status") != "completed":
-        return None
-    last_item = response["output"][-1] if response.get("output") else None
-    return "tool_calls" if is_object(last_item) and last_item.get("call_id") else "stop"
-
-
 class ResponsesWatcher(ReplyWatcher):
     """With `stores`, the response is noted as the caller's at its start, and its items at its end."""
 
-    def __init__(self, body: Json, store: CallerStore, changes: Changes, stores: bool) -> None:
-        super().__init__()
+    def __init__(self, body: Json, passage: Passage, stores: bool) -> None:
+        super().__init__(passage)
+        self._facts = ResponsesFacts(passage.outcome)
         self._body = body
         self._stores = stores
-        self._store = store
-        self._changes = changes
+        self._store = passage.store
+        self._changes = passage.changes
         self._response: Json = {}  # as last seen
         self._done_items: list[Json] = []  # some hosts leave them out of the last event
         self._next_sequence_number = 0
@@ -49,12 +38,11 @@ class ResponsesWatcher(ReplyWatcher):
 
     def _saw_response(self, response: Json, is_last: bool) -> None:
         if is_last or not self._response:
-            self.has_unsaved_id = isinstance(response.get("id"), str) and self._stores
+            self.has_unsaved = isinstance(response.get("id"), str) and self._stores
         self._response = response
         if is_last:
             self._is_complete = True
-            self.usage = openai_usage(response.get("usage"))
-            self.finish_reason = _finish_reason(response)
+            self._facts.see(response)
 
     def whole(self, reply: Json) -> None:
         if not (reply["id"] and is_list(reply["output"])):
@@ -65,7 +53,7 @@ class ResponsesWatcher(ReplyWatcher):
         error = error_from_payload(self._response.get("error"))
         if error.code == OVERFLOW_CODE:  # clients compact on the usual code and words, which this has
             raise error
-        self.relayed_error = error
+        self._outcome.relayed_error = error
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
@@ -77,12 +65,14 @@ class ResponsesWatcher(ReplyWatcher):
         kind = event["type"]
         if kind == "error":
             raise error_from_payload(event)
-        if event.get("response") or kind in _LAST_EVENTS:
-            self._saw_response(event.get("response") or self._response, is_last=kind in _LAST_EVENTS)
+        if event.get("response") or kind in LAST_EVENTS:
+            self._saw_response(event.get("response") or self._response, is_last=kind in LAST_EVENTS)
         if isinstance(event.get("delta"), str):
-            self.output_size += len(event["delta"])
-        elif kind == "response.output_item.done" and self._stores and is_object(event.get("item")):
-            self._done_items.append(event["item"])
+            self._outcome.output_size += len(event["delta"])
+        elif kind == "response.output_item.done" and is_object(event.get("item")):
+            self._facts.see(event)
+            if self._stores:
+                self._done_items.append(event["item"])
         elif kind == "response.failed":
             self._saw_failure()
         sequence_number = event.get("sequence_number")
@@ -96,8 +86,9 @@ class ResponsesWatcher(ReplyWatcher):
         if not self._is_complete:
             raise cut_short()
 
-    def save_id(self, pin: Pin | None) -> Steps[None]:
-        self.has_unsaved_id = False
+    def save(self) -> Steps[None]:
+        pin = self._passage.pin() if self._passage.native.keeps_state else None
+        self.has_unsaved = False
         output: list[Json] = self._response.get("output") or self._done_items
         response: Json = self._response | {"output": [item for item in output if is_object(item)]}
         item_ids = output_item_ids(response)

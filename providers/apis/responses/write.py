@@ -14,10 +14,9 @@ from ...core.steps import Steps
 from ...core.store import CallerStore
 from ..custom_tools import input_from_arguments
 from ..packed_state import pack_state
-from ..writer import Writer, data_event
+from ..reply_io import Writer, data_event
 from .client_tools import CLIENT_TOOLS
-from .ids import item_id
-from .objects import failed_event, new_response, output_text, usage_object
+from .objects import failed_event, item_id, new_response, output_text, usage_object
 from .parse import ParsedRequest
 from .parse_tools import ToolName
 from .storage import pack_input, save_response

@@ -172,7 +172,7 @@ class TritonDecoder(Decoder):
             places: list[Json] = load_python_json(output)
             entries = [_logprob_entry(candidates, top_count) for candidates in places]
         except (*SHAPE_ERRORS, StopIteration):
-            self._changes.inform("logprobs", "left out where the model's were missing or unreadable")
+            self._changes.omit("logprobs", "left out where the model's were missing or unreadable")
             return
         if entries and self.reason == "stop":
             # vLLM lists the token that ended the answer, which is not in its text.

@@ -9,7 +9,9 @@ from ...core.changes import Changes
 from ...core.errors import bad_request
 from ...core.jsonio import Json, compact
 from ...core.request import MediaPart, Request
-from ...fitting.fit import DEFAULT_MAX_TOKENS
+from ...fitting.capabilities import PLAIN_PROMPT, Capabilities, Format
+from ...fitting.options import limit_or_default
+from ...quirks.model import Quirks
 from .decode import TritonDecoder
 from .models import NO_ECHO_FLAGS, PENALTIES, TOKEN_COUNT_FLAGS, TextModel
 
@@ -27,6 +29,12 @@ class LoraAdapter(NamedTuple):
 
     id: int
     path: str | None
+
+
+class TritonInfo(NamedTuple):
+    model: TextModel
+    adapters: Mapping[str, LoraAdapter]
+    forces_call: bool
 
 
 def _top_p_in_range(sampling: Json, changes: Changes) -> None:
@@ -58,7 +66,7 @@ def _image_data(images: list[MediaPart], changes: Changes) -> list[str]:
         if not image.data:
             raise bad_request("messages", "Triton cannot fetch an image from a URL; send it as a data: URL.")
         if image.detail not in (None, "auto"):
-            changes.note("messages", "dropped the detail of images")
+            changes.lose("messages", "dropped the detail of images")
     return [image.data for image in images]
 
 
@@ -170,28 +178,25 @@ def _lora_tensors(model: TextModel, request: Request, adapters: Mapping[str, Lor
     return {"lora_id": adapter.id, "lora_name": name, "lora_path": adapter.path}
 
 
-def _token_limit(model: TextModel, request: Request, changes: Changes) -> int | None:
+def _token_limit(model: TextModel, request: Request, quirks: Quirks, changes: Changes) -> int | None:
     if model.backend != "vllm" and not model.input_for("max_tokens"):
         if request.max_tokens:
-            changes.note(request.limit_field, "dropped: the model has no input for it")
+            changes.lose(request.limit_field, "dropped: the model has no input for it")
         return None
-    limit = request.max_tokens or DEFAULT_MAX_TOKENS
+    limit = limit_or_default(request, quirks)
     if limit > _MAX_TOKEN_LIMIT:
         changes.inform(request.limit_field, f"lowered to {_MAX_TOKEN_LIMIT}")
     return min(limit, _MAX_TOKEN_LIMIT)
 
 
-def encode_request(
-    model: TextModel, request: Request, changes: Changes, adapters: Mapping[str, LoraAdapter]
-) -> tuple[Json, TritonDecoder]:
+def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> tuple[Json, TritonDecoder]:
     """The body for generate or generate_stream, and the decoder for its reply."""
-    limit = _token_limit(model, request, changes)
+    info: TritonInfo = capabilities.model_info
+    model = info.model
+    limit = _token_limit(model, request, capabilities.quirks, changes)
     # A character lost from a call's arguments would be acted on, so such an answer is fetched whole.
     would_corrupt_calls = request.expects_calls and model.decodes_tokens_alone
     streams = request.stream and model.streams and not would_corrupt_calls
-    if request.json_format and not model.enforces_json:
-        changes.note("response_format", "dropped: the model cannot enforce it")
-        request.json_format = None
 
     body: Json = {"text_input": request.prompt}
     body |= {flag: True for flag in _ALWAYS_ON if flag in model.inputs}
@@ -203,5 +208,8 @@ def encode_request(
         body |= _vllm_tensors(model, request, changes, limit, top_logprobs)
     else:
         body |= _separate_tensors(model, request, changes, limit)
-        body |= _lora_tensors(model, request, adapters)
+        body |= _lora_tensors(model, request, info.adapters)
     return body, TritonDecoder(model, changes, streams, limit, top_logprobs)
+
+
+TRITON = Format("Triton's prompts", PLAIN_PROMPT.rows, _encode, ("json_parameter",), is_prompt=True)

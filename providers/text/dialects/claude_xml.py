@@ -5,8 +5,9 @@ from typing import Any
 
 from ...core.jsonio import Json, spaced
 from ...core.request import Tool
+from ...fitting.schemas import required_names
 from ..parsing.base import CallScan, Dialect, Parsed, Tools, parameters_of, with_system
-from ..parsing.parameters import ExpansionBudget, Parameters, required_names
+from ..parsing.parameters import ExpansionBudget, Parameters
 from ..parsing.scanner import SPACE, Malformed, Scan, Scanner
 from ..templates.built_in import CLAUDE_2_1, Turn
 from ..templates.escaping import BREAK

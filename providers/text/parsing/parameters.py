@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ...core.jsonio import Json, compact, is_list, is_object
+from ...fitting.schemas import resolve
 from .literals import read_value
 from .scanner import Malformed
 
@@ -55,11 +56,6 @@ def allowed_values(schema: Json) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else None
 
 
-def required_names(schema: Json) -> set[str]:
-    names = schema.get("required")
-    return {name for name in names if isinstance(name, str)} if is_list(names) else set()
-
-
 def declared_types(schema: Json) -> list[str]:
     """Its `type`, in JSON Schema's own names. Unknown names are left out."""
     declared = schema.get("type")
@@ -87,9 +83,7 @@ class Parameters:
         for _ in range(_MAX_REFERENCE_CHAIN):
             if not is_object(schema) or not isinstance(schema.get("$ref"), str) or self.budget.is_spent:
                 break
-            target: Any = self.root
-            for step in schema["$ref"].split("/")[1:]:
-                target = target.get(step.replace("~1", "/").replace("~0", "~")) if is_object(target) else None
+            target = resolve(self.root, schema["$ref"])
             if not is_object(target):
                 break
             self.budget.charge(target)

@@ -2,8 +2,7 @@
 
 import re
 
-from ...core.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
-from ...core.ids import new_id
+from ...core.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text, new_id
 from ...core.jsonio import Json, spaced
 from ..dialects.llama3 import read_untagged_calls
 from ..templates.escaping import has_bar, unescape

@@ -44,13 +44,13 @@ def _report_losses(variant: _Variant, prompt: str, traits: Traits, changes: Chan
     """What a template shows may depend on the rest of the conversation, so no probe can foresee it all."""
     messages = variant.messages
     if _lacks_any(prompt, (message.text for message in messages if message.role == "system")):
-        changes.inform("messages", "the template left out a system message")
+        changes.omit("messages", "the template left out a system message")
     if _lacks_any(prompt, (message.text for message in messages if message.role != "system")):
-        changes.inform("messages", "the template left out text of a message")
+        changes.omit("messages", "the template left out text of a message")
     if _lacks_any(prompt, (result.text for message in messages for result in message.results)):
-        changes.inform("messages", "the template left out a tool's result")
+        changes.omit("messages", "the template left out a tool's result")
     if traits.reasoning_key and _lacks_any(prompt, (last.reasoning for last in messages[-1:] if last.calls)):
-        changes.inform("reasoning_content", "dropped: the template left it out")
+        changes.omit("reasoning_content", "dropped: the template left it out")
     if traits.lists_tools and _lacks_any(prompt, (tool.name for tool in variant.tools)):
         changes.inform("tools", "the template left them out")
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from ...core.jsonio import Json, is_list, is_object, spaced
 from ...core.request import Tool
-from ..parsing.parameters import ExpansionBudget, Parameters, required_names
+from ...fitting.schemas import required_names
+from ..parsing.parameters import ExpansionBudget, Parameters
 
 
 class _CompleteTool(Tool):

@@ -108,7 +108,7 @@ def _with_calls_it_shows(message: PromptMessage, traits: Traits, changes: Change
             changes.inform("messages", "sent the text beside a call as its reasoning, the template's only place for it")
             message = replace(message, text="", reasoning=paragraphs(message.reasoning, message.text))
         else:
-            changes.inform("messages", "dropped the text beside a call, for which the template has no place")
+            changes.omit("messages", "dropped the text beside a call, for which the template has no place")
             message = replace(message, text="")
     if traits.parallel_calls:
         yield message

@@ -4,7 +4,8 @@ from typing import Any
 
 from ...core.jsonio import Json, spaced
 from ...core.request import Tool
-from ..parsing.parameters import ExpansionBudget, Parameters, allowed_values, alternatives_of, required_names
+from ...fitting.schemas import required_names
+from ..parsing.parameters import ExpansionBudget, Parameters, allowed_values, alternatives_of
 
 _NOTES = {"default": "Default", "format": "Format", "maximum": "Maximum", "minimum": "Minimum"}
 _MAX_DEPTH = 8

@@ -65,7 +65,7 @@ class Controls:
         if reserved := sorted(RESERVED_NAMES.intersection(given)):
             raise bad_request("chat_template_kwargs", f"{reserved[0]!r} is not for a request to set.")
         if unread := [name for name in given if name not in self.names]:
-            changes.inform("chat_template_kwargs", f"dropped {unread[0][:64]!r}, which the template does not read")
+            changes.omit("chat_template_kwargs", f"dropped {unread[0][:64]!r}, which the template does not read")
         return escaper.deep({name: value for name, value in given.items() if name in self.names})
 
     def take_variables(self, options: Json, escaper: Escaper, changes: Changes) -> Json:
@@ -77,7 +77,7 @@ class Controls:
             is_disabled = thinking.get("type") == "disabled"
             variables |= self._switched(not is_disabled)
             if "budget_tokens" in thinking:
-                changes.inform("thinking", "dropped budget_tokens: the template can only switch thinking on or off")
+                changes.omit("thinking", "dropped budget_tokens: the template can only switch thinking on or off")
         effort = options.get("reasoning_effort")
         if (self.switch or self.efforts) and effort in ("none", *_EFFORTS):
             del options["reasoning_effort"]

@@ -1,0 +1,62 @@
+"""Usage and endings in Gemini's words."""
+
+import re
+
+from ...core.errors import bad_gateway
+from ...core.events import FinishReason, Usage
+from ...core.jsonio import Json, read_count
+from ...wire.json_paths import objects_at, value_at
+from ..facts import Facts
+
+_FILTERED = (
+    *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"),
+    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"),
+)
+# Any other reason, such as MALFORMED_FUNCTION_CALL or OTHER, is a failure.
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    **dict.fromkeys(_FILTERED, "content_filter"),
+}
+
+
+def read_usage(counts: Json) -> Usage | None:
+    """Gemini leaves out a count that is zero."""
+    prompt = read_count(counts.get("promptTokenCount"))
+    if prompt is None:
+        return None
+    thinking = read_count(counts.get("thoughtsTokenCount"))
+    return Usage(
+        prompt=prompt + (read_count(counts.get("toolUsePromptTokenCount")) or 0),
+        completion=(read_count(counts.get("candidatesTokenCount")) or 0) + (thinking or 0),
+        cached=read_count(counts.get("cachedContentTokenCount")),
+        reasoning=thinking,
+    )
+
+
+def finish_reason(payload: Json) -> FinishReason | None:
+    """None while the answer goes on."""
+    if value_at(payload, "promptFeedback", "blockReason"):
+        return "content_filter"
+    for candidate in payload.get("candidates") or ():
+        reason = candidate.get("finishReason")
+        if reason in _FINISH_REASONS:
+            return _FINISH_REASONS[reason]
+        if reason and reason != "FINISH_REASON_UNSPECIFIED":
+            explanation = str(candidate.get("finishMessage", ""))[:500]
+            message = f"The model failed with {reason}, and its tool calls must not be run. {explanation}"
+            raise bad_gateway(message.strip(), reason.lower())
+    return None
+
+
+class GeminiFacts(Facts):
+    telling = re.compile(rb'"usageMetadata"|Reason"|"functionCall"|"error"')
+
+    def read(self, payload: Json) -> None:
+        self.named(payload.get("responseId"), payload.get("modelVersion"))
+        self.outcome.usage = read_usage(payload.get("usageMetadata") or {}) or self.outcome.usage
+        parts = objects_at(payload, ("candidates", "content", "parts"))
+        self.has_calls |= any("functionCall" in part for part in parts)
+        if reason := finish_reason(payload):
+            self.outcome.ended(reason, self.has_calls)
