@@ -43,6 +43,7 @@ class PathParts(NamedTuple):
 
 class Endpoint(ABC):
     name: str  # its label in logs and metrics. At OpenAI and Anthropic, that is its path below /v1.
+    takes_form = False  # its body may be a multipart form, in place of JSON
     has_websocket = False  # its API also takes requests through a WebSocket on the same path
 
     @abstractmethod
