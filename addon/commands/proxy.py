@@ -101,8 +101,11 @@ def _master(setup: Setup, web: bool) -> tuple[Any, bool]:
     return mitm, True
 
 
-def _configure(mitm: Any, setup: Setup, address: tuple[str, int]) -> None:
-    usual: dict[str, Any] = {"listen_host": address[0], "listen_port": str(address[1])}
+def _configure(mitm: Any, setup: Setup, sockets: list[socket.socket]) -> None:
+    usual: dict[str, Any] = {"server": "false"}
+    if sockets:
+        host, port = sockets[0].getsockname()[:2]
+        usual = {"listen_host": host, "listen_port": str(port)}
     if "block_global" in mitm.options:
         usual["block_global"] = "false"  # client_keys decide
     if os.path.isfile(roots := os.environ.get("SSL_CERT_FILE", "")):
@@ -116,7 +119,7 @@ def _configure(mitm: Any, setup: Setup, address: tuple[str, int]) -> None:
 class Proxy:
     def __init__(self, wiring: Wiring, watcher: ConfigWatcher, gateway: Gateway, mitm: Any) -> None:
         self._wiring = wiring
-        self._gateway = gateway
+        self.gateway = gateway
         self.reload = watcher.reload
         self.certificate = Path(mitm.options.confdir).expanduser() / "mitmproxy-ca-cert.pem"
         self.web_url: str | None = getattr(mitm, "web_url", None)
@@ -124,13 +127,13 @@ class Proxy:
 
     async def run[T](self, steps: Steps[T]) -> T:
         assert self._wiring.engine
-        return await self._wiring.engine.runner.run(steps, self._gateway.setup.config)
+        return await self._wiring.engine.runner.run(steps, self.gateway.setup.config)
 
     async def drain(self) -> None:
         """Refuse new calls, and wait for running ones. Any that are left end with an error, not in silence."""
-        self._gateway.draining = True
+        self.gateway.draining = True
         engine = self._wiring.engine
-        deadline = time.monotonic() + self._gateway.setup.config.drain_timeout
+        deadline = time.monotonic() + self.gateway.setup.config.drain_timeout
         while engine and engine.busy and not self.hurry and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         if engine and engine.runner.has_callers:
@@ -143,7 +146,7 @@ class Proxy:
 async def running_proxy(
     watcher: ConfigWatcher, sockets: list[socket.socket], launch: Launch, prepare: Callable[[Proxy], None] | None = None
 ) -> AsyncGenerator[Proxy]:
-    """`prepare` is called before the first request is answered."""
+    """`prepare` is called before the first request is answered. Without `sockets`, nothing listens."""
     setup = watcher.setup
     startup = _Startup()
     wiring = Wiring()
@@ -160,7 +163,7 @@ async def running_proxy(
     root.setLevel(logging.INFO if is_verbose else logging.WARNING)
     mitm.addons.chain.insert(0, mitm.addons.register(wiring))
     mitm.addons.add(startup)
-    _configure(mitm, setup, sockets[0].getsockname())
+    _configure(mitm, setup, sockets)
     listen_on(sockets)
     wiring.serve(gateway, watcher)
     proxy = Proxy(wiring, watcher, gateway, mitm)

@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
@@ -130,6 +130,10 @@ class Record(_Part):
     cost: float | None = None
     finish_reason: str = ""
     warnings: list[str] = []
+    # Only `dragoman rerun` writes these: the call that was sent again, with its reply but not its request's body.
+    original: "Record | None" = None
+    original_number: int = 0
+    is_incomplete: bool = False  # a body needs a line that is lost
 
     @property
     def match(self) -> Match:
@@ -160,6 +164,22 @@ def parse_record(line: bytes) -> Record:
         return Record.model_validate(fields)
     except ValidationError as error:
         raise ValueError(f"its field {error.errors()[0]['loc'][0]} is damaged") from None
+
+
+class RecordReader:
+    """Reads one file's lines. It moves the file's position."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def parse(self, line: bytes, offset: int) -> Record:
+        """Give it each line in the file's order. Raises `ValueError` with the reason."""
+        return parse_record(line)
+
+    def at(self, offset: int) -> Record:
+        """A line that was parsed before."""
+        self._file.seek(offset)
+        return parse_record(self._file.readline())
 
 
 def read_records(path: Path, skipped: Callable[[str], object]) -> Iterator[tuple[int, Record]]:
