@@ -12,7 +12,7 @@ from ...providers.apis.transcript import Block
 from ...providers.core.jsonio import load_any
 from ...providers.core.outcome import Outcome
 from ..observe.call_warnings import DROPPED_FIELDS
-from ..observe.records import Record, parse_record
+from ..observe.records import Record, RecordReader
 from ..observe.trace import CALLER_LEFT
 from .differences import Difference
 from .findings import all_differences, cache_warning, cacheable_tokens, reads_less_than, reply_warnings
@@ -28,7 +28,6 @@ _MAX_TOOL_NAMES = 32
 class _Entry:
     summary: CallSummary
     offset: int
-    length: int
     added: list[int]  # the indexes of the items that it added to its conversation
 
 
@@ -61,6 +60,7 @@ class RecordIndex:
 
     def __init__(self, file: BinaryIO, skipped: Callable[[int, str], object]) -> None:
         self._file = file
+        self._reader = RecordReader(file)
         self._skipped = skipped
         self._grouper = Grouper()
         self._entries: dict[int, _Entry] = {}
@@ -87,17 +87,17 @@ class RecordIndex:
             if line.isspace():
                 continue
             try:
-                record = parse_record(line)
+                record = self._reader.parse(line, offset)
             except ValueError as error:
                 self._skipped(number, str(error))
                 continue
-            yield self._add(number, record, offset, len(line))
+            yield self._add(number, record, offset)
 
-    def _add(self, number: int, record: Record, offset: int, length: int) -> CallSummary:
+    def _add(self, number: int, record: Record, offset: int) -> CallSummary:
         is_generation = _asks_model_to_write(record)
         prompt = record.prompt() if is_generation else Prompt(record.match.api, {})
         answer = record.answer() if is_generation or record.status >= 400 else Answer([], Outcome())
-        entry = _Entry(summarize(number, record, prompt.body, answer.facts), offset, length, added=[])
+        entry = _Entry(summarize(number, record, prompt.body, answer.facts), offset, added=[])
         self._entries[number] = entry
         if is_generation:
             self._place(entry, record, prompt, answer)
@@ -161,9 +161,7 @@ class RecordIndex:
         return self._entries[number].summary
 
     def record(self, number: int) -> Record:
-        entry = self._entries[number]
-        self._file.seek(entry.offset)
-        return parse_record(self._file.read(entry.length))
+        return self._reader.at(self._entries[number].offset)
 
     def differences(self, number: int, record: Record) -> list[Difference]:
         """From the call before it."""
