@@ -11,8 +11,10 @@ from .base import Endpoint, ModelEndpoint, PathParts
 from .chat import Chat
 from .converse import Converse
 from .gemini import Gemini
+from .media import Media
 from .messages import MessagesApi
 from .ollama import Ollama
+from .rerank import RerankApi
 from .responses import ResponsesApi
 
 # The first that has a request's path takes it. Other packages' come before these.
@@ -23,6 +25,8 @@ APIS: tuple[Api, ...] = (
     Converse(),
     Ollama(),
     ResponsesApi(),
+    RerankApi(),
+    Media(),
     Chat(),
 )
 ENDPOINTS = [(api, endpoint) for api in APIS for endpoint in api.endpoints]

@@ -5,18 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from ..core.changes import Changes
 from ..core.errors import ApiError, bad_request
+from ..core.events import Usage
 from ..core.jsonio import Json, is_list, is_object, text_in
+from ..core.ranking import Ranked, RerankRequest
 from ..core.reply import SERVER_SENT_EVENTS, Framing
 from ..core.request import TOKEN_LIMIT_FIELDS, EmbeddingRequest, Request
 from ..core.steps import Steps, immediately
 from ..core.store import CallerStore, Pin
 from ..quirks.model import Quirks
 from ..wire.json_paths import value_at
+from .facts import Facts
 from .passage import COMMON_QUIRKS, Passage, fit_common_fields, fit_raw
 from .reply_io import ReplyWatcher, Writer
 
@@ -24,7 +27,7 @@ _AZURE_DEPLOYMENT = r"/openai/deployments/(?P<deployment>[^/]+)"
 BASE_URL_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_AZURE_DEPLOYMENT})?"
 _ANY_PREFIX = rf"(?:{_AZURE_DEPLOYMENT}|.*?)"  # each intercepted host has a prefix of its own
 
-type Operation = Literal["generate", "count", "embed"]
+type Operation = Literal["generate", "count", "embed", "rerank", "media"]
 
 _NUMBER_FIELDS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 _MAX_OPTION_LENGTH = 32
@@ -32,6 +35,9 @@ _MAX_KEY_LENGTH = 16384
 _ASKING_ROLES = ("system", "developer", "user")
 
 EMBEDDING_FIELDS = frozenset({"dimensions", "encoding_format", "input_type", "truncate"})
+_GENERATION_FIELDS = frozenset(
+    {*_NUMBER_FIELDS, *TOKEN_LIMIT_FIELDS, "stop", "reasoning", "reasoning_effort", "thinking", "store", "service_tier"}
+)
 
 
 class PathParts(NamedTuple):
@@ -72,6 +78,7 @@ class ResourceRequest:
     store: CallerStore
     catalog: Catalog
     check_access: Callable[[], None]  # raises if the request may not touch the caller's stored data
+    body: Json | None = None
 
 
 class ProviderResource(NamedTuple):
@@ -245,6 +252,10 @@ class GenerationEndpoint(PassingEndpoint):
     def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
         """Raises a 400 that names the field. It runs on another thread when the body is large."""
 
+    def own_answer(self, asked: Asked) -> Json | None:
+        """The reply to a request that needs no model, such as one to load it."""
+        return None
+
     def watcher(self, asked: Asked, passage: Passage) -> ReplyWatcher:
         """For the reply to a body that passed through."""
         raise NotImplementedError(f"No provider speaks {self.name}.")
@@ -271,10 +282,56 @@ class EmbeddingEndpoint(ModelEndpoint):
     def takes_route_field(self, name: str) -> bool:
         return name in EMBEDDING_FIELDS or name == "user"
 
+    def tokens_in(self, reply: Json) -> int | None:
+        """Of a reply that passed through."""
+        return None
+
+    def unread_fields(self, body: Json) -> Json:
+        """Those that `parse` leaves out, and that no other API has."""
+        return {}
+
     @abstractmethod
     def parse(self, asked: Asked) -> EmbeddingRequest: ...
 
     @abstractmethod
-    def reply(
-        self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None
-    ) -> Json: ...
+    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[Any], tokens: int) -> Json:
+        """Each vector is a list of floats, or else text if the request asks for base64."""
+
+
+class _OtherEndpoint(ModelEndpoint):
+    """Neither generates text nor embeds it."""
+
+    def takes_route_field(self, name: str) -> bool:
+        return name not in _GENERATION_FIELDS and name not in EMBEDDING_FIELDS
+
+    def conversation_key(self, body: Json) -> bytes:
+        return b""
+
+    def continues_conversation(self, body: Json) -> bool:
+        return False
+
+
+class RerankingEndpoint(_OtherEndpoint):
+    operation = "rerank"
+
+    @abstractmethod
+    def parse(self, asked: Asked, changes: Changes) -> RerankRequest: ...
+
+    @abstractmethod
+    def reply(self, asked: Asked, best: Ranked) -> Json:
+        """The scores are those that the caller asked for, and the best is first."""
+
+
+class MediaEndpoint(_OtherEndpoint):
+    """Its body goes as it is to a provider that has the endpoint."""
+
+    operation = "media"
+    facts: type[Facts]
+
+    def answers_in_json(self, body: Json) -> bool:
+        """Unless it streams."""
+        return True
+
+    def usage_of_request(self, body: Json) -> Usage | None:
+        """For a reply that has no place for its usage."""
+        return None

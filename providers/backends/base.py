@@ -12,6 +12,7 @@ from ..apis.decoder import Decoder
 from ..apis.passage import Native
 from ..core.errors import ApiError, bad_gateway, bad_request
 from ..core.jsonio import Json
+from ..core.ranking import Ranked, RerankRequest
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
 from ..core.steps import Call, Origin, Steps, immediately
@@ -26,11 +27,18 @@ from .job import Job
 from .lookups import Lookups
 
 # A provider can do each of these if it has written the method.
-_METHODS = {"generate": "encode", "count": "encode", "embed": "embed", "template": "chat_template"}
+_METHODS = {
+    "generate": "encode",
+    "count": "encode",
+    "embed": "embed",
+    "rerank": "rerank",
+    "media": "media_path",
+    "template": "chat_template",
+}
 
 
 class Provider[S: Settings]:
-    """One configured provider. It must override `encode`, `embed` or both."""
+    """One configured provider. It overrides at least one of `encode`, `embed`, `rerank` and `media_path`."""
 
     settings_model: ClassVar[type[Settings]] = Settings
     default_url: str | None = None
@@ -147,6 +155,17 @@ class Provider[S: Settings]:
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         raise bad_request("model", f"a provider of type {self.settings.type} has no embeddings; add a route for them.")
+
+    def rerank(self, job: Job, request: RerankRequest) -> Steps[Ranked]:
+        raise self.lacks("rerank")
+
+    def media_path(self, job: Job, endpoint: str) -> str:
+        """Where it serves this endpoint of OpenAI's for audio, images or moderation."""
+        raise self.lacks(endpoint)
+
+    def lacks(self, endpoint: str) -> ApiError:
+        cause = f"a provider of type {self.settings.type} does not support {endpoint}; add a route to one that does."
+        return bad_request("model", cause)
 
     def list_models(self, job: Job) -> Steps[list[str]]:
         listing = yield from job.fetch(self.call("/v1/models"))

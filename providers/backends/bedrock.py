@@ -12,6 +12,7 @@ from ..apis.converse.encode import CONVERSE
 from ..apis.decoder import Decoder
 from ..core.errors import ApiError, bad_request
 from ..core.jsonio import Json, is_object
+from ..core.ranking import Ranked, RerankRequest
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import lower
 from ..core.steps import Call, HangUp, Head, Steps, immediately
@@ -21,6 +22,7 @@ from .base import path_segment
 from .batches import Embedded, embed_in_batches, texts_of
 from .claude_host import ClaudeHost, ClaudeHostSettings
 from .job import Job
+from .rerankers import rerank_on_bedrock
 
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 _SIGNS_OF_AWS = (_KEY_VARIABLE, "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
@@ -136,6 +138,9 @@ class Bedrock(ClaudeHost[BedrockSettings]):
             return Embedded([reply["embedding"]], _embedded_tokens(reply, head))
 
         return embed_in_batches(job, self.settings, texts_of(request), 1, encode, decode)
+
+    def rerank(self, job: Job, request: RerankRequest) -> Steps[Ranked]:
+        return rerank_on_bedrock(self, job, request, self._signer.region)
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
         family = job.quirks.get("like") or job.model

@@ -31,6 +31,7 @@ class Job:
     secrets: list[str]  # a provider adds the credentials that it fetches, so that logs mask them
     connect_timeout: float | None = None  # None leaves it to `timeout`
     adds_cache_marks: bool = True  # the route's `prompt_cache`
+    context_window: int | None = None  # the route's
     offline: bool = False  # nothing will reach the provider, so no credentials are fetched
     assumptions: list[str] | None = None  # a list if nothing may be looked up; it then says what was assumed
     capabilities: Capabilities = _NOT_PREPARED  # what the provider's `prepare` gave

@@ -31,6 +31,11 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
     def _path(self, model: str, endpoint: str) -> str:
         return f"/v1/{endpoint}"
 
+    def media_path(self, job: Job, endpoint: str) -> str:
+        if endpoint != "audio/transcriptions":
+            raise self.lacks(endpoint)
+        return super().media_path(job, endpoint)
+
     def _properties(self, job: Job) -> Steps[Json]:
         properties = yield from job.fetch(self.call("/props"))
         if properties.get("role") == "router":  # it serves several models

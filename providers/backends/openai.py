@@ -1,8 +1,6 @@
 """OpenAI, Azure, and every host that speaks OpenAI's API."""
 
-import base64
 import os
-import struct
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -17,6 +15,7 @@ from ..apis.responses.decode import RESPONSES_STATE
 from ..apis.responses.encode import RESPONSES
 from ..core.errors import ApiError
 from ..core.jsonio import Json, read_count, without_none
+from ..core.ranking import Ranked, RerankRequest
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
 from ..core.steps import Call, Head, Steps, immediately
@@ -30,6 +29,7 @@ from .base import Provider, path_segment
 from .batches import Embedded, embed_in_batches, texts_of
 from .job import Job
 from .presets import PRESETS, Preset
+from .rerankers import rerank_at_host
 
 _MAX_TOKENS_PER_CALL = 300_000  # of embedding inputs, at OpenAI
 _MAX_TOKENS_PER_INPUT = 8192
@@ -184,21 +184,18 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
             entries = sorted(reply["data"], key=lambda entry: entry.get("index") or 0)
             usage: Json = reply.get("usage") or {}
             tokens = usage.get("prompt_tokens", usage.get("total_tokens"))
-            return Embedded([_vector(entry["embedding"]) for entry in entries], tokens)
+            return Embedded([entry["embedding"] for entry in entries], tokens)
 
         # A token is at least a character, and no input that the host accepts is above its limit.
         longest = min(max(map(len, inputs)), _MAX_TOKENS_PER_INPUT)
         limit = min(self.preset.batch_size, _MAX_TOKENS_PER_CALL // longest)
         return embed_in_batches(job, self.settings, inputs, self.settings.batch_size or limit, encode, decode)
 
+    def rerank(self, job: Job, request: RerankRequest) -> Steps[Ranked]:
+        return rerank_at_host(self, job, request, self._path(job.model, "rerank"))
 
-def _vector(embedding: str | list[float]) -> list[float]:
-    if not isinstance(embedding, str):
-        return embedding
-    packed = base64.b64decode(embedding)
-    if len(packed) % 4:
-        raise ValueError("not packed floats")
-    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
+    def media_path(self, job: Job, endpoint: str) -> str:
+        return self._path(job.model, endpoint)
 
 
 def with_preset(name: str) -> type[Provider[Any]]:

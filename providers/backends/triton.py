@@ -1,4 +1,4 @@
-"""NVIDIA Triton: the generate extension for text, and /infer or the vLLM backend for embeddings."""
+"""NVIDIA Triton: the generate extension for text, /infer or the vLLM backend for embeddings, and /infer to rerank."""
 
 import re
 from collections import deque
@@ -12,7 +12,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..apis.decoder import Decoder
-from ..apis.triton.embeddings import InferEmbedder, find_embedder, finite, vllm_request, vllm_vector
+from ..apis.triton.embeddings import InferEmbedder, find_embedder, rows_of, vllm_request, vllm_vector
 from ..apis.triton.encode import SAMPLING, TRITON, LoraAdapter, TritonInfo
 from ..apis.triton.models import (
     CURRENT_MODELS,
@@ -24,8 +24,10 @@ from ..apis.triton.models import (
     input_names,
     step_names,
 )
+from ..apis.triton.rerank import InferReranker, find_reranker
 from ..core.errors import ApiError, bad_request
 from ..core.jsonio import Json
+from ..core.ranking import Ranked, RerankRequest
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Section, Settings, lower
 from ..core.steps import Call, Head, Steps
@@ -33,7 +35,7 @@ from ..fitting.capabilities import Capabilities, Wants
 from ..quirks.refusal_wordings import Mend
 from ..wire.payloads import usage_from_counts
 from .base import Provider
-from .batches import Embedded, embed_in_batches, texts_of
+from .batches import Embedded, embed_in_batches, rerank_in_batches, texts_of
 from .job import Job
 from .triton_errors import may_refuse_schema, may_refuse_schemas_key, refused_sampling, with_true_status
 
@@ -90,9 +92,11 @@ class TritonSettings(Settings):
     paths: Paths = Paths.model_construct()
     """Path templates under base_url, with {model} and {version}."""
     input_tensor: str | None = None
-    """For embeddings. The default is the model's only text input."""
+    """The texts to embed, or the documents to rerank. The default is the model's only text input, besides a query."""
+    query_tensor: str | None = None
+    """For a reranker with two text inputs. The default is the one that is named like a query."""
     output_tensor: str | None = None
-    """For embeddings. The default is the model's only output of floats."""
+    """The vectors or the scores. The default is the model's only output of floats."""
 
 
 def _is_temporary(error: ApiError) -> bool:
@@ -283,7 +287,7 @@ class Triton(Provider[TritonSettings]):
 
         def decode(reply: Json, head: Head) -> Embedded:
             usage = usage_from_counts(reply.get("num_input_tokens"), 0)
-            return Embedded([finite(vllm_vector(reply), job.changes)], usage.prompt if usage else None)
+            return Embedded([vllm_vector(reply)], usage.prompt if usage else None)
 
         return embed_in_batches(job, self.settings, request.inputs, 1, encode, decode)
 
@@ -293,11 +297,11 @@ class Triton(Provider[TritonSettings]):
         def encode(batch: Sequence[str]) -> Call:
             return self.call(path, embedder.request(batch))
 
-        def decode(reply: Json, head: Head) -> Embedded:
-            return Embedded([finite(vector, job.changes) for vector in embedder.vectors(reply)], None)
+        def decode(tensor: Json, head: Head) -> Embedded:
+            return Embedded(rows_of(tensor), None)
 
         return embed_in_batches(
-            job, self.settings, texts_of(request), embedder.batch_size, encode, decode, embedder.load
+            job, self.settings, texts_of(request), embedder.batch_size, encode, decode, embedder.output.load
         )
 
     def embed(self, job: Job, request: EmbeddingRequest) -> Steps[Embedded]:
@@ -305,3 +309,25 @@ class Triton(Provider[TritonSettings]):
         if embedder is None:
             return (yield from self._embed_on_vllm(job, request))
         return (yield from self._embed_by_infer(job, request, embedder))
+
+    # Reranking
+
+    def _find_reranker(self, job: Job) -> Steps[InferReranker]:
+        metadata = yield from self._describe(job, "metadata")
+        config = yield from self._if_exposed(self._describe(job, "config"))
+        named = self.settings
+        return find_reranker(job.model, metadata, config, named.query_tensor, named.input_tensor, named.output_tensor)
+
+    def rerank(self, job: Job, request: RerankRequest) -> Steps[Ranked]:
+        reranker = yield from self.lookups.get(f"reranker {job.model}", lambda: self._find_reranker(job))
+        path = self._path(job.model, "infer")
+
+        def encode(batch: Sequence[str]) -> Call:
+            return self.call(path, reranker.request(request.query, batch))
+
+        def decode(body: bytes, head: Head) -> Ranked:
+            return Ranked(dict(enumerate(reranker.output.load(body, head)["data"])))
+
+        # Scores are known only by their order, so none may be missing.
+        every_score = replace(request, top_n=len(request.documents))
+        return (yield from rerank_in_batches(job, self.settings, every_score, reranker.batch_size, encode, decode))

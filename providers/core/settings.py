@@ -109,9 +109,9 @@ class Settings(Section):
     queue_timeout: Seconds = 60
     """How long each of those waits."""
     batch_size: Annotated[int, Field(ge=1)] | None = None
-    """The most embedding inputs in one call. The default is the provider's limit."""
+    """The most texts to embed or rerank in one call. The default is the provider's limit."""
     concurrency: Annotated[int, Field(ge=1, le=64)] = 4
-    """The most embedding calls under way for one request."""
+    """The most such calls under way for one request."""
 
     @field_validator("base_url")
     @classmethod

@@ -1,21 +1,24 @@
 """What runs each operation that an endpoint can name."""
 
-import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import orjson
 
-from ..apis.base import Asked, CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, Operation
-from ..core.errors import ApiError, bad_request
+from ..apis.base import Asked, CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, Operation, RerankingEndpoint
+from ..core.errors import ApiError, bad_gateway, bad_request, unintelligible
 from ..core.estimates import TOKENS_PER_MEDIA_PART, tokens_in
 from ..core.events import Usage
 from ..core.jsonio import Json
-from ..core.request import EmbeddingRequest, MediaPart, Request
+from ..core.ranking import Ranked
+from ..core.request import MediaPart, Request
 from ..core.steps import HangUp, Offload, Steps, compute
+from ..core.vectors import packed, shortened, size_of, unpacked
 from ..text.openai_tokens import TextRequired, decode_token_arrays
-from ..text.token_counter import TokenCounter, request_text
+from ..text.token_counter import request_text
+from ..wire.payloads import SHAPE_ERRORS, load_payload
 from .attempt import Attempt
+from .media import relay_media
 from .passthrough import find_passage, native_call, pass_through
 from .preparation import Ready, make_ready, prepare
 from .translation import translate
@@ -89,46 +92,91 @@ def count_tokens(attempt: Attempt, asked: Asked) -> Steps[None]:
 _BYTES_PER_NUMBER = 20  # in JSON, roughly
 
 
-def _shortened(vector: list[float], size: int) -> list[float]:
-    start = vector[:size]
-    length = math.hypot(*start) or 1
-    return [value / length for value in start]
+def _settle_usage(attempt: Attempt, reported: int | None, inputs: Sequence[str | list[int]]) -> Steps[int]:
+    """Clients fail on a reply without usage, so the proxy counts where the provider does not."""
+    outcome = attempt.outcome
+    counter = attempt.plan.counter
+    tokens = reported
+
+    def count(measure: Callable[[str], int]) -> int:
+        once = cache(measure)  # a query comes with each document
+        return sum(once(entry) if isinstance(entry, str) else len(entry) for entry in inputs)
+
+    if tokens is None:
+        outcome.headers["x-dragoman-token-count"] = "tokenizer" if counter else "estimate"
+        outcome.usage_is_estimate = counter is None
+        if counter:
+            tokens = yield Offload(lambda: count(counter.count))
+        else:
+            tokens = yield from attempt.job.compute(lambda: count(lambda text: tokens_in(len(text.encode()))))
+    outcome.usage = Usage(tokens, 0)
+    return tokens
 
 
-def _count_tokens(counter: TokenCounter, request: EmbeddingRequest) -> int:
-    return sum(counter.count(entry) if isinstance(entry, str) else len(entry) for entry in request.inputs)
+def _pass_embeddings(attempt: Attempt, endpoint: EmbeddingEndpoint, asked: Asked, path: str) -> Steps[None]:
+    job = attempt.job
+    call = yield from job.compute(lambda: attempt.provider.call(path, asked.body | {"model": job.model}))
+    yield from job.start(call)
+    yield from job.head(call)
+    body = yield from job.body(call)
+    try:
+        tokens = yield from compute(len(body), lambda: endpoint.tokens_in(load_payload(body)))
+    except SHAPE_ERRORS:
+        raise unintelligible(body) from None
+    attempt.outcome.usage = None if tokens is None else Usage(tokens, 0)
+    yield from attempt.answer(body)
 
 
 def embed(attempt: Attempt, asked: Asked) -> Steps[None]:
     job = attempt.job
     endpoint = asked.endpoint
     assert isinstance(endpoint, EmbeddingEndpoint)
+    native = yield from attempt.provider.native(job, endpoint.name, asked.body)
+    if native:
+        return (yield from _pass_embeddings(attempt, endpoint, asked, native.path))
     request = yield from job.compute(lambda: endpoint.parse(asked))
+    job.changes.drop(endpoint.unread_fields(asked.body))
     try:
-        vectors, tokens = yield from attempt.provider.embed(job, request)
+        vectors, reported_tokens = yield from attempt.provider.embed(job, request)
     except TextRequired:
         request.inputs = yield Offload(lambda: decode_token_arrays(asked.model, request.inputs), "model")
-        vectors, tokens = yield from attempt.provider.embed(job, request)
+        vectors, reported_tokens = yield from attempt.provider.embed(job, request)
     job.changes.drop(request.options)
 
-    size = len(vectors[0])
+    size = size_of(vectors[0])
+    if any(size_of(vector) != size for vector in vectors):
+        raise bad_gateway("The provider sent vectors of different lengths.")
     wanted_size = request.dimensions or size
     if wanted_size > size:
         raise bad_request("dimensions", f"the model's vectors have only {size}.")
     if wanted_size < size:
         job.changes.note("dimensions", "applied by the proxy, which cut each vector and normalised it")
-
-    counter = attempt.plan.counter
-    if tokens is None and counter:
-        tokens = yield Offload(lambda: _count_tokens(counter, request))
-    if tokens is not None:
-        attempt.outcome.usage = Usage(tokens, 0)
+    tokens = yield from _settle_usage(attempt, reported_tokens, request.inputs)
 
     def encode() -> bytes:
-        sized = vectors if wanted_size == size else [_shortened(vector, wanted_size) for vector in vectors]
-        return orjson.dumps(endpoint.reply(asked, request, sized, tokens))
+        sized = vectors if wanted_size == size else [shortened(vector, wanted_size) for vector in vectors]
+        in_form = packed if request.base64 else unpacked
+        return orjson.dumps(endpoint.reply(asked, request, [in_form(vector) for vector in sized], tokens))
 
     reply = yield from compute(_BYTES_PER_NUMBER * size * len(vectors), encode)
+    yield from attempt.answer(reply)
+
+
+def rerank(attempt: Attempt, asked: Asked) -> Steps[None]:
+    job = attempt.job
+    endpoint = asked.endpoint
+    assert isinstance(endpoint, RerankingEndpoint)
+    request = yield from job.compute(lambda: endpoint.parse(asked, job.changes))
+    scores, reported_tokens, searches = yield from attempt.provider.rerank(job, request)
+    job.changes.drop(request.options)
+    pairs = [request.query] * len(request.documents) + request.documents
+    tokens = yield from _settle_usage(attempt, reported_tokens, pairs)
+
+    def encode() -> bytes:
+        best = sorted(scores.items(), key=lambda entry: (-entry[1], entry[0]))[: request.top_n]
+        return orjson.dumps(endpoint.reply(asked, Ranked(dict(best), tokens, searches)))
+
+    reply = yield from job.compute(encode)
     yield from attempt.answer(reply)
 
 
@@ -138,6 +186,8 @@ def generate(attempt: Attempt, asked: Asked) -> Steps[None]:
     passage = yield from find_passage(attempt, endpoint, asked)
     if passage:
         yield from pass_through(attempt, endpoint, asked, passage)
+    elif own_answer := endpoint.own_answer(asked):
+        yield from attempt.answer(orjson.dumps(own_answer))
     else:
         yield from translate(attempt, endpoint, asked)
 
@@ -146,4 +196,6 @@ OPERATIONS: dict[Operation, Callable[[Attempt, Asked], Steps[None]]] = {
     "generate": generate,
     "count": count_tokens,
     "embed": embed,
+    "rerank": rerank,
+    "media": relay_media,
 }

@@ -1,7 +1,5 @@
 """/v1/embeddings."""
 
-import base64
-import struct
 from typing import Any, Literal
 
 from pydantic import StrictInt
@@ -21,10 +19,6 @@ class _Embeddings(Shape):
     input: str | Items[str] | _TokenIds | Items[_TokenIds]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
-
-
-def _packed(vector: list[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
 
 
 class Embeddings(EmbeddingEndpoint):
@@ -48,12 +42,7 @@ class Embeddings(EmbeddingEndpoint):
         options = {name: value for name, value in fields.items() if name not in (*_Embeddings.model_fields, "model")}
         return EmbeddingRequest(inputs, parsed.dimensions, parsed.encoding_format == "base64", options)
 
-    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
-        data = [
-            {"object": "embedding", "index": index, "embedding": _packed(vector) if request.base64 else vector}
-            for index, vector in enumerate(vectors)
-        ]
-        reply: Json = {"object": "list", "data": data, "model": asked.model}
-        if tokens is not None:
-            reply["usage"] = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return reply
+    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[Any], tokens: int) -> Json:
+        data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "data": data, "model": asked.model, "usage": usage}

@@ -418,19 +418,20 @@ def embed(proxy, texts, **fields):
 
 @pytest.mark.parametrize(
     ("datatype", "data"),
-    [("FP16", struct.pack("<4e", 0.5, -2, 1, float("inf"))), ("BF16", bytes.fromhex("003f 00c0 803f 807f"))],
+    [("FP16", struct.pack("<5e", 0.5, -2, 1, 0, float("inf"))), ("BF16", bytes.fromhex("003f 00c0 803f 0000 807f"))],
 )
 def test_half_precision_embeddings_come_as_binary(datatype, data):
     text_input = {"name": "in", "datatype": "BYTES", "shape": [-1]}
     metadata = as_json({"inputs": [text_input], "outputs": [{"name": "out", "datatype": datatype}]})
     head = json.dumps({"outputs": [{"name": "out", "shape": [2, 2]}]}).encode()
     headers = {"content-type": "application/octet-stream", "inference-header-content-length": str(len(head))}
-    whole, cut = (Reply([head + each], 200, headers) for each in (data, data[:4]))
-    proxy = routed("triton", "llm", metadata, as_json({}), whole, cut)
+    whole, cut, infinite = (Reply([head + each], 200, headers) for each in (data[:8], data[:4], data[2:]))
+    proxy = routed("triton", "llm", metadata, as_json({}), whole, cut, infinite)
     answer = embed(proxy, ["a", "b"])
-    assert [entry["embedding"] for entry in answer.json["data"]] == [[0.5, -2], [1, 0]] and answer.changed == {"input"}
+    assert [entry["embedding"] for entry in answer.json["data"]] == [[0.5, -2], [1, 0]]
     assert proxy.sent["outputs"] == [{"name": "out", "parameters": {"binary_data": True}}]
     assert embed(proxy, ["a", "b"]).status == 502
+    assert "not finite" in embed(proxy, ["a", "b"]).error["message"]
 
 
 def test_embeddings_on_the_vllm_backend():

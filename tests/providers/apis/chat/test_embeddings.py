@@ -51,7 +51,7 @@ def vectors(answer):
         ("llamacpp", "e", 4, 200),
         ("bedrock", "amazon.titan-embed-text-v2:0", 200, 200),
         ("bedrock", "cohere.embed-english-v3", 3, 200),
-        ("triton", "e", 13 + 2, None),
+        ("triton", "e", 13 + 2, 200),
     ],
 )
 def test_large_inputs_are_split_and_come_back_in_order(kind, model, calls, tokens):

@@ -1,0 +1,44 @@
+"""Usage and endings of transcripts, speech and images."""
+
+import math
+import re
+
+from ...core.events import Usage
+from ...core.jsonio import Json, object_in, read_count, text_in
+from ..facts import Facts, output_fields
+
+_MAX_SECONDS = 1e7
+
+
+def _seconds(value: object) -> float | None:
+    """Some hosts write a duration as text."""
+    if not isinstance(value, int | float | str):
+        return None
+    try:
+        seconds = float(value)
+    except ValueError:
+        return None
+    return seconds if math.isfinite(seconds) and 0 <= seconds < _MAX_SECONDS else None
+
+
+def _read_usage(payload: Json) -> Usage | None:
+    fields = object_in(payload.get("usage"))
+    prompt = read_count(fields.get("input_tokens", fields.get("prompt_tokens")))
+    seconds = _seconds(fields.get("seconds") or fields.get("prompt_audio_seconds") or payload.get("duration"))
+    if prompt is None and seconds is None:
+        return None
+    return Usage(
+        prompt or 0,
+        read_count(fields.get("output_tokens", fields.get("completion_tokens"))) or 0,
+    )
+
+
+class MediaFacts(Facts):
+    telling = re.compile(rb'"usage": ?\{|"error"|\.done"|\.completed"')
+    output = output_fields("delta")
+
+    def read(self, payload: Json) -> None:
+        self.named(payload.get("id"), payload.get("model"))
+        self.outcome.usage = _read_usage(payload) or self.outcome.usage
+        if text_in(payload.get("type")).endswith((".done", ".completed")):
+            self.outcome.ended("stop", has_calls=False)

@@ -1,0 +1,114 @@
+"""Relays audio, images and moderation. Only the model's name changes, but failures are still caught."""
+
+import orjson
+
+from ..apis.base import Asked, MediaEndpoint
+from ..apis.facts import Facts
+from ..core.errors import ApiError, cut_short, unintelligible
+from ..core.jsonio import load_object
+from ..core.steps import Call, Delegate, Steps, compute
+from ..wire.forms import dump_form, is_form
+from ..wire.framing import ServerSentEvents
+from ..wire.payloads import raise_if_error_event
+from .attempt import Attempt
+from .reading import FrameReader
+
+_KEPT_HEADERS = ("content-disposition", "x-ratelimit-")  # how their names begin
+
+
+def _make_call(attempt: Attempt, asked: Asked, path: str) -> Call:
+    body = asked.body | {"model": attempt.job.model}
+    if not is_form(asked.headers.get("content-type", "")):
+        return attempt.provider.call(path, body)
+    call = attempt.provider.call(path, {})
+    call.body, call.headers["content-type"] = dump_form(body)
+    return call
+
+
+def _see(facts: Facts, data: bytes) -> bool:
+    """Returns whether it is a JSON object. A failure that it reports is raised."""
+    payload = load_object(data)
+    facts.see(payload or {})
+    error = facts.outcome.relayed_error
+    if error:
+        facts.outcome.relayed_error = None
+        raise error
+    return payload is not None
+
+
+class _EventRelay:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._output: list[bytes] = []
+        self.awaits_ending = False  # OpenAI's events have a last one. Other hosts' may just stop.
+
+    def feed(self, name: str, data: bytes) -> bool:
+        raise_if_error_event(name, data)
+        facts = self._facts
+        if facts.telling.search(data):
+            _see(facts, data)
+        facts.outcome.output_size += sum(map(len, facts.output.findall(data)))
+        self.awaits_ending |= b'.delta"' in data or b'.partial_image"' in data
+        if name:
+            self._output.append(b"event: %b\n" % name.encode())
+        self._output.append(b"data: %b\n\n" % data.replace(b"\n", b"\ndata: "))
+        return data == b"[DONE]"
+
+    def take_output(self) -> bytes:
+        output = b"".join(self._output)
+        self._output.clear()
+        return output
+
+    def failure(self, error: ApiError) -> bytes:
+        return b"data: %b\n\n" % orjson.dumps({"type": "error"} | error.body())
+
+
+def _relay_events(attempt: Attempt, call: Call, facts: Facts) -> Steps[None]:
+    outcome = attempt.outcome
+    relay = _EventRelay(facts)
+    frames = FrameReader(call, attempt.job.timeout, ServerSentEvents(attempt.plan.max_event_size))
+    attempt.expect_stream(relay)
+    yield from attempt.reply.provider_answered()
+    outcome.is_cut_short = True
+    while not frames.ended:
+        data = yield frames.read
+        frames.feed(data, relay.feed)
+        yield from attempt.send(relay.take_output(), relay)
+        if frames.failure:
+            raise frames.failure
+    if not attempt.reply.started or (relay.awaits_ending and not outcome.finish_reason):
+        raise cut_short()
+    outcome.is_cut_short = False
+    outcome.finish_reason = "stop"
+
+
+def _relay_whole(attempt: Attempt, call: Call, facts: Facts, content_type: str, must_be_json: bool) -> Steps[None]:
+    body = yield from attempt.job.body(call)
+    may_be_json = must_be_json or "json" in content_type
+    is_json = may_be_json and (yield from compute(len(body), lambda: _see(facts, body)))
+    is_silence = not body and content_type.startswith("audio/")
+    if (must_be_json and not is_json) or ("html" in content_type and body.lstrip().startswith(b"<")) or is_silence:
+        raise unintelligible(body)
+    attempt.outcome.headers["content-type"] = "application/json" if must_be_json else content_type
+    yield from attempt.answer(body)
+
+
+def relay_media(attempt: Attempt, asked: Asked) -> Steps[None]:
+    job = attempt.job
+    outcome = attempt.outcome
+    endpoint = asked.endpoint
+    assert isinstance(endpoint, MediaEndpoint)
+    path = attempt.provider.media_path(job, endpoint.name)
+    call = yield from job.compute(lambda: _make_call(attempt, asked, path))
+    yield from job.start(call)  # not the attempt's own, whose remedies are for text models
+    head = yield from job.head(call)
+    outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith(_KEPT_HEADERS)}
+    content_type = head.headers.get("content-type", "application/octet-stream")
+    facts = endpoint.facts(outcome)
+    if "text/event-stream" in content_type:
+        yield Delegate(_relay_events(attempt, call, facts))
+    else:
+        yield from _relay_whole(attempt, call, facts, content_type, endpoint.answers_in_json(asked.body))
+    if outcome.usage is None:
+        outcome.usage = endpoint.usage_of_request(asked.body)
+        outcome.usage_is_estimate = outcome.usage is not None
