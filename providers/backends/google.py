@@ -6,13 +6,15 @@ from functools import cached_property
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import batch_body, embedding_options, read_embeddings
-from ..apis.gemini.encode import GEMINI, generate_action
+from ..apis.gemini.encode import GEMINI, NATIVE_ACTIONS, generate_action
+from ..apis.gemini.signatures import GEMINI_STATE
+from ..apis.passage import Native
 from ..core.jsonio import Json, read_count
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
 from ..core.steps import Call, Head, Steps, immediately
 from ..fitting.capabilities import Capabilities, Wants
-from ..quirks.model import quirks_for
+from ..quirks.model import Quirks, quirks_for
 from .base import Provider, path_segment
 from .batches import Embedded, embed_in_batches, texts_of
 from .job import Job
@@ -36,6 +38,14 @@ def _bare_name(job: Job) -> str:
     return job.model.removeprefix("models/")
 
 
+def _model_path(job: Job) -> str:
+    return f"{_MODELS_PATH}/{path_segment(_bare_name(job))}"
+
+
+def _quirks_of(job: Job) -> Quirks:
+    return quirks_for(GEMINI.rows, f"google/{job.quirks.get('like') or _bare_name(job)}", job.quirks)
+
+
 class Google(Provider[GoogleSettings]):
     settings_model = GoogleSettings
     default_url = "https://generativelanguage.googleapis.com"
@@ -55,11 +65,14 @@ class Google(Provider[GoogleSettings]):
         return {"x-goog-api-key": key}
 
     def _model_call(self, job: Job, action: str, body: Json) -> Call:
-        return self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}:{action}", body)
+        return self.call(f"{_model_path(job)}:{action}", body)
 
     def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
-        quirks = quirks_for(GEMINI.rows, f"google/{job.quirks.get('like') or _bare_name(job)}", job.quirks)
-        return immediately(Capabilities(GEMINI, quirks, "gemini", wants_thinking_back=True))
+        return immediately(Capabilities(GEMINI, _quirks_of(job), GEMINI_STATE, wants_thinking_back=True))
+
+    def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
+        action = NATIVE_ACTIONS.get(endpoint)
+        return immediately(Native(f"{_model_path(job)}:{action}", _quirks_of(job)) if action else None)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:
         body, decoder = job.encode(request)
@@ -86,7 +99,7 @@ class Google(Provider[GoogleSettings]):
         return embed_in_batches(job, self.settings, texts, _MAX_TEXTS_PER_CALL, encode, decode)
 
     def context_window(self, job: Job) -> Steps[int | None]:
-        model = yield from job.fetch(self.call(f"{_MODELS_PATH}/{path_segment(_bare_name(job))}"))
+        model = yield from job.fetch(self.call(_model_path(job)))
         return read_count(model.get("inputTokenLimit"))
 
     def list_models(self, job: Job) -> Steps[list[str]]:

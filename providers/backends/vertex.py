@@ -11,8 +11,9 @@ from pydantic import BeforeValidator, Field
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import embedding_options, predict_body, read_embeddings, single_body
-from ..apis.gemini.encode import GEMINI, generate_action
+from ..apis.gemini.encode import GEMINI, NATIVE_ACTIONS, generate_action
 from ..apis.messages.encode import MESSAGES
+from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request, missing_extra
 from ..core.jsonio import Json
 from ..core.request import EmbeddingRequest, Request
@@ -102,11 +103,20 @@ class Vertex(ClaudeHost[VertexSettings]):
     def list_models(self, job: Job) -> Steps[list[str]]:
         raise bad_request("model", "name the Vertex model in the route.")
 
-    def _publisher_call(self, publisher: str, model: str, action: str, body: Json) -> Call:
+    def _path(self, publisher: str, model: str, action: str) -> str:
         model = model.rpartition("/")[2]  # Google's lists write `publishers/google/models/NAME` or `google/NAME`
         version = "v1" if publisher == "anthropic" else "v1beta1"
         place = f"/projects/{self._project}/locations/{self._location}" if self._project else ""
-        return self.call(f"/{version}{place}/publishers/{publisher}/models/{quote(model, safe='@')}:{action}", body)
+        return f"/{version}{place}/publishers/{publisher}/models/{quote(model, safe='@')}:{action}"
+
+    def _publisher_call(self, publisher: str, model: str, action: str, body: Json) -> Call:
+        return self.call(self._path(publisher, model, action), body)
+
+    def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
+        action = NATIVE_ACTIONS.get(endpoint)
+        if action is None or _is_claude(job):
+            return immediately(None)
+        return immediately(Native(self._path("google", job.model, action), self._quirks(job, GEMINI.rows)))
 
     def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
         if not _is_claude(job):

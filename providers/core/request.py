@@ -191,6 +191,7 @@ class EmbeddingRequest:
     dimensions: int | None = None
     base64: bool = False
     options: Json = field(default_factory=dict[str, Any])
+    hints: Json = field(default_factory=dict[str, Any])  # like options, but no host is sent them unread
 
 
 type _OpenCalls = dict[str, deque[tuple[int, ToolCall]]]  # by id: where each call's result belongs, and the call

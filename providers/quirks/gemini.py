@@ -30,6 +30,7 @@ _GEMINIS: Table = [
     # Google's page on thinking; pydantic-ai's Google profile
     (r"gemini-2-5", _BEFORE_3 | {"thinking": "budget", "efforts": ["minimal", *EFFORTS_TO_HIGH]}),
     (r"gemini-2-5-flash", {"thinking_off": "disabled"}),
+    (r"gemini-3", {"takes_budget": True}),
     (r"gemini-3-pro", {"efforts": ["low", "high"]}),
     (r"gemini-3(-flash|-5|-6|-1-flash-lite)", {"efforts": ["minimal", *EFFORTS_TO_HIGH]}),
     (r"gemini-4-(hydrogen|neon)", {"efforts": [*EFFORTS_TO_HIGH, "xhigh"]}),

@@ -5,7 +5,7 @@ from ...core.events import new_id
 from ...core.jsonio import Json, compact
 from ...wire.payloads import load_leniently, load_payload
 from ..decoder import Decoder
-from .facts import finish_reason, read_usage
+from .facts import finish_reason, is_reply, read_usage
 
 
 class GeminiDecoder(Decoder):
@@ -37,7 +37,7 @@ class GeminiDecoder(Decoder):
             self.text(part.get("text"))
 
     def whole(self, reply: Json) -> None:
-        if reply.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata")):
+        if not is_reply(reply):
             raise ValueError("not a reply of Gemini's")
         self.event("", reply)
 

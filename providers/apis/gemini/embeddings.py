@@ -8,8 +8,9 @@ from ...core.request import EmbeddingRequest
 
 
 def embedding_options(request: EmbeddingRequest) -> Json:
-    task = request.options.pop("task_type", None)
-    return without_none({"outputDimensionality": request.dimensions, "taskType": task})
+    task = request.options.pop("task_type", None) or request.hints.pop("task_type", None)
+    title = request.hints.pop("title", None)
+    return without_none({"outputDimensionality": request.dimensions, "taskType": task, "title": title})
 
 
 def _content(text: str) -> Json:
@@ -28,7 +29,7 @@ def single_body(text: str, options: Json) -> Json:
 
 def predict_body(texts: Sequence[str], options: Json) -> Json:
     """For predict on Vertex."""
-    task = without_none({"task_type": options.get("taskType")})
+    task = without_none({"task_type": options.get("taskType"), "title": options.get("title")})
     parameters = without_none({"outputDimensionality": options.get("outputDimensionality")})
     return {"instances": [{"content": text, **task} for text in texts], "parameters": parameters}
 

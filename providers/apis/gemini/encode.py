@@ -1,6 +1,5 @@
 """Writes a request in Gemini's generateContent format, for the Gemini API and for Vertex."""
 
-import base64
 import mimetypes
 import posixpath
 
@@ -16,9 +15,9 @@ from ...quirks.model import Quirks
 from ..decoder import Decoder
 from ..turns import arguments_object
 from .decode import GeminiDecoder
+from .signatures import PLACEHOLDER_SIGNATURE
+from .thinking import effort_fields
 
-# Google's stand-in for the signature of a call that another model made.
-_PLACEHOLDER_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _MAX_NAME_LENGTH = 128
 _NEWER_TYPES = {".webp": "image/webp", ".md": "text/markdown"}  # older Pythons lack these
 _USUAL_TYPES = {"image": "image/jpeg", "file": "application/pdf"}  # for an address with no telling suffix
@@ -69,7 +68,7 @@ class Contents:
         if self._quirks.call_ids != "none":
             function["id"] = call.id
         if is_first and self._quirks.thinking_field == "thought_signature":
-            part["thoughtSignature"] = _PLACEHOLDER_SIGNATURE
+            part["thoughtSignature"] = PLACEHOLDER_SIGNATURE
         if call.state and call.state.format == self._state_format and "thoughtSignature" in call.state.data:
             part["thoughtSignature"] = call.state.data["thoughtSignature"]
         return part
@@ -114,7 +113,6 @@ class Contents:
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP", "top_k": "topK"}
 _PENALTIES = {"presence_penalty": "presencePenalty", "frequency_penalty": "frequencyPenalty"}
-_BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "high": 24576}  # every Gemini 2.5 takes these
 _NOT_ENFORCED = (
     *("pattern", "minLength", "maxLength", "multipleOf", "uniqueItems", "contains", "allOf", "not", "if", "then"),
     *("else", "propertyNames", "patternProperties", "minProperties", "maxProperties", "dependentRequired"),
@@ -126,12 +124,8 @@ def _thinking_config(request: Request, quirks: Quirks) -> Json | None:
     effort = request.options.pop("reasoning_effort", None)
     if effort is None:
         return {"includeThoughts": True} if request.claude_thinking and quirks.thinking != "none" else None
-    if effort == "none":
-        return {"thinkingBudget": 0}
-    config: Json = {"includeThoughts": not request.hides_thinking}
-    if quirks.thinking == "budget":
-        return config | {"thinkingBudget": _BUDGETS.get(effort, _BUDGETS["high"])}
-    return config | {"thinkingLevel": effort.upper()}
+    shown = {} if effort == "none" else {"includeThoughts": not request.hides_thinking}
+    return shown | effort_fields(effort, quirks)
 
 
 def _generation_config(request: Request, quirks: Quirks) -> Json:
@@ -196,9 +190,16 @@ def _tool_fields(request: Request, changes: Changes) -> Json:
     return fields
 
 
+# By an endpoint's name: what follows the model's name and a colon in the path that its body passes through to.
+NATIVE_ACTIONS = {
+    "generateContent": "generateContent",
+    "streamGenerateContent": "streamGenerateContent?alt=sse",
+    "countTokens": "countTokens",
+}
+
+
 def generate_action(request: Request) -> str:
-    """What follows the model's name and a colon in the path."""
-    return "streamGenerateContent?alt=sse" if request.stream else "generateContent"
+    return NATIVE_ACTIONS["streamGenerateContent" if request.stream else "generateContent"]
 
 
 def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> tuple[Json, Decoder]:

@@ -21,6 +21,10 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 }
 
 
+def is_reply(payload: Json) -> bool:
+    return not payload.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata"))
+
+
 def read_usage(counts: Json) -> Usage | None:
     """Gemini leaves out a count that is zero."""
     prompt = read_count(counts.get("promptTokenCount"))
