@@ -14,7 +14,7 @@ from ...providers.text.dialects import DIALECTS
 from ...providers.text.model_files import HUB_NAME
 from ...providers.text.parsing.base import Dialect
 from ...providers.text.prompt_format import Prompting
-from ...providers.text.templates.built_in import TEMPLATES
+from ...providers.text.templates.built_in import CHATML, LLAMA3, MISTRAL, TEMPLATES
 from ...providers.text.templates.sources import source_from_file, source_from_model
 from ...providers.text.token_counter import TokenCounter
 from ..config import schema
@@ -76,7 +76,8 @@ class PlanBuilder:
         """None if the route uses a built-in template."""
         name = given.template
         if name is None:
-            needs_one = given.tools == AUTO or (dialect is not None and dialect.needs_own_template)
+            # A dialect with turns of its own is older than chat templates, so the server's would be a guess.
+            needs_one = given.tools == AUTO or (dialect is not None and dialect.template in (CHATML, LLAMA3, MISTRAL))
             is_available = needs_one and "template" in upstream.provider.operations
             return ModelTemplate(None, given.template_variables, given.tools) if is_available else None
         if name.lower() in TEMPLATES:

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ..core.changes import Changes
-from ..core.errors import bad_gateway
+from ..core.errors import ApiError, bad_gateway, bad_request
 from ..core.jsonio import Json
 from ..core.steps import Offload, Steps
 from ..fitting.capabilities import Capabilities
 from .detection.detection import Findings
-from .detection.model_template import ModelTemplate
+from .detection.model_template import ModelTemplate, wrong_dialect
 from .dialects import DIALECTS
 from .parsing.base import Dialect
 from .parsing.output_format import OutputFormat, output_format_of
 from .templates.built_in import CHATML, TEMPLATES, Template
 from .templates.sources import source_from_config
+
+_UNAVAILABLE = "template_unavailable"
 
 
 class Prompting(NamedTuple):
@@ -39,6 +40,7 @@ class PromptFormat:
     capabilities: Capabilities
     bos: bool | None
     is_auto: bool = False  # the dialect was to be found from the template
+    conflict: str = ""  # why the template and the dialect cannot serve tools together
 
     @property
     def as_prompt(self) -> bool:
@@ -53,22 +55,41 @@ def _findings(model_template: ModelTemplate, servers_template: Callable[[], Step
         source = source_from_config((yield from servers_template()), "the server's answer")
         return model_template.known(source) or (yield Offload(partial(model_template.learn, source), "template"))
     except ValueError as error:
-        raise bad_gateway(f"The model's chat template cannot be loaded: {error}.", "template_unavailable") from None
+        raise bad_gateway(f"The model's chat template cannot be loaded: {error}.", _UNAVAILABLE) from None
+
+
+def _built_in(named: Template | None, dialect: Dialect | None, capabilities: Capabilities) -> Template:
+    if dialect is None:
+        return named or CHATML
+    is_wrong = dialect.rules_out(named) if named else dialect.needs_own_template
+    if is_wrong and capabilities.format.is_prompt:
+        raise bad_request(
+            "template",
+            "no built-in template has the turns that this route's dialect was trained on. "
+            "Set the route's `template` to the model's name on Hugging Face, its folder, or its .jinja file.",
+        )
+    return named or dialect.template
 
 
 def prompt_format_for(
-    prompting: Prompting, capabilities: Capabilities, servers_template: Callable[[], Steps[Json]], changes: Changes
+    prompting: Prompting, capabilities: Capabilities, servers_template: Callable[[], Steps[Json]]
 ) -> Steps[PromptFormat]:
     """For a route that has a dialect, or a provider that takes a prompt."""
     template, dialect, bos = prompting
     if isinstance(template, ModelTemplate):
-        findings = yield from _findings(template, servers_template)
-        dialect = template.dialect(findings)
-        return PromptFormat(findings.template, dialect, findings.output_format, capabilities, bos, template.is_auto)
+        try:
+            findings = yield from _findings(template, servers_template)
+        except ApiError as error:
+            # A server that has no template to give leaves a named dialect to its usual turns.
+            if not (dialect and template.is_servers and (error.status == 404 or error.code == _UNAVAILABLE)):
+                raise
+            template = None
+        else:
+            dialect = template.dialect(findings)
+            conflict = wrong_dialect(findings) if findings.other_dialect else ""
+            output_format = findings.output_format
+            return PromptFormat(findings.template, dialect, output_format, capabilities, bos, template.is_auto, conflict)
     if dialect is None and capabilities.default_dialect:
         dialect = DIALECTS.find(capabilities.default_dialect)()
-    template = template or TEMPLATES.get(capabilities.default_template)
-    if template is None and capabilities.format.is_prompt and dialect and dialect.needs_own_template:
-        changes.note("messages", "sent as ChatML, which is not this family's form; give a `template`")
-    template = template or (dialect.template if dialect else CHATML)
+    template = _built_in(template or TEMPLATES.get(capabilities.default_template), dialect, capabilities)
     return PromptFormat(template, dialect, output_format_of(dialect), capabilities, bos)

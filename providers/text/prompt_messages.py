@@ -114,15 +114,19 @@ def escaped_tools(tools: list[Tool], escaper: Escaper, changes: Changes) -> list
     return escaped
 
 
-def with_calls_as_text(messages: list[PromptMessage], dialect: Dialect) -> list[PromptMessage]:
-    """For a template that writes no calls, but has a role for their results."""
+def with_calls_as_text(messages: list[PromptMessage], dialect: Dialect, has_tool_role: bool) -> list[PromptMessage]:
+    """For a template that writes no calls. If it has a role for their results, that is their form."""
     written: list[PromptMessage] = []
     for message in messages:
         if message.role != "assistant":
             written.append(message)
             continue
-        written.append(PromptMessage("assistant", dialect.write_answer(message.text, list(message.calls))))
-        written += (PromptMessage("tool", result.text) for result in message.results)
+        text = dialect.write_answer(message.text, list(message.calls))
+        written.append(PromptMessage("assistant", text, message.reasoning))
+        if has_tool_role:
+            written += (PromptMessage("tool", result.text) for result in message.results)
+        elif message.results:
+            written += (PromptMessage(turn.role, turn.text) for turn in dialect.write_results(list(message.results)))
     return written
 
 

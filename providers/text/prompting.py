@@ -19,6 +19,7 @@ from .templates.published import Published
 from .templates.traits import FIRST_QUESTION
 
 _CHAT_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
+_DESCRIBED = "described them in Dragoman's words, since the template has none"
 _MAX_OPENER_DISTANCE = 200  # from the end of a prompt
 
 
@@ -32,7 +33,10 @@ class PromptedRequest:
 
 def _offered_tools(request: Request, prompt_format: PromptFormat) -> list[Tool]:
     tools = [] if request.tool_choice == "none" else request.tools
-    if prompt_format.dialect is None and (tools or any(message.calls for message in request.messages)):
+    uses_tools = tools or any(message.calls for message in request.messages)
+    if uses_tools and prompt_format.conflict:
+        raise bad_request("template", f"{prompt_format.conflict}.")
+    if uses_tools and prompt_format.dialect is None:
         advice = (
             "this route's model only writes text, so tool calls need a dialect. "
             "Give the route `tools: auto` and the model's own template, or a name like `tools: hermes`"
@@ -49,6 +53,11 @@ def _with_instruction(messages: list[PromptMessage], instruction: str) -> list[P
     if messages and messages[0].role == "system":
         return [PromptMessage("system", paragraphs(messages[0].text, instruction)), *messages[1:]]
     return [PromptMessage("system", instruction), *messages]
+
+
+def _were_all_called(tools: list[Tool], messages: list[PromptMessage]) -> bool:
+    called = {call.name for message in messages for call in message.calls}
+    return all(tool.name in called for tool in tools)
 
 
 def _begin_with_user(turns: list[Turn], changes: Changes) -> None:
@@ -129,20 +138,21 @@ class _PromptBuilder:
         return self._dialect.offer(turns, tools, self._demands()) if self._dialect else turns
 
     def _fill(self, template: Published, messages: list[PromptMessage], tools: list[Tool], escaper: Escaper) -> str:
+        """The template does all that it has a form for, since the model was trained on that. The dialect does the rest."""
         variables = template.controls.take_variables(self._sent.options, escaper, self._changes)
         traits = template.traits
+        if self._dialect and not (traits.writes_calls or traits.lists_tools):
+            turns = self._with_tools(as_turns(messages, self._dialect), tools)
+            if tools:
+                self._changes.inform("tools", _DESCRIBED)
+            return template.fill([PromptMessage(turn.role, turn.text) for turn in turns], [], variables, self._changes)
         if self._dialect and not traits.writes_calls:
-            # These families were trained on their template's list of tools, and have no words of their own for it.
-            if self._dialect.needs_own_template and traits.lists_tools and "tool" in traits.other_roles:
-                messages = with_calls_as_text(messages, self._dialect)
-            else:
-                turns = self._with_tools(as_turns(messages, self._dialect), tools)
-                messages = [PromptMessage(turn.role, turn.text) for turn in turns]
-                tools = []
+            messages = with_calls_as_text(messages, self._dialect, "tool" in traits.other_roles)
         elif tools and not traits.lists_tools:
-            if self._format.is_auto:
-                self._changes.inform("tools", "the template never shows them; name the dialect, and Dragoman does")
+            if self._format.is_auto and _were_all_called(tools, messages):
+                self._changes.inform("tools", "the template never shows them, and the model has called each of them")
             else:
+                self._changes.inform("tools", _DESCRIBED)
                 offer = self._with_tools([Turn("system", "")], tools)
                 messages = _with_instruction(messages, paragraphs(*(turn.text for turn in offer)))
         return template.fill(messages, tools, variables, self._changes)
@@ -183,6 +193,12 @@ class _PromptBuilder:
             return self._template.traits.image_placeholder
         return ""
 
+    def _keeps_reasoning(self) -> bool:
+        if not isinstance(self._template, Published):
+            return False
+        traits = self._template.traits
+        return bool(traits.reasoning_key) and (traits.writes_calls or traits.lists_tools or self._dialect is None)
+
     def _take_prefill(self, messages: list[PromptMessage]) -> str:
         """Remove and return the caller's own start of the answer: a last message that the model is to continue."""
         is_wanted = self._template.continues or self._request.is_prefilled
@@ -221,8 +237,7 @@ class _PromptBuilder:
         argument_markers = dialect.argument_markers if dialect else ()
         tools = escaped_tools(self._offered, Escaper(markers), self._changes)
         reader = MessageReader(markers, argument_markers, self._image_placeholder(), self._changes)
-        keeps_reasoning = isinstance(template, Published) and bool(template.traits.reasoning_key)
-        messages = reader.read(self._request.messages, keeps_reasoning)
+        messages = reader.read(self._request.messages, self._keeps_reasoning())
         self._choose_json_format()
         prefill = self._take_prefill(messages)
         start = self._answer_start(prefill)

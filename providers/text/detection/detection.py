@@ -22,7 +22,6 @@ from ..templates.probing import Prober
 from ..templates.published import Published
 from ..templates.sandbox import ChatTemplate, TimeBudget
 from ..templates.sources import TemplateSource
-from ..templates.tool_fields import with_optional_fields
 from ..templates.variables import find_controls
 from .derived import derived_dialects
 from .samples import Samples, read_answer, read_call, take_samples
@@ -39,6 +38,7 @@ class Findings:
     output_format: OutputFormat  # its dialect is None if none was named or found
     dialect_name: str
     thinking: dict[str, str]  # the markers that this template is seen to use
+    other_dialect: str = ""  # the template's own, if it asks for calls that the named one cannot read
 
 
 def _known_dialects() -> Iterator[tuple[str, Dialect]]:
@@ -111,17 +111,29 @@ def _dialect_for_call(samples: Samples, thinking: dict[str, str]) -> tuple[str, 
     return None
 
 
-def _dialect_without_call(prober: Prober, samples: Samples) -> tuple[str, Dialect] | None:
-    """A template that writes no calls may still frame its answers or list its tools as a family does."""
-    with_tools = prober.render(probing.ASKING, tools=True)
-    instructions = set(TOKEN.findall(with_tools)) - set(TOKEN.findall(prober.render(probing.ASKING)))
+def _written_call(dialect: Dialect) -> str:
+    return dialect.write_answer("", list(probing.calling(probing.ARGUMENTS).calls)).removeprefix(dialect.lead)
+
+
+def _dialect_for_offer(prober: Prober) -> tuple[str, Dialect] | None:
+    """The one that the template asks for, or whose family lists tools as it does."""
+    offer = prober.render(probing.ASKING, tools=True)
+    shown = set(TOKEN.findall(offer)) - set(TOKEN.findall(prober.render(probing.ASKING)))
+
+    def distance(entry: tuple[str, Dialect]) -> int:
+        return len(shown ^ set(TOKEN.findall(_written_call(entry[1]))))
+
+    def fits(dialect: Dialect) -> bool:
+        return bool(shown.intersection(dialect.openers[:1])) or any(each in offer for each in dialect.offer_phrases)
+
+    return min((entry for entry in _known_dialects() if fits(entry[1])), key=distance, default=None)
+
+
+def _dialect_for_answer(samples: Samples) -> tuple[str, Dialect] | None:
+    """A template that writes no calls may still frame its answers as a family does."""
     for name, dialect in _known_dialects():
         frames_answer = dialect.markup and dialect.write_answer(probing.ANSWER, []) in samples.last_answer
         if frames_answer and dialect.write_answer("", []):
-            return name, dialect
-        if dialect.openers and dialect.openers[0] in instructions:
-            return name, dialect
-        if any(heading in with_tools for heading in dialect.tool_list_headings):
             return name, dialect
     return None
 
@@ -133,10 +145,19 @@ def _find_dialect(template: ChatTemplate, budget: TimeBudget) -> tuple[str, Dial
         prober.learn_basics(prefers_text=False)
         samples = take_samples(prober)
         if prober.traits.writes_calls:
-            return _dialect_for_call(samples, _thinking_markers(template.source, samples))
+            # A template may ask for a marker that it leaves out of earlier calls. The model does as it is asked.
+            asked_for = _dialect_for_offer(prober) if samples.call.lstrip().startswith("{") else None
+            return asked_for or _dialect_for_call(samples, _thinking_markers(template.source, samples))
         if probing.ANSWER in samples.earlier_answer:
-            return _dialect_without_call(prober, samples)
+            return _dialect_for_answer(samples) or _dialect_for_offer(prober)
     return None
+
+
+def _reads_calls_of(dialect: Dialect, native: Dialect, samples: Samples, thinking: dict[str, str]) -> bool:
+    """As the template writes them, or as their own dialect does."""
+    output_format = _output_format(dialect, thinking)
+    readings = (read_call(replace(samples, call=call), output_format) for call in (samples.call, _written_call(native)))
+    return any(reading and not reading.before.strip() for reading in readings)
 
 
 def _answer_wrapper(samples: Samples, output_format: OutputFormat) -> tuple[str, ...]:
@@ -212,7 +233,8 @@ def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] 
     """`named` is the route's own choice of a dialect, with its name. It blocks."""
     template = ChatTemplate(source, variables)
     budget = TimeBudget()
-    name, dialect = named or _find_dialect(template, budget) or ("", None)
+    native_name, native = _find_dialect(template, budget) or ("", None)
+    name, dialect = named or (native_name, native)
     publisher = dialect or Hermes()
     prober = Prober(template, publisher.for_publisher, budget)
     prober.learn_basics(publisher.arguments_as_text)
@@ -222,15 +244,18 @@ def examine(source: TemplateSource, variables: Json, named: tuple[str, Dialect] 
     output_format = _output_format(dialect, thinking)
     output_format = replace(output_format, markup=output_format.markup + _answer_wrapper(samples, output_format))
     stops = _stops(template, samples, output_format)
+    traits = prober.traits
+    differs = dialect and native and name != native_name and not _reads_calls_of(dialect, native, samples, thinking)
+    if differs and not traits.lists_tools:  # the dialect asks for its own form, so earlier calls must have it too
+        traits = replace(traits, writes_calls=False)
     published = Published(
         chat_template=template,
-        traits=prober.traits,
+        traits=traits,
         controls=find_controls(prober, publisher.efforts),
         for_publisher=publisher.for_publisher,
-        with_optional_fields=with_optional_fields,
         bos=_first_token_of_prompt(prober),
         tokenizer_adds_bos=source.adds_bos,
         stops=stops,
         markers=_markers(prober, stops, thinking),
     )
-    return Findings(published, output_format, name, thinking)
+    return Findings(published, output_format, name, thinking, native_name if differs and traits.lists_tools else "")

@@ -22,6 +22,13 @@ def no_dialect_found() -> str:
     )
 
 
+def wrong_dialect(findings: Findings) -> str:
+    return (
+        f"the model's template asks for calls in another form ({findings.other_dialect}), "
+        f"which `tools: {findings.dialect_name}` cannot read. Use `tools: auto`, or another `template`"
+    )
+
+
 class ModelTemplate:
     """`load` gives the source, and blocks. It is None if the source comes from the provider's server."""
 
@@ -80,6 +87,8 @@ class ModelTemplate:
             f"reasoning: {', '.join(pairs) or 'no markers in the template'}",
             f"stop strings: {', '.join(map(spaced, template.stops)) or 'none'}",
         ]
-        if dialect and self.is_auto and template.traits.writes_calls and not template.traits.lists_tools:
-            lines.append(f"the template never shows the tools; with `tools: {findings.dialect_name}`, Dragoman does")
+        if findings.other_dialect:
+            lines.append(f"requests with tools are refused: {wrong_dialect(findings)}")
+        elif dialect and not template.traits.lists_tools:
+            lines.append("the template never shows the tools, so Dragoman describes them")
         return lines

@@ -51,6 +51,7 @@ DIALECTS = Registry[type[Dialect]](
         "minicpm": families.MiniCpm,
         "muse": Muse,
         "nemotron-v2": families.NemotronV2,
+        "phi-4": families.Phi4,
         "pythonic": Pythonic,
         "seed-oss": families.SeedOss,
         "solar": families.Solar,

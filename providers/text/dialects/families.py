@@ -74,6 +74,7 @@ class MiniCpm(CdataArguments):
     argument = '<param name="{key}">{value}</param>'
     separator = "\n"
     special_tokens = ("<function", "</function>", "<param", "</param>")
+    takes_chatml = True
 
 
 class SeedOss(TaggedArguments):
@@ -93,7 +94,8 @@ class Solar(NameThenJson):
 
 class Lfm2(PythonList):
     section = "<|tool_call_start|>[{calls}]<|tool_call_end|>"
-    tool_list_headings = ("<|tool_list_start|>", "List of tools: [")
+    takes_chatml = True
+    offer_phrases = ("<|tool_list_start|>", "List of tools: [")
 
 
 class Apertus(JsonObjects):
@@ -136,6 +138,11 @@ class GigaChat31(JsonObjects):
 
 class Granite3(JsonObjects):
     section = "<|tool_call|>[{calls}]"
+
+
+class Phi4(JsonObjects):
+    section = "<|tool_call|>[{calls}]<|/tool_call|>"
+    offer_phrases = ("<|tool|>[",)
 
 
 class NemotronV2(JsonObjects):

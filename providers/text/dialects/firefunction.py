@@ -72,6 +72,7 @@ class FireFunctionV2(_FireFunction):
     template = LLAMA3
     markers = (r"functools\[",)
     openers = (" functools[", "functools[")
+    offer_phrases = ("functools[",)
 
     def offer(self, turns: list[Turn], tools: list[Tool], demands: str) -> list[Turn]:
         if not tools:
@@ -86,7 +87,8 @@ class FireFunctionV2(_FireFunction):
         )
 
     def for_publisher(self, messages: list[Json], tools: list[Tool]) -> tuple[list[Json], Json]:
-        return messages, {"functions": _listed(tools), "datetime": f"{date.today():%b %d %Y}"}
+        messages, variables = super().for_publisher(messages, tools)
+        return messages, variables | {"functions": _listed(tools), "datetime": f"{date.today():%b %d %Y}"}
 
     def write_answer(self, text: str, calls: list[Called]) -> str:
         return f"{text} functools[{', '.join(map(call_object, calls))}]" if calls else text

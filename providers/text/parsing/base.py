@@ -26,6 +26,7 @@ type CallScan = Scan[list[Parsed] | None]
 class Dialect(ABC):
     template: Template = CHATML
     needs_own_template = False  # no built-in template has the turns of its models
+    takes_chatml = False  # all the same, a route may choose `chatml`, whose tokens they have
     needs_prompt = False  # its turns cannot be sent as ordinary chat messages
     markers: tuple[str, ...] = ()  # patterns that users' text must not match
     argument_markers: tuple[str, ...] = ()  # more patterns, for the values of earlier calls alone
@@ -41,7 +42,7 @@ class Dialect(ABC):
     json_arguments = False  # a named `call_start` ends just where the arguments' JSON object begins
     also_reads_json = False  # its arguments are no JSON, but JSON after a named `call_start` is read too
     quotes_every_value = False  # its templates write numbers and booleans as strings, and so may its models
-    tool_list_headings: tuple[str, ...] = ()  # by these, `tools: auto` knows its templates that write no calls
+    offer_phrases: tuple[str, ...] = ()  # by these, `tools: auto` knows a template that offers tools to its models
     arguments_as_text = False  # the form to prefer if the model's own template takes both
 
     @abstractmethod
@@ -65,6 +66,10 @@ class Dialect(ABC):
 
         Return None, having read little, if it is prose after all. Raise `Malformed` for a broken call.
         """
+
+    def rules_out(self, built_in: Template) -> bool:
+        """Calls that are made of a family's special tokens can come only from that family, which has other turns."""
+        return self.needs_own_template and bool(self.special_tokens) and not (self.takes_chatml and built_in is CHATML)
 
     def first_openers_for(self, tools: Tools) -> tuple[str, ...]:
         return self.first_openers

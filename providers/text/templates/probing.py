@@ -9,9 +9,7 @@ from ...core.request import Tool
 from .escaping import TOKEN
 from .messages import Called, PromptMessage, Result
 from .sandbox import ChatTemplate, Refused, TimeBudget
-from .traits import THINKING_PART, Traits, encode_messages
-
-type ForPublisher = Callable[[list[Json], list[Tool]], tuple[list[Json], Json]]
+from .traits import SYSTEM_MESSAGE, THINKING_PART, ForPublisher, Traits, encode_messages, template_inputs
 
 # Words that no template holds.
 INSTRUCTION = "Zinstruction"
@@ -38,9 +36,11 @@ ANSWERING = PromptMessage("assistant", ANSWER)
 ASKING_AGAIN = PromptMessage("user", FOLLOW_UP)
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan", THINKING_PART)
+_TOOLS_VARIABLES = ("tools", "xml_tools", "available_tools", SYSTEM_MESSAGE)
 _THINKING_ON = {"enable_thinking": True, "thinking": True}
 _OTHER_ROLES = ("tool", "tools", "ipython", "functions")
 _MAX_PLACEHOLDER_LENGTH = 200
+_BETWEEN_TURNS = re.compile(rf"(?P<closer>(?:{TOKEN.pattern})\s*)(?P<opener>{TOKEN.pattern})")
 _PRINTED_PART = re.compile(r"""["'](?:text|thinking)["']: ?["']Z""")  # a template that doesn't know parts prints them
 
 
@@ -68,10 +68,10 @@ class Prober:
         self._budget = budget
 
     def _run(self, messages: list[Json], with_tools: bool, variables: Json) -> str:
-        messages, tool_variables = self._for_publisher(messages, [TOOL] if with_tools else [])
-        no_tools = {"tools": None} if self.traits.null_tools else {}
+        tools = [TOOL] if with_tools else []
+        messages, tool_variables = template_inputs(messages, tools, self.traits, self._for_publisher)
         try:
-            return self.template.run(messages, no_tools | tool_variables | variables, with_tools, self._budget)
+            return self.template.run(messages, tool_variables | variables, with_tools, self._budget)
         except Refused:
             return ""
 
@@ -96,6 +96,9 @@ class Prober:
     def _shows_turns(self) -> bool:
         prompt = self.render(ASKING, ANSWERING, ASKING_AGAIN)
         return shows_in_order(prompt, QUESTION, ANSWER, FOLLOW_UP) and not _PRINTED_PART.search(prompt)
+
+    def _shows_tools(self) -> bool:
+        return TOOL_NAME in self.render(SYSTEM, ASKING, tools=True) + self.render(ASKING, tools=True)
 
     def _shows_call(self) -> bool:
         written = self.render(ASKING, calling(ARGUMENTS)).rpartition(QUESTION)[2]
@@ -125,10 +128,23 @@ class Prober:
         is_markup = TOKEN.search(placeholder) and " " not in placeholder.strip()
         return placeholder if plain and is_markup and len(placeholder) < _MAX_PLACEHOLDER_LENGTH else ""
 
+    def _unclosed_system(self) -> tuple[str, str] | None:
+        """SmolLM3's closes the system turn only after a list of tools."""
+        prompt = self.render(SYSTEM, ASKING, ANSWERING, ASKING_AGAIN)
+        between = _BETWEEN_TURNS.match(prompt.partition(QUESTION)[2])
+        if between is None:
+            return None
+        closer, opener = between["closer"], between["opener"]
+        before, _, after = prompt.partition(QUESTION)[0].partition(INSTRUCTION)
+        is_open = opener in before and opener in after and not TOKEN.search(after.partition(opener)[0])
+        return (opener, closer) if is_open else None
+
     def learn_basics(self, prefers_text: bool) -> None:
         """Find a form of messages and of calls that the template takes."""
         forms: list[Json] = [{}, {"null_tools": False}, {"content_as_parts": True}, {"requires_reasoning": True}]
         self._adopt_first(forms, self._shows_turns)
+        if not self._adopt_first([{"tools_variable": name} for name in _TOOLS_VARIABLES], self._shows_tools):
+            self.traits = replace(self.traits, lists_tools=False)
         forms = [
             {"arguments_as_text": as_text, "null_content": is_null}
             for is_null in (False, True)
@@ -155,7 +171,7 @@ class Prober:
                 role for role in _OTHER_ROLES if RESULT in self.render(ASKING, ANSWERING, PromptMessage(role, RESULT))
             ),
             image_placeholder=self._image_placeholder(),
-            lists_tools=TOOL_NAME in self.render(SYSTEM, ASKING, tools=True) + self.render(ASKING, tools=True),
+            unclosed_system=self._unclosed_system(),
         )
         if not self.traits.writes_calls:
             return

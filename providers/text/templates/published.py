@@ -1,7 +1,7 @@
 """A model's own chat template, with what was learnt about it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from ...core.jsonio import Json
 from ...core.request import Tool
 from .built_in import Template
 from .messages import PromptMessage
-from .probing import ForPublisher
 from .sandbox import ChatTemplate, OverBudget, Refused, TimeBudget
-from .traits import Traits, encode_messages, fit_messages, in_alternation
+from .tool_fields import with_optional_fields
+from .traits import ForPublisher, Traits, encode_messages, fit_messages, in_alternation, template_inputs
 from .variables import Controls
 
 _COMPLETED = ("tools", "filled in optional fields of their schemas, which the template assumes")
@@ -55,6 +55,17 @@ def _report_losses(variant: _Variant, prompt: str, traits: Traits, changes: Chan
         changes.inform("tools", "the template left them out")
 
 
+def _with_system_closed(prompt: str, traits: Traits, changes: Changes) -> str:
+    if traits.unclosed_system is None:
+        return prompt
+    opener, closer = traits.unclosed_system
+    second_turn = prompt.find(opener, prompt.find(opener) + 1)
+    if second_turn < 0 or closer.strip() in prompt[:second_turn]:
+        return prompt
+    changes.inform("messages", "closed the system turn, which the template leaves open")
+    return prompt[:second_turn] + closer + prompt[second_turn:]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Published(Template):
     is_code: bool = True
@@ -62,7 +73,6 @@ class Published(Template):
     traits: Traits
     controls: Controls
     for_publisher: ForPublisher
-    with_optional_fields: Callable[[list[Tool]], list[Tool]]
 
     def _variants(self, messages: list[PromptMessage], tools: list[Tool], changes: Changes) -> Iterator[_Variant]:
         """The conversation as it is, and then in stricter forms, for as long as the template refuses it."""
@@ -72,7 +82,7 @@ class Published(Template):
         if alternating != fitted:
             yield _Variant(alternating, tools, (_ALTERNATED,))
         if tools:
-            complete_tools = self.with_optional_fields(tools)
+            complete_tools = with_optional_fields(tools)
             yield _Variant(fitted, complete_tools, (_COMPLETED,))
             if alternating != fitted:
                 yield _Variant(alternating, complete_tools, (_ALTERNATED, _COMPLETED))
@@ -81,12 +91,12 @@ class Published(Template):
         """The prompt. It blocks."""
         budget = TimeBudget()
         uses_tools = bool(tools) or any(message.calls for message in messages)
-        no_tools = {"tools": None} if self.traits.null_tools else {}
         refusal = None
         for variant in self._variants(messages, tools, changes):
-            encoded, tool_variables = self.for_publisher(encode_messages(variant.messages, self.traits), variant.tools)
+            encoded = encode_messages(variant.messages, self.traits)
+            encoded, tool_variables = template_inputs(encoded, variant.tools, self.traits, self.for_publisher)
             try:
-                prompt = self.chat_template.run(encoded, no_tools | variables | tool_variables, uses_tools, budget)
+                prompt = self.chat_template.run(encoded, variables | tool_variables, uses_tools, budget)
             except Refused as error:
                 refusal = error
                 if isinstance(error, OverBudget):
@@ -95,5 +105,5 @@ class Published(Template):
             for name, reason in variant.changes:
                 changes.inform(name, reason)
             _report_losses(variant, prompt, self.traits, changes)
-            return prompt
+            return _with_system_closed(prompt, self.traits, changes)
         raise bad_request("messages", f"the model's chat template refuses this conversation: {refusal}")

@@ -1,13 +1,17 @@
 """The ways in which published templates differ, and how a conversation is written to suit each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ...core.changes import Changes
-from ...core.jsonio import Json
+from ...core.jsonio import Json, spaced
+from ...core.request import Tool
 from .messages import Called, PromptMessage, paragraphs
 
+type ForPublisher = Callable[[list[Json], list[Tool]], tuple[list[Json], Json]]
+
 THINKING_PART = "a part of the content"  # in place of a key for reasoning
+SYSTEM_MESSAGE = "a key of the system message"  # in place of a variable for tools
 FIRST_QUESTION = "Begin."
 _ACKNOWLEDGEMENT = "OK."
 
@@ -21,6 +25,7 @@ class Traits:
     first_system: bool = True
     second_system: bool = True
     later_system: bool = True
+    unclosed_system: tuple[str, str] | None = None  # what opens and closes a turn, if it may leave the first one open
     other_roles: frozenset[str] = frozenset()  # of those that dialects write, the ones that it shows
     image_placeholder: str = ""
     reasoning_key: str = ""  # empty if it has no place for earlier reasoning
@@ -28,6 +33,7 @@ class Traits:
 
     writes_calls: bool = True  # and their results. If not, the dialect writes both as text.
     lists_tools: bool = True
+    tools_variable: str = "tools"
     arguments_as_text: bool = False
     null_content: bool = False  # it writes calls only if `content` is None
     name_in_id: bool = False  # it writes a call's id where the model expects `functions.NAME:0`
@@ -73,6 +79,21 @@ def encode_messages(messages: list[PromptMessage], traits: Traits) -> list[Json]
             content = _content(result.text, traits)
             encoded.append({"role": "tool", "content": content, "name": result.name, "tool_call_id": call_id})
     return encoded
+
+
+def template_inputs(
+    messages: list[Json], tools: list[Tool], traits: Traits, for_publisher: ForPublisher
+) -> tuple[list[Json], Json]:
+    """The messages and variables, with the tools where this template looks for them."""
+    messages, variables = for_publisher(messages, tools)
+    listed = variables.pop("tools", None)
+    if listed and traits.tools_variable == SYSTEM_MESSAGE:
+        if not messages or messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": ""}, *messages]
+        messages = [messages[0] | {"tools": spaced([tool.bare() for tool in tools])}, *messages[1:]]
+    elif listed:
+        variables[traits.tools_variable] = listed
+    return messages, ({"tools": None} if traits.null_tools else {}) | variables
 
 
 def _split_leading_system(messages: list[PromptMessage]) -> tuple[list[PromptMessage], list[PromptMessage]]:
