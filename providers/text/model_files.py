@@ -112,3 +112,10 @@ class Tokenizer:
         # The batch form, because it lets other threads run.
         [encoding] = self._loaded.encode_batch([text], add_special_tokens=special)
         return list(encoding.ids)
+
+    def text(self, ids: list[int]) -> str:
+        """With its special tokens. The library would skip an unknown id without a word."""
+        for token in set(ids):
+            if not 0 <= token < 2**32 or self._loaded.id_to_token(token) is None:
+                raise ValueError(f"{token} is no token of the route's tokenizer")
+        return self._loaded.decode(ids, skip_special_tokens=False)

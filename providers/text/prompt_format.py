@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from ..core.changes import Changes
 from ..core.errors import ApiError, bad_gateway, bad_request
 from ..core.jsonio import Json
 from ..core.steps import Offload, Steps
@@ -72,7 +73,7 @@ def _built_in(named: Template | None, dialect: Dialect | None, capabilities: Cap
 
 
 def prompt_format_for(
-    prompting: Prompting, capabilities: Capabilities, servers_template: Callable[[], Steps[Json]]
+    prompting: Prompting, capabilities: Capabilities, servers_template: Callable[[], Steps[Json]], changes: Changes
 ) -> Steps[PromptFormat]:
     """For a route that has a dialect, or a provider that takes a prompt."""
     template, dialect, bos = prompting
@@ -80,15 +81,17 @@ def prompt_format_for(
         try:
             findings = yield from _findings(template, servers_template)
         except ApiError as error:
-            # A server that has no template to give leaves a named dialect to its usual turns.
             if not (dialect and template.is_servers and (error.status == 404 or error.code == _UNAVAILABLE)):
                 raise
+            changes.inform("template", "the server gives none, so the turns are the dialect's usual ones")
             template = None
         else:
             dialect = template.dialect(findings)
             conflict = wrong_dialect(findings) if findings.other_dialect else ""
             output_format = findings.output_format
-            return PromptFormat(findings.template, dialect, output_format, capabilities, bos, template.is_auto, conflict)
+            return PromptFormat(
+                findings.template, dialect, output_format, capabilities, bos, template.is_auto, conflict
+            )
     if dialect is None and capabilities.default_dialect:
         dialect = DIALECTS.find(capabilities.default_dialect)()
     template = _built_in(template or TEMPLATES.get(capabilities.default_template), dialect, capabilities)

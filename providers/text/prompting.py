@@ -138,7 +138,7 @@ class _PromptBuilder:
         return self._dialect.offer(turns, tools, self._demands()) if self._dialect else turns
 
     def _fill(self, template: Published, messages: list[PromptMessage], tools: list[Tool], escaper: Escaper) -> str:
-        """The template does all that it has a form for, since the model was trained on that. The dialect does the rest."""
+        """The model was trained on its template's forms, so the dialect writes only what has none there."""
         variables = template.controls.take_variables(self._sent.options, escaper, self._changes)
         traits = template.traits
         if self._dialect and not (traits.writes_calls or traits.lists_tools):

@@ -28,17 +28,23 @@ class TokenCounter:
         self._tokenizer: Tokenizer | None = None
         self._lock = threading.Lock()
 
-    def _load(self) -> Tokenizer:
-        path = self._folder / Path(self._name).expanduser()
-        if not path.is_file():
-            path = ModelFiles(self._name, self._folder).require("tokenizer.json")
-        return Tokenizer(path)
-
-    def count(self, text: str) -> int:
+    def _loaded(self) -> Tokenizer:
         with self._lock:
             if self._tokenizer is None:
-                self._tokenizer = self._load()
-        return len(self._tokenizer.ids(text, special=False))
+                path = self._folder / Path(self._name).expanduser()
+                if not path.is_file():
+                    path = ModelFiles(self._name, self._folder).require("tokenizer.json")
+                self._tokenizer = Tokenizer(path)
+            return self._tokenizer
+
+    def count(self, text: str) -> int:
+        return len(self._loaded().ids(text, special=False))
+
+    def decode(self, ids: list[int]) -> str:
+        """Without the first token if the tokenizer adds that itself, as the server will. Raises ValueError."""
+        tokenizer = self._loaded()
+        added = tokenizer.ids("", special=True)[:1]
+        return tokenizer.text(ids[1:] if added and ids[:1] == added else ids)
 
     def count_request(self, request: Request) -> int:
         return self.count(request_text(request))

@@ -17,7 +17,7 @@ FORMATS = {
     "responses": ("openai", "x", {"api": "responses"}, {}),
     "completions": ("vllm", "x", {}, {"template": "chatml", "tools": "hermes"}),
     "triton": ("triton", "x", {}, {"tools": "hermes"}),
-    "llama-server": ("llamacpp", "x", {}, {"tools": "hermes"}),
+    "llama-server": ("llamacpp", "x", {}, {"template": "chatml", "tools": "hermes"}),
 }
 IMAGE = "iVBORw0KGgoAAAANSUhEUg=="
 SCHEMA = {"type": "object", "properties": {"a[0]": {"type": "string", "title": "T"}}, "additionalProperties": False}

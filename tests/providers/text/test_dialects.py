@@ -8,6 +8,7 @@ import pytest
 from dragoman.providers.core.events import CallArguments, CallStart, Finish, Reasoning, Text
 from dragoman.providers.core.request import Tool
 from dragoman.providers.text.dialects import DIALECTS
+from dragoman.providers.text.parsing.base import Dialect
 from dragoman.providers.text.parsing.output_format import Circumstances, output_format_of
 from dragoman.providers.text.parsing.parameters import MAX_EXPANSION
 from dragoman.providers.text.parsing.parser import OutputParser
@@ -93,6 +94,7 @@ WRITTEN = {
     "command-r": f'Action: ```json\n[\n    {{"tool_name": "weather", "parameters": {ARGS}}}\n]\n```',
     "gigachat-3": f"<|message_sep|>\n\nfunction call<|role_sep|>\n{CALL}",
     "gigachat-3.1": f"<|function_call|>{CALL}",
+    "phi-4": f"<|tool_call|>[{CALL}]<|/tool_call|>",
     "granite-3": f"<|tool_call|>[{CALL}]",
     "hunyuan": (
         "<tool_calls>\n<tool_call>weather<tool_sep>\n"
@@ -133,7 +135,14 @@ def name(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def any_turns_will_do(monkeypatch):
+    """These tests are about calls, so ChatML stands in for each family's own template."""
+    monkeypatch.setattr(Dialect, "rules_out", lambda *_: False)
+
+
 def model(name, *outputs, finish="stop", **route):
+    route = {"template": "chatml"} | route if DIALECTS.find(name).needs_own_template else route
     return routed("triton", "llm", vllm_on_triton(*outputs, finish=finish), tools=name, **route)
 
 

@@ -1,6 +1,7 @@
 """The templates here are small inventions, with the traits of published ones."""
 
 import json
+import re
 
 import pytest
 from dragoman.addon.config.document import ConfigError
@@ -103,6 +104,7 @@ def test_a_publishers_template_words_the_tools_itself(tmp_path):
 OSLO = ("weather", {"city": "Oslo", "days": 2})
 LOOP = [user("A"), assistant(None, ("1", *OSLO)), result("1", "rain")]
 JSON_CALL = '<tool_call>{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}</tool_call>'
+ASKS_FOR_HERMES = "{{ tools | tojson }} Use <tool_call>."
 THINKS = "<think>\n{% if enable_thinking is false %}\n</think>\n\n{% endif %}"
 
 
@@ -238,8 +240,95 @@ def test_auto_with_a_built_in_template():
     assert described(on_triton("llama3", tools="auto")) == ["dialect: llama3"]
 
 
-def test_a_family_without_its_template_is_reported():
-    assert routed("triton", "llm", vllm_on_triton("ok"), tools="glm").chat().changed == {"messages"}
+@pytest.mark.parametrize(
+    ("route", "status"),
+    [
+        ({"tools": "glm"}, 400),
+        ({"tools": "harmony"}, 400),
+        ({"tools": "harmony", "template": "chatml"}, 400),
+        ({"tools": "lfm2", "template": "llama3"}, 400),
+        ({"tools": "lfm2", "template": "chatml"}, 200),
+        ({"tools": "pythonic", "template": "gemma"}, 200),
+    ],
+)
+def test_a_family_is_refused_the_turns_of_another(route, status):
+    proxy = routed("triton", "llm", vllm_on_triton("ok"), **route)
+    answer = proxy.chat()
+    assert (answer.status, len(proxy.asked)) == (status, status == 200)
+    assert status == 200 or answer.error["param"] == "template"
+
+
+@pytest.mark.parametrize("call", [JSON_CALL, ""], ids=["written", "only-asked-for"])
+@pytest.mark.parametrize("dialect", ["mistral", "llama3", "harmony"])
+def test_a_dialect_that_cannot_read_what_the_template_asks_for_is_refused(own, call, dialect):
+    proxy = own(chatml(call, tools=ASKS_FOR_HERMES), tools=dialect)
+    error = proxy.chat(tools=[WEATHER]).error
+    assert error["param"] == "template" and "(hermes)" in error["message"] and not proxy.asked
+    assert "refused" in described(proxy)[-1]
+
+
+def test_a_dialect_that_offers_the_tools_also_writes_the_calls(own):
+    prompt = prompt_for(own(chatml(tools=""), tools="nemotron-v2"), LOOP)
+    assert '<TOOLCALL>[{"name": "weather"' in prompt and "<tool_call>" not in prompt
+
+
+@pytest.mark.parametrize("dialect", ["auto", "hermes"])
+@pytest.mark.parametrize("variable", ["tools", "xml_tools"])
+@pytest.mark.parametrize(
+    ("check", "written"),
+    [("", "tool\nrain"), (refusing("m.role == 'tool'"), "user\n<tool_response>\nrain\n</tool_response>")],
+)
+def test_a_template_that_offers_tools_but_writes_no_calls_offers_them(own, dialect, variable, check, written):
+    proxy = own(chatml("", ASKS_FOR_HERMES, check).replace("tools", variable), tools=dialect)
+    assert proxy.chat(LOOP, tools=[WEATHER]).changed == set()
+    assert proxy.sent["text_input"] == (
+        f"<|im_start|>system\n{json.dumps([WEATHER])} Use <tool_call>.<|im_end|>\n<|im_start|>user\nA<|im_end|>\n"
+        '<|im_start|>assistant\n<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo", "days": 2}}\n'
+        f"</tool_call><|im_end|>\n<|im_start|>{written}<|im_end|>\n<|im_start|>assistant\n"
+    )
+
+
+def test_a_template_that_takes_its_tools_in_the_system_message(own):
+    content = "{{ m.content }}{% if m.tools %}<|tool|>{{ '' + m.tools }}<|/tool|>{% endif %}"
+    proxy = own(chatml("", "", content=content), '<|tool_call|>[{"name": "weather", "arguments": {}}]<|/tool_call|>')
+    for messages, text in (([user("A")], ""), ([system("S"), user("A")], "S")):
+        answer = proxy.chat(messages, tools=[WEATHER])
+        assert (answer.text, answer.calls, answer.changed) == ("", [("weather", {})], set())
+        assert f"system\n{text}<|tool|>{json.dumps([WEATHER['function']])}<|/tool|>" in proxy.sent["text_input"]
+
+
+@pytest.mark.parametrize(
+    ("call", "words", "dialect"),
+    [
+        ("", "<tool_call>N<arg_key>K</arg_key><arg_value>V</arg_value></tool_call>", "glm"),
+        ("", "<tool_call></tool_call>", "hermes"),
+        (JSON_CALL.replace("<tool_call>", "").replace("</tool_call>", ""), "functools[...]", "firefunction-v2"),
+    ],
+)
+def test_auto_finds_the_form_that_the_template_asks_for(own, call, words, dialect):
+    assert described(own(chatml(call, "{{ tools | tojson }}" + words)))[0] == f"dialect: {dialect}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "changed"),
+    [({}, {"messages"}), ({"tools": [WEATHER], "tool_choice": "none"}, {"messages"}), ({"tools": [WEATHER]}, set())],
+)
+def test_a_system_turn_that_the_template_leaves_open_is_closed(own, fields, changed):
+    proxy = own(
+        "<|im_start|>system\n{{ messages[0].content if messages[0].role == 'system' }}"
+        "{% if tools %}" + ASKS_FOR_HERMES + "<|im_end|>\n{% endif %}{% for m in messages if m.role != 'system' %}"
+        "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    )
+    assert proxy.chat([system("S"), user("A")], **fields).changed == changed
+    assert re.findall(r"im_(\w+)", proxy.sent["text_input"]) == ["start", "end", "start", "end", "start"]
+
+
+def test_on_llama_cpp_a_named_dialect_gets_the_servers_template_if_there_is_one():
+    completion = as_json({"content": "ok"})
+    proxy = routed("llamacpp", "llm", as_json({"chat_template": OWN}), completion, tools="hermes")
+    assert proxy.chat(tools=[WEATHER]).changed == {"tools"} and proxy.sent["prompt"].startswith("<turn>system")
+    proxy = routed("llamacpp", "llm", as_json({}, 404), completion, tools="hermes")
+    assert proxy.chat(tools=[WEATHER]).changed == {"template"} and proxy.sent["prompt"].startswith("<|im_start|>")
 
 
 @pytest.fixture
@@ -366,8 +455,12 @@ def test_what_a_template_would_drop_in_silence_is_reported(own):
     assert own(silent).chat(talking, tools=[WEATHER]).changed == {"messages"}
     forgetful = chatml(content="{{ '' if m.role == 'system' and messages[-1].role == 'tool' else m.content }}")
     assert own(forgetful).chat([system("Advise sailors."), *LOOP], tools=[WEATHER]).changed == {"messages"}
-    assert own(chatml(tools="")).chat(tools=[WEATHER]).changed == {"tools"}
-    assert "The weather in a city." in prompt_for(own(chatml(tools=""), tools="hermes"), "Hi")
+
+
+@pytest.mark.parametrize("dialect", ["auto", "hermes"])
+def test_tools_that_the_template_never_shows_are_described(own, dialect):
+    proxy = own(chatml(tools=""), tools=dialect)
+    assert proxy.chat(tools=[WEATHER]).changed == {"tools"} and "The weather in a city." in proxy.sent["text_input"]
 
 
 def test_losses_that_depend_on_the_conversation_are_reported(own):
