@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from ..providers.core.errors import ApiError
 from ..providers.core.jsonio import Json
 from ..providers.core.steps import Origin
+from ..providers.wire.forms import load_form
 from ..providers.wire.request_json import RequestJson, load_request_json
 from .compression import TooLarge, decompress, is_encoded
 from .config.schema import Config
+
+_NOT_JSON = ("multipart/", "image/", "audio/", "video/", "application/octet-stream")
 
 
 @dataclass(slots=True)
@@ -20,6 +23,7 @@ class Incoming:
     reversed: bool = False  # mitmproxy is a reverse proxy for this host, so it counts as intercepted
     from_loopback: bool = True
     tunnel_keys: tuple[str, ...] = ()  # presented when its tunnel was opened
+    is_moved: bool = False  # a rule has given it another host
     trusted: bool = False  # it came from the proxy's own user, not over the network
 
     @property
@@ -29,6 +33,10 @@ class Incoming:
     @property
     def query(self) -> str:
         return self.target.partition("?")[2]
+
+    @property
+    def is_upload(self) -> bool:
+        return self.headers.get("content-type", "").lower().startswith(_NOT_JSON)
 
     @property
     def head_size(self) -> int:
@@ -44,7 +52,10 @@ def head_too_large(config: Config) -> ApiError:
     return ApiError(431, f"The request's headers are larger than max_header_size ({config.max_header_size} bytes).")
 
 
-def read_body(data: bytes, encoding: str, config: Config, counts_numbers: bool = True) -> RequestJson:
+def read_body(
+    data: bytes, encoding: str, config: Config, counts_numbers: bool = True, form_type: str = ""
+) -> RequestJson:
+    """`form_type` is the content type, if the body is to be read as a form."""
     if is_encoded(encoding):
         try:
             data = decompress(data, encoding, config.max_request_size)
@@ -52,6 +63,8 @@ def read_body(data: bytes, encoding: str, config: Config, counts_numbers: bool =
             raise too_large(config) from None
         except ValueError as error:
             raise ApiError(400, f"The request's body cannot be decompressed: {error}.") from None
+    if form_type:
+        return RequestJson(load_form(data, form_type), {})
     return load_request_json(data, config.max_json_depth, config.max_json_values, counts_numbers)
 
 

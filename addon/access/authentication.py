@@ -4,7 +4,7 @@ import base64
 import hashlib
 import hmac
 from collections.abc import Iterable, Mapping
-from urllib.parse import parse_qsl, unquote, unquote_plus
+from urllib.parse import parse_qsl, unquote
 
 from ...providers.apis import KEY_HEADERS, KEY_PARAMETERS
 from ...providers.core.errors import ApiError
@@ -12,9 +12,13 @@ from ...providers.core.steps import Origin
 from ..config.patterns import glob, ip_address, is_loopback, matches_address
 from ..config.schema import Config
 from ..incoming import Incoming
+from ..rules.credentials import PROTOCOLS
+from ..rules.edits import without_parameters
 from .client_keys import ClientKey
 
 _KEY_HEADERS = (*KEY_HEADERS, "proxy-authorization")
+_MAX_PROTOCOLS = 64
+_RELAY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 _PROXY_CHALLENGE = {"proxy-authenticate": 'Basic realm="dragoman"'}
 
 
@@ -28,6 +32,12 @@ def keys_in(value: str) -> list[str]:
     except ValueError:
         return [rest]
     return [password, user, unquote(password), rest]
+
+
+def keys_in_protocols(protocols: str) -> list[str]:
+    """A key is a protocol of its own, or follows the first dot of one."""
+    names = [name.strip() for name in protocols.split(",", _MAX_PROTOCOLS)]
+    return names + [name.partition(".")[2] for name in names]
 
 
 def _keys_in_query(query: str) -> dict[str, str]:
@@ -84,10 +94,19 @@ class Access:
         message = "This proxy needs one of its client_keys, given as the API key."
         raise ApiError(401, message, code="invalid_api_key", headers={"www-authenticate": "Bearer"})
 
-    def require_own_name(self, incoming: Incoming) -> None:
+    def _is_own_name(self, host: str) -> bool:
         """A web page can point its own name at 127.0.0.1. It cannot do that with an IP address, nor without a key."""
+        return host == "127.0.0.1" or bool(self._allows_host(host) or ip_address(host))
+
+    def is_from_this_machine(self, incoming: Incoming) -> bool:
+        """Whether a local program made the request, and neither a web page nor a reverse proxy for its caller."""
+        is_relayed = not incoming.headers.keys().isdisjoint(_RELAY_HEADERS)
+        return incoming.from_loopback and not is_relayed and self._is_own_name(incoming.origin.host)
+
+    def require_own_name(self, incoming: Incoming, for_metrics: bool) -> None:
         host = incoming.origin.host
-        if self.loopback_only and host != "127.0.0.1" and not (self._allows_host(host) or ip_address(host)):
+        has_no_other_guard = self.loopback_only or (for_metrics and incoming.from_loopback and not self.keys)
+        if has_no_other_guard and not self._is_own_name(host):
             message = f"The proxy was called as {host[:100]!r}. If that is its name, add it to allowed_hosts."
             raise ApiError(403, message, code="host_not_allowed")
 
@@ -100,14 +119,15 @@ class Access:
 
     def key_headers(self, headers: Mapping[str, str]) -> list[str]:
         """Those that hold a key to this proxy, which must go no further."""
-        return [name for name in _KEY_HEADERS if name in headers and self.find_key(keys_in(headers[name]))]
+        names = [name for name in _KEY_HEADERS if name in headers and self.find_key(keys_in(headers[name]))]
+        if PROTOCOLS in headers and self.find_key(keys_in_protocols(headers[PROTOCOLS])):
+            names.append(PROTOCOLS)
+        return names
 
     def without_key(self, target: str) -> str:
         """Likewise for a request's path and query."""
-        path, _, query = target.partition("?")
-        names = [name for name, value in _keys_in_query(query).items() if self.find_key([value])]
-        kept = "&".join(each for each in query.split("&") if unquote_plus(each.partition("=")[0]) not in names)
-        return (f"{path}?{kept}" if kept else path) if names else target
+        keys = _keys_in_query(target.partition("?")[2])
+        return without_parameters(target, [name for name, value in keys.items() if self.find_key([value])])
 
     def _is_allowed(self, origin: str) -> bool:
         return bool(self._allows_origin(origin.lower())) and origin.isascii() and origin.isprintable()

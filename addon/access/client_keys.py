@@ -34,13 +34,18 @@ class ClientKey:
         self.models = given.models  # patterns; None allows all
         self._model_matchers = [text_matcher(pattern) for pattern in given.models or ()]
         # Counted by name, so that a key can be replaced without a fresh budget.
-        holder = f"name:{given.name}" if given.name else f"key:{self.id}"
+        self.holder = holder = f"name:{given.name}" if given.name else f"key:{self.id}"
         limits = given.limits or schema.Limits()
+        self.concurrent = limits.concurrent
         self.limits = [
             *(_limit("requests", rate, holder) for rate in limits.requests),
             *(_limit("tokens", rate, holder) for rate in limits.tokens),
             *(_limit("cost", rate, holder) for rate in limits.cost),
         ]
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.limits or self.concurrent)
 
     def allows(self, model: str) -> bool:
         return self.models is None or any(matches(model) for matches in self._model_matchers)
@@ -56,6 +61,6 @@ def build_client_keys(given: list[schema.ClientKey], document: Document) -> list
         if len({limit.counter for limit in key.limits}) < len(key.limits):
             raise document.error(("client_keys", index, "limits"), "has two limits of one kind for the same period")
         first = keys.setdefault(key.id, key)
-        if (first.name, first.limits) != (key.name, key.limits):
+        if (first.name, first.limits, first.concurrent) != (key.name, key.limits, key.concurrent):
             raise document.error(("client_keys", index), "an earlier entry has the same key, so this one never applies")
     return list(keys.values())

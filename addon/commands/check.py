@@ -2,6 +2,7 @@
 
 from ...providers.core.jsonio import spaced
 from ..access.client_keys import ClientKey
+from ..access.uncountable import bills_for_calls
 from ..config.patterns import is_exact, parse_listen
 from ..exchange.setup import Setup
 from ..observe.prices import has_price
@@ -34,12 +35,15 @@ def _route_row(route: Route, setup: Setup) -> Row:
     first = setup.router.find(settings.model) if is_exact(settings.model) else None
     if first and first.route is not route:
         notes.insert(0, f"NEVER USED, as {first.route.settings.model} comes first")
-    return settings.model, settings.to, "; ".join(notes)
+    weights = ", ".join(f"{to}: {weight:g}" for to, weight in settings.to.items())
+    return settings.model, weights if route.shares else route.to, "; ".join(notes)
 
 
 def _key_row(key: ClientKey) -> Row:
-    limits = ", ".join(f"{limit.kind} {limit.written}" for limit in key.limits)
-    return key.name or "(no name)", "all" if key.models is None else ", ".join(key.models) or "none", limits or "none"
+    limits = [f"{limit.kind} {limit.written}" for limit in key.limits]
+    limits += [f"concurrent {key.concurrent}"] if key.concurrent else []
+    models = "all" if key.models is None else ", ".join(key.models) or "none"
+    return key.name or "(no name)", models, ", ".join(limits) or "none"
 
 
 def _tables(setup: Setup) -> list[str]:
@@ -50,7 +54,7 @@ def _tables(setup: Setup) -> list[str]:
     if setup.config.direct_models:
         routes.append(("PROVIDER/MODEL", "that provider", ""))
     tables = [providers, routes]
-    if any(key.name or key.limits for key in setup.access.keys):
+    if any(key.name or key.is_limited for key in setup.access.keys):
         tables.append([("CALLER", "MODELS", "LIMITS"), *map(_key_row, setup.access.keys)])
     return [_table(rows) for rows in tables]
 
@@ -75,49 +79,24 @@ def _reachable(setup: Setup, key: ClientKey) -> list[Target]:
             is_allowed = key.models is None or any(not is_exact(each) or route.matches(each) for each in key.models)
         if is_allowed:
             targets += setup.router.with_fallbacks(Target(route, route.model or name, name))
-    return targets
+    return [Target(each, each.model or target.model, "") for target in targets for each in target.route.destinations]
 
 
-def _is_priced(target: Target) -> bool:
-    if target.route.price:
-        return True
-    return is_exact(target.model) and has_price(target.route.upstream.provider, target.model)
-
-
-def _cost_warnings(setup: Setup) -> list[str]:
-    keys = [key for key in setup.access.keys if key.has_limit("cost")]
-    targets = {target.route.settings.model: target for key in keys for target in _reachable(setup, key)}
-    warnings = [
-        f"Cost limits cannot see the route {name}: no price is known for {target.route.settings.to}. Give it a `price`."
-        for name, target in targets.items()
-        if not _is_priced(target)
-    ]
-    if setup.config.direct_models and any(key.models is None for key in keys):
-        warnings.append(
-            "Cost limits cannot see a call to PROVIDER/MODEL if its price is unknown. Set `direct_models: false`."
-        )
-    return warnings
+def _lacks_price(target: Target) -> bool:
+    provider = target.route.upstream.provider
+    if target.route.price or not bills_for_calls(provider):
+        return False
+    return is_exact(target.model) and not has_price(provider, target.model)
 
 
 def _limit_warnings(setup: Setup) -> list[str]:
-    if not any(key.limits for key in setup.access.keys):
-        return []
-    warnings = _cost_warnings(setup)
-    if setup.config.store == "memory":
+    keys = [key for key in setup.access.keys if key.has_limit("cost")]
+    unpriced = {target.route.to for key in keys for target in _reachable(setup, key) if _lacks_price(target)}
+    warnings = [f"Keys with a limit on cost are refused {to}. Give its route a `price`." for to in sorted(unpriced)]
+    if setup.config.store == "memory" and any(key.limits for key in setup.access.keys):
         warnings.append(
-            "Without Redis as the `store`, limits don't hold across workers and replicas, and a restart resets them."
+            "Without Redis as the `store`, each machine counts limits by itself, and a restart resets them."
         )
-    if "*" in setup.config.other_hosts:
-        warnings.append(
-            "A caller can get round its limits by a tunnel to any server that the proxy can reach, Redis and "
-            "providers included. Set `other_hosts: []`, or list the hosts that callers need."
-        )
-    if any(key.has_limit("tokens") or key.has_limit("cost") for key in setup.access.keys):
-        warnings += [
-            f"Rule {rule.number} forwards requests untranslated. Limits see their output only if the reply has usage."
-            for rule in setup.rules
-            if rule.request.host or rule.adds_credential
-        ]
     return warnings
 
 

@@ -1,9 +1,11 @@
 """The small languages of mitm.conf: globs, model patterns, path templates and addresses."""
 
+import contextlib
 import fnmatch
 import ipaddress
 import logging
 import re
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ type Matcher = Callable[[str], re.Match[str] | None]
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)(\*?)\}", re.ASCII)
 _MAX_REGEX_SECONDS = 0.05  # of processor time, for one text
+_FIRST_TRY = 0.002  # seconds; it saves ordinary matches the reading of the processor's clock
 _MATCHES_EVERYTHING = re.compile(r"\??\*+|~\s*\^?\(?\.[*+]\)?\$?")
 
 
@@ -50,6 +53,19 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"not a valid regular expression: {error}") from None
 
 
+def _match_slowly(find: Callable[..., re.Match[str] | None], pattern: str, text: str) -> re.Match[str] | None:
+    """The package's time limit runs on while the process is held up, so it gets more until the processor's is used."""
+    began = time.thread_time()
+    timeout = _MAX_REGEX_SECONDS
+    while time.thread_time() - began < _MAX_REGEX_SECONDS:
+        with contextlib.suppress(TimeoutError):
+            return find(text, timeout=timeout, concurrent=False)
+        timeout = min(2 * timeout, 4 * _MAX_REGEX_SECONDS)
+    logger.warning("The regular expression %r took too long on a caller's text. Simplify it.", pattern)
+    message = "A regular expression in this proxy's configuration takes too long on this request."
+    raise ApiError(400, message, code="regex_timeout")
+
+
 def _regex_matcher(pattern: str) -> Matcher:
     """Callers choose the text, and `re` cannot be stopped once it backtracks. The `regex` package can."""
     import regex  # slow to import
@@ -63,11 +79,9 @@ def _regex_matcher(pattern: str) -> Matcher:
 
     def matches(text: str) -> re.Match[str] | None:
         try:
-            return find(text, timeout=_MAX_REGEX_SECONDS, concurrent=False)
+            return find(text, timeout=_FIRST_TRY, concurrent=False)
         except TimeoutError:
-            logger.warning("The regular expression %r took too long on a caller's text. Simplify it.", pattern)
-            message = "A regular expression in this proxy's configuration takes too long on this request."
-            raise ApiError(400, message, code="regex_timeout") from None
+            return _match_slowly(find, pattern, text)
 
     return matches
 

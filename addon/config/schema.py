@@ -23,6 +23,18 @@ def _caller_name(name: str) -> str:
     return name
 
 
+type FallbackCause = Literal["error", "overflow", "unsupported"]
+type Weight = Annotated[float, Field(ge=0), BeforeValidator(lambda value: str(value).strip().removesuffix("%"))]
+
+
+def _with_weights(to: Any) -> Any:
+    if is_object(to) and to:
+        return to
+    if not isinstance(to, str) or not to.strip():
+        raise ValueError("should be PROVIDER/MODEL, or several with weights, like {gpu/old: 90, gpu/new: 10}")
+    return {to: 1}
+
+
 def _store_url(url: str) -> str:
     if url != "memory" and not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("should be `memory`, or an address like redis://localhost:6379")
@@ -37,6 +49,8 @@ class Limits(Section):
     """Of input and output together."""
     cost: Many[RateValue] = []
     """In dollars."""
+    concurrent: Annotated[int, Field(ge=1)] | None = None
+    """The most calls under way, as a plain number. Further ones wait."""
 
 
 class ClientKey(Section):
@@ -67,11 +81,13 @@ class Price(Section):
 class Route(Section):
     model: ModelPattern
     """An exact name, a glob, or ~regex."""
-    to: Annotated[str, Field(min_length=1)]
-    """PROVIDER/MODEL. PROVIDER alone keeps the caller's name; the model `auto` is the first that the server lists."""
+    to: Annotated[dict[str, Weight], BeforeValidator(_with_weights, json_schema_input_type=str | dict[str, Weight])]
+    """PROVIDER/MODEL, or several with weights. PROVIDER alone keeps the caller's name; `auto` is the server's first."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
     fallback: Many[str] = []
     """Model names to try next, each by its own route."""
+    fallback_on: Many[Annotated[FallbackCause, BeforeValidator(lower)]] = ["error"]
+    """What sends a call there: an `error`, an `overflow` of the context, or an `unsupported` image, file or tool."""
     timeout: Seconds = 600
     """How long connecting, the handshake or any silence of the provider may last."""
     context_window: Annotated[int, Field(ge=1), BeforeValidator(parse_count)] | None = None

@@ -14,6 +14,7 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Offload, Respond, Step, Steps, compute
+from ...providers.wire.forms import dump_form, is_form
 from ...providers.wire.request_json import RequestJson
 from ..access.authentication import presented_keys, require_model
 from ..access.client_keys import ClientKey
@@ -22,6 +23,7 @@ from ..compression import is_encoded
 from ..incoming import Incoming, head_too_large, read_body, too_large
 from ..observe import metrics
 from ..observe.trace import FORWARDED
+from ..routing.catalog import MAX_MODEL_NAME_LENGTH
 from ..rules.caller_side import Edge
 from ..rules.edits import HeaderEdits
 from . import unserved
@@ -29,13 +31,14 @@ from .forwarding import Forward
 from .gateway import Gateway
 from .report import Report
 from .service import ModelRequest, Service
+from .spending import Spending
 
 logger = logging.getLogger("dragoman")
 
 type ExchangeSteps = Generator[Step, Any, Forward | None]
 
 _JSON = {"content-type": "application/json"}
-_OWN_PAGES = ("/healthz", "/metrics")
+_OWN_PAGES = ("/healthz", "/health", "/metrics")
 _MAX_LENGTH_DIGITS = 30
 _NOT_LOOKED_FOR = Match(Api())
 
@@ -51,14 +54,18 @@ class Exchange:
         self.incoming = incoming
         self._as_it_came = (incoming.method, origin.url + incoming.target, incoming.headers)  # rules change `incoming`
         self._encoding = incoming.headers.get("content-encoding", "")
+        self._content_type = incoming.headers.get("content-type", "")
+        self._has_form = False
         self.ours = incoming.direct or incoming.reversed or setup.intercepts(origin.host, origin.port)
         path = incoming.path
         self._own_page = path if path in _OWN_PAGES and incoming.direct else None
-        self.edge = Edge(setup.rules, incoming, host_is_foreign=not (self.ours or setup.access.loopback_only))
+        port_is_foreign = not (incoming.direct or incoming.reversed or setup.names_port(origin.host, origin.port))
+        host_is_foreign = (port_is_foreign or not self.ours) and not setup.access.loopback_only
+        self.edge = Edge(setup.rules, incoming, host_is_foreign, port_is_foreign)
         self._presented_keys = presented_keys(incoming.headers, incoming.query)
         self.report = Report(gateway, list(self._presented_keys))
         self._key: ClientKey | None = None
-        self._allowance: Allowance | None = None
+        self._spending: Spending | None = None  # if the key has limits
         self._cors: dict[str, str] = {}
         self._is_preflight = False
         self._match = _NOT_LOOKED_FOR
@@ -80,13 +87,16 @@ class Exchange:
         setup = self.setup
         if incoming.head_size > setup.config.max_header_size:
             raise head_too_large(setup.config)
-        if self._own_page == "/healthz":
+        wants_metrics = self._own_page == "/metrics"
+        if self._own_page and not wants_metrics:
             return
         if incoming.direct:
-            setup.access.require_own_name(incoming)
+            setup.access.require_own_name(incoming, wants_metrics)
         if self.ours and "origin" in incoming.headers:
             self._admit_web_page()
-        if self._is_preflight or (self._own_page and incoming.from_loopback and not setup.access.private_key):
+        if self._is_preflight:
+            return
+        if wants_metrics and setup.access.is_from_this_machine(incoming) and not setup.access.private_key:
             return
         self._identify_caller()
         if self._own_page:
@@ -119,8 +129,8 @@ class Exchange:
             return
         self._key = key
         self.report.trace.caller = key.name
-        if key.limits and self.setup.counters:
-            self._allowance = Allowance(key, self.setup.counters)
+        if key.is_limited and self.setup.counters:
+            self._spending = Spending(Allowance(key, self.setup.counters), self.incoming, self.report)
 
     def _must_read_body(self) -> bool:
         if self.edge.answer:
@@ -128,7 +138,8 @@ class Exchange:
         if self._match.endpoint or (self._gateway.replay and self.ours):
             return True
         has_model_list = self._key is not None and self._key.models is not None
-        return has_model_list and self.edge.grants_access
+        counts_usage = self._spending is not None and self._spending.allowance.counts_usage
+        return self.edge.grants_access and (has_model_list or (counts_usage and not self.incoming.is_upload))
 
     def _find_endpoint(self) -> None:
         """By the path as it is now: a rule may change it."""
@@ -195,8 +206,8 @@ class Exchange:
 
     def _respond(self, status: int, headers: dict[str, str], body: bytes | None) -> Respond:
         headers = headers | self.report.reply_headers(headers, body)
-        if self._allowance:
-            headers = self._allowance.in_place_of_providers(headers)
+        if self._spending:
+            headers = self._spending.allowance.in_place_of_providers(headers)
         headers = self._match.api.reply_headers(headers) | self._cors
         if self.edge.applied:
             headers = self.edge.edit_reply_headers(headers)
@@ -233,32 +244,30 @@ class Exchange:
         runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
         if isinstance(endpoint, ModelEndpoint):
             model = endpoint.model_name(path, body) or None
+            if self._has_form and not endpoint.takes_form:  # a rule has changed its path
+                raise ApiError(400, "This endpoint takes JSON, not a form.")
             if runs_model and body is not None:
                 self._asked = endpoint.read(path, incoming.query, incoming.headers, body)
                 self.report.asked_for(self._asked)
+        if parse_error and edge.wanted_body and runs_model:
+            raise parse_error  # its host might read it all the same, without the rule's doing
         self._check_access(model, runs_model)
         if endpoint and not edge.moved:
             if "upgrade" in incoming.headers:
                 unserved.check_websocket(self._gateway, self.setup, incoming, endpoint)
-            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._allowance)
+            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._spending)
             if self._asked and (target := service.find_target(self._asked)):
-                if self._allowance:
-                    yield from self._count_against(self._allowance, len(raw))
                 yield from service.run_model(ModelRequest(self._asked, len(raw), edge.changes), target)
                 return None
-            if isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest)):
+            if isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest, body)):
                 return None
             if runs_model and parse_error and (incoming.direct or self.setup.router.routes):
                 # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
                 raise parse_error
         self._check_forwarding(model)
+        if isinstance(model, str) and len(model) <= MAX_MODEL_NAME_LENGTH:
+            self.report.trace.asked = model
         return (yield from self._forward(raw, body))
-
-    def _count_against(self, allowance: Allowance, size: int) -> Steps[None]:
-        yield from allowance.admit()
-        self.report.when_closed(allowance.charge)
-        if allowance.counts_usage:
-            yield from self.report.require_usage(size)
 
     def _apply_remaining_rules(self, raw: bytes, body: Json | None) -> None:
         edge = self.edge
@@ -297,7 +306,10 @@ class Exchange:
             return None, {}, None
         endpoint = self._match.endpoint
         embeds = isinstance(endpoint, ModelEndpoint) and endpoint.operation == "embed"
-        parse = partial(read_body, raw, self._encoding, self.setup.config, not embeds)
+        takes_form = endpoint is None or endpoint.takes_form
+        form_type = self._content_type if takes_form and is_form(self._content_type) else ""
+        self._has_form = bool(form_type)
+        parse = partial(read_body, raw, self._encoding, self.setup.config, not embeds, form_type)
         parsed: RequestJson
         try:
             if is_encoded(self._encoding):  # its real size is not known yet
@@ -314,17 +326,21 @@ class Exchange:
         incoming = self.incoming
         edge = self.edge
         reply_headers = edge.reply_headers | self._cors
-        if self._allowance and edge.grants_access:
-            yield from self._count_against(self._allowance, len(raw))
-            reply_headers |= self._allowance.headers
+        if self._spending and edge.grants_access:
+            router = self.setup.router
+            yield from self._spending.admit_forwarded(self._asked, body, len(raw), router, edge.adds_credential)
+            reply_headers |= self._spending.allowance.headers
         if self._gateway.tally and not self.ours:
             self._gateway.tally.note_other_host(incoming.origin.host, incoming.origin.port)
         withheld = [*self.setup.access.key_headers(incoming.headers), "proxy-authorization"]
         headers: HeaderEdits = dict.fromkeys(withheld) | edge.request_headers
         incoming.target = self.setup.access.without_key(incoming.target)
         new_body = None
-        if edge.body_edited:
-            new_body = yield from compute(len(raw), lambda: orjson.dumps(body))
+        if body is not None and edge.body_edited:
+            if self._has_form:
+                new_body, headers["content-type"] = yield from compute(len(raw), partial(dump_form, body))
+            else:
+                new_body = yield from compute(len(raw), partial(orjson.dumps, body))
             headers |= {"content-encoding": None, "transfer-encoding": None, "content-length": str(len(new_body))}
         trace = self.report.trace
         trace.provider = FORWARDED

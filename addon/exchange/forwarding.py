@@ -46,7 +46,7 @@ class Forward:
             report.recording.call(self._call, "" if body is None else fingerprint(self._call))
 
     def _start_metering(self, report: Report, head: Head) -> None:
-        if self.incoming.method == "POST" and report.trace.endpoint != "other":
+        if self.incoming.method == "POST" and (report.trace.endpoint != "other" or report.must_count):
             self._meter = ReplyMeter(
                 self.api.facts(report.outcome), head.headers, report.stream_wanted and head.status < 400
             )

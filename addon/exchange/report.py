@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ...providers.apis.base import Asked
 from ...providers.apis.sessions import conversation_id, find_session
@@ -14,7 +15,7 @@ from ...providers.core.events import Usage
 from ...providers.core.jsonio import Json
 from ...providers.core.outcome import Outcome
 from ...providers.core.reply import Reply
-from ...providers.core.steps import Offload, Origin, Respond, Steps, compute, through
+from ...providers.core.steps import Offload, Origin, Respond, Steps, through
 from ...providers.pipeline.attempt import Attempt
 from ..observe.backlog import Backlog
 from ..observe.call_warnings import call_warnings
@@ -25,9 +26,12 @@ from ..observe.replay import CallersRequest, ReplayedExchange
 from ..observe.secrets import Masker
 from ..observe.telemetry import FinishedCall, configured_telemetry, request_attributes
 from ..observe.trace import CALLER_LEFT, FORWARDED, AttemptTrace, Trace, outcome_of_error, outcome_of_status
+from ..routing.attempts import FallbackReason
+from ..routing.routes import Target
 from .gateway import Gateway
 
 _MAX_PROMPT_LENGTH = 2000
+_SKIPPED = {"full": "was at max_calls", "down": "has kept failing"}
 
 _backlog = Backlog()  # a call whose price is loading holds back the later ones, so that a record keeps its order
 
@@ -62,6 +66,8 @@ class Report:
         self._routes_price: Rates | None = None
         self._price_lookup: RatesLookup | None = None
         self._callbacks: list[Callable[[Trace], None]] = []
+        self._skips: list[str] = []  # warnings
+        self._under_way: Any = None  # the gauge that counts this call
         self._is_streaming = False
         self._is_closed = False
 
@@ -102,10 +108,33 @@ class Report:
         if self._telemetry:
             self._span_attributes = request_attributes(asked)
 
-    def require_usage(self, size: int) -> Steps[None]:
+    def require_usage(self, estimated_prompt: int) -> None:
         """For a key with limits, a call is never free because its provider gave no count, or its caller left."""
-        if self._asked and self._asked.endpoint.operation != "count":
-            self._estimated_prompt = yield from compute(size, partial(prompt_tokens, self._asked.body))
+        self._estimated_prompt = estimated_prompt
+
+    @property
+    def must_count(self) -> bool:
+        return self._estimated_prompt is not None
+
+    def use_price(self, price: Rates) -> None:
+        """For a call that is forwarded."""
+        self._routes_price = price
+
+    def queued[T](self, provider: str, waiting: Steps[T]) -> Steps[T]:
+        """Runs a wait for a place at a provider or, without one, among the key's own calls."""
+        gauge = self._gateway.metrics.queued(provider, self.trace.caller or "")
+        gauge.inc()
+        try:
+            return (yield from waiting)
+        finally:
+            gauge.dec()
+
+    def target_left(self, target: Target, reason: FallbackReason) -> None:
+        """A fallback comes next."""
+        provider = target.route.upstream.name
+        self._gateway.metrics.count_fallback(target.route.settings.model, provider, reason)
+        if reason in _SKIPPED:
+            self._skips.append(f"The call skipped {provider}/{target.model}, which {_SKIPPED[reason]}.")
 
     def attempt_began(self, route: str, attempt: Attempt, price: Rates | None = None) -> None:
         provider = attempt.provider
@@ -125,6 +154,7 @@ class Report:
                 began=trace.elapsed(),
             )
         )
+        self._count_under_way(attempt.provider_name)
         self.outcome = attempt.outcome
         self.changes = attempt.job.changes
         self._reply = attempt.reply
@@ -132,6 +162,13 @@ class Report:
         self._price_lookup = None
         if price is None:
             self._look_up_price(provider.settings.type, provider.origin, provider.base_path, attempt.job.model)
+
+    def _count_under_way(self, provider: str | None) -> None:
+        if self._under_way:
+            self._under_way.dec()
+        self._under_way = provider and self._gateway.metrics.under_way(provider)
+        if self._under_way:
+            self._under_way.inc()
 
     def attempt_ended(self, error: ApiError | None, otherwise: str = "ok") -> None:
         """Does nothing if the latest attempt has ended already."""
@@ -155,7 +192,7 @@ class Report:
         """The provider bills for what it has done, also if it never said how much that was."""
         outcome = self.outcome
         has_unbilled_output = outcome.is_cut_short and bool(outcome.output_size or outcome.usage)
-        is_uncounted = self._estimated_prompt is not None and not outcome.usage and not self.trace.error_status
+        is_uncounted = bool(self._estimated_prompt) and not outcome.usage and not self.trace.error_status
         if has_unbilled_output or is_uncounted:
             prompt = outcome.usage or Usage(
                 self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0
@@ -197,14 +234,17 @@ class Report:
                 began=trace.elapsed(),
             )
         )
-        if model:
+        self._count_under_way(FORWARDED)
+        if model and self._routes_price is None:
             self._look_up_price(presumed_type(model), origin, "", model)
 
     def forwarding_ended(self, origin: Origin) -> None:
         outcome = self.outcome
         outcome.is_cut_short = self.stream_wanted and not (outcome.usage and outcome.finish_reason)
         is_unpriced = not (self._price_lookup and (self._price_lookup.rates or not self._price_lookup.is_done))
-        if outcome.reported_model and is_unpriced:  # the caller may have used a name such as a deployment's
+        if (
+            outcome.reported_model and is_unpriced and self._routes_price is None
+        ):  # the caller may have used a name such as a deployment's
             self._look_up_price(presumed_type(outcome.reported_model), origin, "", outcome.reported_model)
 
     def _look_up_price(self, provider_type: str, origin: Origin, path: str, model: str) -> None:
@@ -270,6 +310,7 @@ class Report:
             return
         self._is_closed = True
         self._take_outcome()
+        self._count_under_way(None)
         trace = self.trace
         trace.duration = trace.elapsed()
         if trace.history and not trace.history[-1].outcome:
@@ -278,7 +319,7 @@ class Report:
         if self.changes and self.changes.reasons:
             trace.changed = self.changes.reasons
             lost = [name for name in trace.changed if name in self.changes.lost and name not in self._routine_losses]
-        trace.warnings = call_warnings(trace.history, trace.finish_reason, lost)
+        trace.warnings = self._skips + call_warnings(trace.history, trace.finish_reason, lost)
         if self._is_streaming:
             self._gateway.metrics.open_streams.dec()
         self._gateway.metrics.count(trace)

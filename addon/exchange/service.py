@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -13,9 +13,11 @@ from ...providers.apis.base import (
     ResourceRequest,
 )
 from ...providers.apis.route_fields import with_route_fields
+from ...providers.backends.base import Provider
 from ...providers.backends.job import Job
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError, bad_request
+from ...providers.core.jsonio import Json
 from ...providers.core.outcome import Outcome
 from ...providers.core.reply import Reply
 from ...providers.core.steps import Steps
@@ -24,9 +26,8 @@ from ...providers.pipeline.attempt import Attempt
 from ...providers.pipeline.passthrough import pass_resource
 from ...providers.pipeline.recovery import serve
 from ..access.client_keys import ClientKey
-from ..access.limits import Allowance
 from ..incoming import Incoming
-from ..routing.attempts import Attempts
+from ..routing.attempts import Attempts, Caller
 from ..routing.balancing import Affinity
 from ..routing.catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
 from ..routing.routes import Target
@@ -36,6 +37,7 @@ from ..rules.provider_side import ProviderRules
 from .gateway import Gateway
 from .report import Report
 from .setup import Setup
+from .spending import Spending
 
 _NEVER_FORWARDED = frozenset({"host", "content-type", "content-encoding", "accept-encoding", "proxy-authorization"})
 _NO_AFFINITY = Affinity()
@@ -56,25 +58,31 @@ class Service:
     report: Report
     reply: Reply
     key: ClientKey | None
-    allowance: Allowance | None  # if the key has limits
+    spending: Spending | None  # if the key has limits
 
     def _catalog(self) -> RouteCatalog:
-        return RouteCatalog(self.setup.router, self.key, self.incoming.direct)
+        return RouteCatalog(self.setup.router, self.key, self.incoming.direct, self.gateway.offline)
 
     def _store(self) -> CallerStore:
         return CallerStore(self.setup.store, self.key.id if self.key else "")
 
+    def _caller(self) -> Caller:
+        """Without client keys, only the key that an app makes up tells it from another."""
+        if self.key:
+            return Caller(self.key.holder, self.key.holder)
+        return Caller("", str(hash(tuple(self.report.secrets[:1]))))
+
     def _check_origin(self) -> None:
         self.setup.access.require_allowed_origin(self.incoming)
 
-    def _forwarded_headers(self, names: list[str]) -> dict[str, str]:
-        """The caller's headers with these names, and those that a rule set."""
-        wanted = (*names, *self.edge.request_headers)
+    def _forwarded_headers(self, provider: Provider[Any]) -> dict[str, str]:
+        """The caller's headers that the provider is to get, and those that a rule set."""
+        wanted = (*provider.settings.forward_headers, *self.edge.request_headers)
         if not wanted:
             return {}
         headers = self.incoming.headers
         chosen = [name for name in wanted if name in headers and name not in _NEVER_FORWARDED]
-        withheld = self.setup.access.key_headers(headers)
+        withheld = self.setup.access.key_headers(headers) + self.edge.headers_not_for(provider.origin)
         return {name: headers[name] for name in chosen if name not in withheld}
 
     def _provider_rules(self, name: str, replica: Replica, request: ModelRequest | None) -> ProviderRules | None:
@@ -94,7 +102,7 @@ class Service:
         route = target.route
         provider = replica.provider
         is_fallback = target is not first
-        headers = self._forwarded_headers(provider.settings.forward_headers) | provider.settings.headers
+        headers = self._forwarded_headers(provider) | provider.settings.headers
         rules = self._provider_rules(route.upstream.name, replica, request)
         job = Job(
             model=target.model,
@@ -125,15 +133,19 @@ class Service:
         self.report.attempt_began(route.settings.model, attempt, price=route.price)
         return attempt
 
-    def _run_attempt(self, asked: Asked, target: Target, attempt: Attempt) -> Steps[None]:
+    def _run_attempt(self, asked: Asked, first: Target, target: Target, attempt: Attempt) -> Steps[None]:
         route = target.route.settings
         if route.defaults or route.overrides:
             body = with_route_fields(asked.endpoint, asked.body, route.defaults, route.overrides, attempt.job.changes)
             asked = asked._replace(body=body)
         steps = serve(attempt, asked)
-        return self._once_priced(steps) if self.allowance and self.allowance.counts_usage else steps
+        if self.spending and self.spending.allowance.counts_usage:
+            return self._once_priced(steps, None if target is first else self.spending.admit_fallback(asked, target))
+        return steps
 
-    def _once_priced(self, steps: Steps[None]) -> Steps[None]:
+    def _once_priced(self, steps: Steps[None], admission: Steps[None] | None) -> Steps[None]:
+        if admission:
+            yield from admission
         yield from self.report.wait_for_price()  # or the charge, even for tokens, would miss the caller's next request
         yield from steps
 
@@ -161,18 +173,32 @@ class Service:
             return Affinity(pin=pin)
         return Affinity(endpoint.conversation_key(asked.body), endpoint.continues_conversation(asked.body), pin)
 
+    def _shared_out(self, asked: Asked, targets: list[Target]) -> Steps[list[Target]]:
+        """Each target with weights becomes the one that this conversation belongs to."""
+        pin = yield from asked.endpoint.pinned_to(asked.body, self._store())
+        conversation = yield from asked.endpoint.lasting_key(asked.body, self._store())
+        return [target.share_for(conversation, pin and pin.provider) for target in targets]
+
     def run_model(self, request: ModelRequest, first: Target) -> Steps[None]:
+        asked = request.asked
         targets = self.setup.router.with_fallbacks(first)
+        if self.setup.router.has_weights and any(target.route.shares for target in targets):
+            targets = yield from self._shared_out(asked, targets)
+            first = targets[0]
+        if self.spending:
+            yield from self.spending.admit_routed(asked, request.size, first, self._store())
         affinity = _NO_AFFINITY
         upstream = first.route.upstream
         if len(targets) > 1 or upstream.has_replicas or upstream.has_key_pool:
-            affinity = yield from self._affinity(request.asked, targets)
-        self.reply.framing = request.asked.framing
+            affinity = yield from self._affinity(asked, targets)
+        self.reply.framing = asked.framing
         start = partial(self._new_attempt, request, first)
-        run = partial(self._run_attempt, request.asked)
-        yield from Attempts(start, run, affinity, self.reply, self.report, self.gateway.offline).run(targets)
+        run = partial(self._run_attempt, asked, first)
+        yield from Attempts(start, run, affinity, self.reply, self.report, self.gateway.offline, self._caller()).run(
+            targets
+        )
 
-    def look_up(self, endpoint: ResourceEndpoint, rest: str) -> Steps[bool]:
+    def look_up(self, endpoint: ResourceEndpoint, rest: str, body: Json | None) -> Steps[bool]:
         """Returns whether the caller has its answer. If not, the request is another host's."""
         incoming = self.incoming
         request = ResourceRequest(
@@ -203,5 +229,6 @@ class Service:
             reply=self.reply,
             report=self.report,
             offline=self.gateway.offline,
+            caller=self._caller(),
         )
         yield from attempts.run([target])

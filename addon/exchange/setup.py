@@ -68,6 +68,10 @@ class Setup:
     def intercepts(self, host: str, port: int) -> bool:
         return matches_address(self._intercepts, host, port)
 
+    def names_port(self, host: str, port: int) -> bool:
+        """Whether the port is a usual one, or `intercept` has it."""
+        return port in (80, 443) or bool(self._intercepts(f"{host.lower()}:{port}"))
+
     def require_guarded(self, hosts: list[str]) -> None:
         for host in hosts:
             if self.access.loopback_only and not is_loopback(host):
@@ -79,6 +83,7 @@ class Setup:
     def problems(self) -> list[str]:
         """What is probably not meant, or will make calls fail, though the configuration is valid."""
         routes = [self.router.forced] if self.router.forced else self.router.routes
+        routes = [each for route in routes for each in route.destinations]
         found = {route.upstream.name: route.upstream.provider.problem() for route in routes}
         failures = [f"Calls to {name} will fail. {problem}" for name, problem in found.items() if problem]
         return self.warnings + failures
@@ -134,7 +139,7 @@ def _build_upstreams(
     given = dict(config.providers) if "providers" in config.model_fields_set else usual_providers()
     destinations = [source.to] if source.to else []
     if not config.providers:
-        destinations += [route.to for route in config.routes]
+        destinations += [to for route in config.routes for to in route.to]
     for destination in destinations:
         kind = destination.partition("/")[0]
         if kind in given or kind not in PROVIDERS.names():
@@ -164,4 +169,4 @@ def _build_store(config: schema.Config, document: Document, earlier: Setup | Non
 def _build_counters(config: schema.Config, keys: list[ClientKey], earlier: Setup | None) -> Counters | None:
     if earlier and earlier.counters and earlier.counters.store_url == config.store:
         return earlier.counters
-    return Counters(config.store) if any(key.limits for key in keys) else None
+    return Counters(config.store) if any(key.is_limited for key in keys) else None

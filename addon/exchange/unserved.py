@@ -42,5 +42,5 @@ def unknown_url(incoming: Incoming, endpoint: Endpoint | None) -> ApiError:
         allowed = "POST" if isinstance(endpoint, ModelEndpoint) else "GET"
         return ApiError(405, f"This endpoint takes {allowed}.", code="method_not_allowed", headers={"allow": allowed})
     *others, last = dict.fromkeys(endpoint.name for _, endpoint in ENDPOINTS)
-    message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}, under /v1."
+    message = f"Dragoman has no {incoming.path[:200]!r}. It serves {', '.join(others)} and {last}."
     return ApiError(404, message, code="unknown_url")

@@ -11,7 +11,7 @@ from .trace import FORWARDED, Trace
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 180)
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 180, 600)
 
 
 def _series(metric: Any, *labels: str | int) -> Any:
@@ -31,6 +31,9 @@ class Metrics:
         def counter(name: str, meaning: str, labels: str) -> Counter:
             return Counter(name, meaning, labels.split(), **common)
 
+        def gauge(name: str, meaning: str, labels: str = "") -> Gauge:
+            return Gauge(name, meaning, labels.split(), multiprocess_mode="livesum", **common)
+
         self._requests = counter("requests", "Calls that have ended.", "endpoint route provider status")
         self._errors = counter("errors", "Calls that failed, in mid-stream too.", "route provider status")
         self._attempts = counter("attempts", "Attempts at a provider, by how they ended.", "provider address outcome")
@@ -38,6 +41,14 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens, where they are known.", "route provider kind")
         self._caller_tokens = counter("caller_tokens", "Tokens, by the name of the caller's key.", "caller kind")
         self._cost = counter("cost_dollars", "Cost, where the price is known.", "caller route provider")
+        self._fallbacks = counter("fallbacks", "Targets that a call left for a fallback.", "route provider reason")
+        self._duration = Histogram(
+            "request_duration_seconds",
+            "Until a model's reply ended.",
+            ("route", "provider"),
+            buckets=_SECONDS,
+            **common,
+        )
         self._first_token = Histogram(
             "time_to_first_token_seconds",
             "Until the first output was sent.",
@@ -45,7 +56,9 @@ class Metrics:
             buckets=_SECONDS,
             **common,
         )
-        self.open_streams = Gauge("open_streams", "Replies being streamed.", multiprocess_mode="livesum", **common)
+        self.open_streams = gauge("open_streams", "Replies being streamed.")
+        self._under_way = gauge("calls_under_way", "Calls that a provider has.", "provider")
+        self._queued = gauge("queued_calls", "Calls that wait for a place.", "provider caller")
         self._series = lru_cache(maxsize=4096)(_series)  # `labels` is slow
         self._pending = defaultdict[tuple[Any, ...], float](float)  # by a counter and its labels
         self._lock = threading.Lock()  # `render` runs on another thread
@@ -67,10 +80,21 @@ class Metrics:
                     pending[self._retries, attempt.route, attempt.provider] += 1
             if trace.usage:
                 self._count_tokens(trace.usage, trace.caller or "", route, provider)
+        if trace.attempts:
+            self._series(self._duration, route, provider).observe(trace.duration)
         if trace.first_token is not None:
             self._series(self._first_token, route, provider).observe(trace.first_token)
         if self._has_workers:
             self._publish()
+
+    def under_way(self, provider: str) -> Any:
+        return self._series(self._under_way, provider)
+
+    def queued(self, provider: str, caller: str) -> Any:
+        return self._series(self._queued, provider, caller)
+
+    def count_fallback(self, route: str, provider: str, reason: str) -> None:
+        self._series(self._fallbacks, route, provider, reason).inc()
 
     def count_cost(self, trace: Trace) -> None:
         if trace.cost is None:

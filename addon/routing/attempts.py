@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ...providers.core.errors import ApiError
+from ...providers.core.overflow import OVERFLOW_CODE
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Sleep, Steps
 from ...providers.pipeline.attempt import Attempt
+from ..config.schema import FallbackCause
 from ..observe.secrets import Masker
 from ..rules.caller_side import REFUSED_BY_RULE
 from . import ejection, retrying, watchdog
@@ -24,6 +26,9 @@ from .upstreams import Replica
 logger = logging.getLogger("dragoman")
 
 
+type FallbackReason = FallbackCause | Literal["full", "down"]
+
+
 class AllReplicasFull(Exception):
     """Raised in place of waiting, where a fallback can take the call."""
 
@@ -32,6 +37,13 @@ class AttemptsReport(Protocol):
     @property
     def masker(self) -> Masker: ...
     def attempt_ended(self, error: ApiError | None) -> None: ...
+    def target_left(self, target: Target, reason: FallbackReason) -> None: ...
+    def queued[T](self, provider: str, waiting: Steps[T]) -> Steps[T]: ...
+
+
+class Caller(NamedTuple):
+    holder: str  # of its client key, which has a share of a provider's places
+    source: str  # tells it from other callers as far as that is possible, also without client keys
 
 
 class Failure(NamedTuple):
@@ -41,7 +53,14 @@ class Failure(NamedTuple):
 
 
 def _cannot_take_request(error: ApiError) -> bool:
-    return not error.upstream and (error.status == 400 or error.code == REFUSED_BY_RULE)
+    """Of a fallback, for which that is not the caller's mistake."""
+    return not error.upstream and (error.status == 400 or error.code in (REFUSED_BY_RULE, "price_unknown"))
+
+
+def _fallback_cause(error: ApiError) -> FallbackCause | None:
+    if error.code == OVERFLOW_CODE:
+        return "overflow"
+    return "error" if error.upstream and retrying.suits_a_fallback(error) else None
 
 
 @dataclass(slots=True)
@@ -52,6 +71,7 @@ class Attempts:
     reply: Reply
     report: AttemptsReport
     offline: bool  # no call reaches a provider
+    caller: Caller
 
     def run(self, targets: list[Target]) -> Steps[None]:
         """`targets` is the route's own, followed by its fallbacks."""
@@ -62,6 +82,14 @@ class Attempts:
     def _is_pinned(self, target: Target) -> bool:
         return self.affinity.pin_at(target.route.upstream) is not None
 
+    def _seems_up(self, target: Target) -> bool:
+        health = target.route.upstream.health
+        return health.takes_calls(target.model) and health.takes_calls(self._own_view(target))
+
+    def _own_view(self, target: Target) -> str:
+        """The name under which failures are remembered that may be this caller's doing."""
+        return f"{target.model}\n{self.caller.source}"
+
     def _try_targets(self, targets: list[Target]) -> Steps[None]:
         """A target that is full or known to be down is passed over at first, and tried if all others fail."""
         in_turn = sorted(targets, key=lambda target: not self._is_pinned(target))
@@ -70,26 +98,33 @@ class Attempts:
         failure: ApiError | None = None
         remarks = ""
         while in_turn or full or down:
-            may_pass_over = bool(in_turn) and not self._is_pinned(in_turn[0])
+            is_first_round = bool(in_turn)
             target = (in_turn or full or down).pop(0)
-            if may_pass_over and not target.route.upstream.health.takes_calls(target.model):
+            causes = (target if target.route.settings.fallback else targets[0]).route.settings.fallback_on
+            may_pass_over = is_first_round and "error" in causes and not self._is_pinned(target)
+            if may_pass_over and not self._seems_up(target):
+                self.report.target_left(target, "down")
                 down.append(target)
                 continue
             if failure:
-                cause = self.report.masker.message(failure.message)
-                logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, cause)
+                words = self.report.masker.message(failure.message)
+                logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, words)
             try:
                 return (yield from self._try_and_remember(target, may_wait=not may_pass_over))
             except AllReplicasFull:
+                self.report.target_left(target, "full")
                 full.append(target)
             except ApiError as error:
-                is_fallback = target is not targets[0]
                 if self.reply.started:
                     raise
-                if is_fallback and _cannot_take_request(error):  # which is not the caller's mistake
+                is_fallback = target is not targets[0]
+                cause = _fallback_cause(error)
+                if is_fallback and _cannot_take_request(error):
                     remarks += f" (The fallback {target.asked_as} cannot take the request: {error.message})"
-                elif error.upstream and (retrying.suits_a_fallback(error) or (is_fallback and (full or down))):
+                elif cause in causes or (error.upstream and is_fallback and (full or down)):
                     failure = error.with_traceback(None)
+                    if in_turn:
+                        self.report.target_left(target, cause or "error")
                 else:
                     raise
         assert failure
@@ -99,20 +134,38 @@ class Attempts:
     def _try_and_remember(self, target: Target, may_wait: bool) -> Steps[None]:
         upstream = target.route.upstream
         health = upstream.health
-        health.call_began(target.model, self.reply)
+        names = (target.model, self._own_view(target))
+        for name in names:
+            health.call_began(name, self.reply)
         try:
             yield from self._try_target(target, may_wait)
         except ApiError as error:
-            if error.upstream and not retrying.is_outage(error):
-                health.succeeded(target.model)  # it refused, so it is up
-            elif error.upstream and not self.reply.started and health.failed(target.model, self.reply):
-                logger.warning("%r at %s keeps failing, so fallbacks come first for now.", target.model, upstream.name)
+            if error.upstream and not retrying.is_outage(error):  # it refused, so it is up
+                self._note_success(target)
+            elif error.upstream and not self.reply.started:
+                self._note_failure(target, error)
             raise
         else:
-            if health.succeeded(target.model):
-                logger.info("%r at %s is back.", target.model, upstream.name)
+            self._note_success(target)
         finally:
-            health.call_ended(target.model, self.reply)
+            for name in names:
+                health.call_ended(name, self.reply)
+
+    def _note_success(self, target: Target) -> None:
+        upstream = target.route.upstream
+        if upstream.health.succeeded(target.model) | upstream.health.succeeded(self._own_view(target)):
+            logger.info("%r at %s is back.", target.model, upstream.name)
+
+    def _note_failure(self, target: Target, error: ApiError) -> None:
+        """A bad request can cause a 500 or a time-out. So those count for other callers only once several have them."""
+        upstream = target.route.upstream
+        is_down = error.code == "upstream_unreachable" or error.status == 503
+        if upstream.health.failed(target.model, self.reply, caller=None if is_down else self.caller.source):
+            logger.warning("%r at %s keeps failing, so fallbacks come first for now.", target.model, upstream.name)
+        elif not is_down and upstream.health.failed(self._own_view(target), self.reply):
+            logger.warning(
+                "%r at %s keeps failing one caller, whose fallbacks come first.", target.model, upstream.name
+            )
 
     def _try_target(self, target: Target, may_wait: bool) -> Steps[None]:
         """Tries once, and again for each of the route's retries."""
@@ -123,7 +176,7 @@ class Attempts:
             if upstream.needs_balancer:
                 error = yield from self._try_replicas(target, may_wait, suspects)
             else:
-                _, error = yield from self._try_keys(target, upstream.replicas[0])
+                error = yield from self._try_only_replica(target, upstream.replicas[0])
             if error is None:
                 return
             wait = retrying.wait_before_retry(error, retries_made)
@@ -132,16 +185,32 @@ class Attempts:
             retries_made += 1
             yield Sleep(wait)
 
+    def _try_only_replica(self, target: Target, replica: Replica) -> Steps[ApiError | None]:
+        replica.load.calls += 1  # a reload may set max_calls
+        try:
+            _, error = yield from self._try_keys(target, replica)
+        finally:
+            replica.load.calls -= 1
+        return error
+
+    def _wait_for_place(self, target: Target, balancer: Balancer, may_wait: bool) -> Steps[Replica]:
+        """A caller that others have crowded out gets the next place, and so need not go to the fallback."""
+        upstream = target.route.upstream
+        if not may_wait and not upstream.queue.is_crowded_out(self.caller.holder):
+            raise AllReplicasFull
+        try:
+            return (yield from self.report.queued(upstream.name, balancer.wait()))
+        except ApiError as error:
+            if may_wait or error.code != "provider_busy":
+                raise
+        raise AllReplicasFull
+
     def _try_replicas(self, target: Target, may_wait: bool, suspects: list[Failure]) -> Steps[ApiError | None]:
         """Tries each at most once. Returns the last one's error, if none served the request."""
-        balancer = Balancer(target, self.affinity, self.reply)
+        balancer = Balancer(target, self.affinity, self.reply, self.caller.holder)
         while True:
             try:
-                replica = balancer.take()
-                if replica is None:
-                    if not may_wait:
-                        raise AllReplicasFull
-                    replica = yield from balancer.wait()
+                replica = balancer.take() or (yield from self._wait_for_place(target, balancer, may_wait))
                 if not target.route.upstream.has_replicas:
                     _, error = yield from self._try_keys(target, replica)
                     return error

@@ -40,22 +40,15 @@ def _busy(upstream: Upstream, cause: str) -> ApiError:
     return ApiError(503, message, code="provider_busy", headers={"retry-after": "1"})
 
 
-def _serve_queue(upstream: Upstream) -> None:
-    for take_place in list(upstream.queue):
-        if not any(replica.has_room for replica in upstream.replicas):
-            return
-        if take_place():
-            upstream.queue.remove(take_place)
-
-
 class Balancer:
     """For one request's attempts at one target. It holds a place at one replica at a time, until `release`."""
 
-    def __init__(self, target: Target, affinity: Affinity, reply: Reply) -> None:
+    def __init__(self, target: Target, affinity: Affinity, reply: Reply, caller: str) -> None:
         self._upstream = target.route.upstream
         self._model = target.model
         self._affinity = affinity
         self._reply = reply
+        self._caller = caller
         self._replicas = self._upstream.replicas
         pin = affinity.pin_at(self._upstream)
         if pin:
@@ -101,7 +94,8 @@ class Balancer:
         """None if all are full."""
         replica = self._choose()
         if replica:
-            replica.calls += 1
+            replica.load.calls += 1
+            self._upstream.queue.held[self._caller] += 1
             replica.health.call_began(self._model, self._reply)
             self._held = replica
             self._tried.append(replica)
@@ -111,16 +105,16 @@ class Balancer:
         """Queues for a place. Whoever releases one hands it over, so that no newcomer gets ahead."""
         upstream = self._upstream
         settings = upstream.provider.settings
-        if len(upstream.queue) >= settings.max_queue:
+        if not upstream.queue.has_room_for(self._caller, settings.max_queue):
             raise _busy(upstream, f"its queue is at max_queue ({settings.max_queue})")
         signal = Signal()
         take_place = self._place_taker(signal)
-        upstream.queue.append(take_place)
+        upstream.queue.add(self._caller, take_place)
         try:
             yield Wait(signal, settings.queue_timeout)
         finally:
             if not signal.is_set:
-                upstream.queue.remove(take_place)
+                upstream.queue.remove(self._caller, take_place)
         if self._held is None:
             raise _busy(upstream, f"none had room within queue_timeout ({settings.queue_timeout:g} seconds)")
         return self._held
@@ -138,7 +132,6 @@ class Balancer:
         if replica is None:
             return
         self._held = None
-        replica.calls -= 1
+        replica.load.calls -= 1
         replica.health.call_ended(self._model, self._reply)
-        if self._upstream.queue:
-            _serve_queue(self._upstream)
+        self._upstream.queue.hand_on(self._caller, lambda: any(each.has_room for each in self._upstream.replicas))

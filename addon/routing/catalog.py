@@ -1,17 +1,22 @@
 """The models that a caller may ask for."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from ...providers.apis.base import ModelInfo
 from ...providers.core.errors import ApiError
 from ...providers.core.registry import suggestion
+from ...providers.core.steps import Steps
 from ..access.client_keys import ClientKey
+from ..access.uncountable import bills_for_calls
 from ..config.patterns import is_exact
-from .routes import Router
+from .routes import Router, Target
 from .upstreams import advice_for
+from .windows import context_window
 
 MAX_MODEL_NAME_LENGTH = 1024
+_MAX_ASKING = 2  # seconds after which no more servers are asked for windows, so that dead ones cannot hold up a list
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +24,19 @@ class RouteCatalog:
     router: Router
     key: ClientKey | None
     direct: bool  # if not, the host that the caller addressed answers for what no route knows
+    offline: bool
+    began: float = field(default_factory=time.monotonic)
+
+    def window(self, name: str) -> Steps[int | None]:
+        target = self.router.find(name, direct=self.direct) or self.router.find_fallback(name)
+        if target is None:
+            return None
+        windows: list[int | None] = []
+        for route in target.route.destinations:
+            is_own_server = not bills_for_calls(route.upstream.provider)  # a vendor has published its figure
+            may_ask = is_own_server and not self.offline and time.monotonic() - self.began < _MAX_ASKING
+            windows.append((yield from context_window(Target(route, route.model or target.model, name), may_ask)))
+        return min(filter(None, windows), default=None)
 
     def _allows(self, name: str) -> bool:
         return self.key is None or self.key.allows(name)
@@ -28,7 +46,7 @@ class RouteCatalog:
         routes = self.router.routes
         names = [route.settings.model for route in routes if is_exact(route.settings.model)]
         if not names:
-            names = [route.settings.to for route in routes if route.model]
+            names = [route.to for route in routes if route.model]
         targets = {name: self.router.find(name) for name in names if self._allows(name)}
         return [ModelInfo(name, target.route.upstream.name) for name, target in targets.items() if target]
 

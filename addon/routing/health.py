@@ -22,7 +22,7 @@ class Outage:
 
 class Health:
     def __init__(self) -> None:
-        self._failures: dict[str, int] = {}  # in a row, by model
+        self._failures: dict[str, set[object]] = {}  # in a row, by model
         self.outages: dict[str, Outage] = {}
 
     def takes_calls(self, model: str) -> bool:
@@ -52,8 +52,8 @@ class Health:
         self._failures.pop(model, None)
         return self.outages.pop(model, None) is not None
 
-    def failed(self, model: str, reply: Reply, is_conclusive: bool = False) -> Outage | None:
-        """Returns the outage that this begins or prolongs, if it does."""
+    def failed(self, model: str, reply: Reply, is_conclusive: bool = False, caller: str | None = None) -> Outage | None:
+        """Returns the outage that this begins or prolongs, if it does. All failures with one `caller` count as one."""
         outage = self.outages.get(model)
         if outage:
             if outage.trial is not reply:
@@ -61,8 +61,9 @@ class Health:
             return self._begin_outage(model, min(2 * outage.cool_down, _MAX_COOL_DOWN))
         if model not in self._failures and len(self._failures) >= _MAX_MODELS:
             self.succeeded(next(iter(self._failures)))  # the oldest is forgotten
-        self._failures[model] = self._failures.get(model, 0) + 1
-        if is_conclusive or self._failures[model] >= _FAILURES_IN_A_ROW:
+        failures = self._failures.setdefault(model, set())
+        failures.add(object() if caller is None else caller)
+        if is_conclusive or len(failures) >= _FAILURES_IN_A_ROW:
             return self._begin_outage(model, _FIRST_COOL_DOWN)
         return None
 

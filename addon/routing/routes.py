@@ -1,5 +1,8 @@
 """Routes, ready to use, and the search for a model's route."""
 
+import hashlib
+import math
+import random
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -23,17 +26,37 @@ from .upstreams import TYPE_MEANT_BY, Upstream, advice_for
 class Route:
     settings: schema.Route
     matches: Matcher
+    to: str
     upstream: Upstream
     model: str | None  # None keeps the caller's name
     plan: Plan
     quirks: Json
     price: Rates | None
+    shares: tuple["Route", ...] = ()  # with weights, a route for each destination
+
+    @property
+    def destinations(self) -> tuple["Route", ...]:
+        return self.shares or (self,)
 
 
 class Target(NamedTuple):
     route: Route
     model: str  # as the provider knows it
     asked_as: str
+
+    def share_for(self, conversation: bytes, pinned_provider: str | None) -> "Target":
+        """By weighted rendezvous hashing: every proxy chooses alike, and a new weight moves only what it must."""
+        shares = self.route.shares
+        if not shares:
+            return self
+        digest = hashlib.sha256(conversation).digest() if conversation else random.randbytes(16)
+
+        def score(route: Route) -> tuple[bool, float]:
+            draw = (int.from_bytes(hashlib.sha256(digest + route.to.encode()).digest()[:6]) + 0.5) / 2**48
+            return route.upstream.name == pinned_provider, route.settings.to[route.to] / -math.log(draw)
+
+        route = max(shares, key=score)
+        return Target(route, route.model or self.asked_as, self.asked_as)
 
     def job(self, timeout: float, assumptions: list[str] | None = None) -> Job:
         """For a question of the proxy's own about the model."""
@@ -55,9 +78,18 @@ class Target(NamedTuple):
 
 def _direct_route(upstream: Upstream, plan: Plan) -> Route:
     """For names written PROVIDER/MODEL."""
-    settings = schema.Route(model=f"{upstream.name}/*", to=upstream.name)
+    settings = schema.Route(model=f"{upstream.name}/*", to={upstream.name: 1})
     matches = text_matcher(settings.model)
-    return Route(settings=settings, matches=matches, upstream=upstream, model=None, plan=plan, quirks={}, price=None)
+    return Route(
+        settings=settings,
+        matches=matches,
+        to=upstream.name,
+        upstream=upstream,
+        model=None,
+        plan=plan,
+        quirks={},
+        price=None,
+    )
 
 
 class Router:
@@ -68,6 +100,8 @@ class Router:
     ) -> None:
         self.routes = [forced, *routes] if forced else routes
         self.forced = forced
+        self.has_weights = any(route.shares for route in routes)
+        self._priced = [each for route in routes for each in route.destinations if each.price]
         self.allows_direct_models = config.direct_models
         plan = Plan(max_event_size=config.max_event_size)
         self._direct_routes = {name: _direct_route(upstream, plan) for name, upstream in upstreams.items()}
@@ -83,9 +117,14 @@ class Router:
 
     def _find_direct(self, name: str) -> Target | None:
         provider, _, model = name.partition("/")
-        if model and provider in self._direct_routes:
-            return Target(self._direct_routes[provider], model, name)
-        return None
+        if not model or provider not in self._direct_routes:
+            return None
+        route = self._direct_routes[provider]
+        for priced in self._priced:  # a model costs the same under every name
+            leads_here = priced.model in (model, "auto") if priced.model else priced.matches(model)
+            if leads_here and priced.upstream is route.upstream:
+                return Target(replace(route, price=priced.price), model, name)
+        return Target(route, model, name)
 
     def find(self, model: str, operation: Operation = "generate", direct: bool = True) -> Target | None:
         """For a name that a caller gave. Unless it is `direct`, VENDOR/MODEL is a name of the host that it called."""
@@ -144,13 +183,20 @@ class RouteBuilder:
         return f"write PROVIDER/MODEL, and {suggestion('', list(self._upstreams))}"
 
     def build(self, given: schema.Route, place: Place) -> Route:
-        name, _, model = given.to.strip().partition("/")
+        if not any(given.to.values()):
+            raise self._document.error((*place, "to"), "needs a weight above 0")
+        shares = tuple(self._build_one(given, to, place) for to in given.to)
+        return replace(max(shares, key=lambda route: given.to[route.to]), shares=shares if len(shares) > 1 else ())
+
+    def _build_one(self, given: schema.Route, to: str, place: Place) -> Route:
+        name, _, model = to.strip().partition("/")
         if name not in self._upstreams:
             cause = f"no provider is named {name!r}; {self._advice(name)}"
             raise self._document.error((*place, "to") if place else ("--to",), cause)
         return Route(
             settings=given,
             matches=text_matcher(given.model),
+            to=to,
             upstream=self._upstreams[name],
             model=model or None,
             plan=self._plans.build(given, self._upstreams[name], place),
@@ -160,8 +206,8 @@ class RouteBuilder:
 
     def build_forced(self, to: str, routes: list[Route]) -> Route:
         """It has the template, dialect and other settings of a route that leads to the same model."""
-        for route in routes:
-            if route.settings.to == to:
+        for route in (each for listed in routes for each in listed.destinations):
+            if route.to == to:
                 settings = route.settings.model_copy(update={"model": "*", "fallback": []})
                 return replace(route, settings=settings, matches=text_matcher("*"))
-        return self.build(schema.Route(model="*", to=to), ())
+        return self.build(schema.Route(model="*", to={to: 1}), ())

@@ -1,7 +1,5 @@
 """The configured providers, each with its replicas."""
 
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +11,7 @@ from ..config.document import Document, Place
 from ..config.validation import validated, without_blanks
 from .health import Health
 from .key_pool import KeyPool
+from .waiting import Queue
 
 # What people call a type, where the spelling is too far from its name to suggest it.
 TYPE_MEANT_BY = {
@@ -40,6 +39,13 @@ _VARIABLES_TO_SET = {
 _REPLICA_CONNECT_TIMEOUT = 10  # seconds; without other replicas to turn to, the route's timeout applies
 
 
+@dataclass(slots=True)
+class Load:
+    """Of an address. It outlasts a change to the provider's settings, as the calls do."""
+
+    calls: int = 0  # under way
+
+
 @dataclass(slots=True, eq=False)
 class Replica:
     """One address of a provider."""
@@ -48,19 +54,19 @@ class Replica:
     address: str
     keys: KeyPool
     health: Health = field(default_factory=Health)
-    calls: int = 0  # under way
+    load: Load = field(default_factory=Load)
     served_at: float = 0  # when a call last ended well, by the monotonic clock
     frozen_at: float = 0  # when a ping last went unanswered
     is_watched: bool = False  # pings are being sent
 
     @property
+    def calls(self) -> int:
+        return self.load.calls
+
+    @property
     def has_room(self) -> bool:
         limit = self.provider.settings.max_calls
         return limit is None or self.calls < limit
-
-
-# The calls that wait for room, oldest first. Each is a function that takes a place if it can, and says if it did.
-type Queue = deque[Callable[[], bool]]
 
 
 class Upstream:
@@ -108,8 +114,10 @@ def _settings_by_address(model: type[Settings], given: Json, document: Document,
     return found
 
 
-def _new_replica(provider: Provider[Any]) -> Replica:
-    return Replica(provider, provider.origin.url + provider.base_path, KeyPool(provider.keys))
+def _new_replica(provider: Provider[Any], earlier: list[Replica]) -> Replica:
+    address = provider.origin.url + provider.base_path
+    load = next((replica.load for replica in earlier if replica.address == address), Load())
+    return Replica(provider, address, KeyPool(provider.keys), load=load)
 
 
 def build_upstream(name: str, given: Json, document: Document, earlier: Upstream | None) -> Upstream:
@@ -123,11 +131,11 @@ def build_upstream(name: str, given: Json, document: Document, earlier: Upstream
     for settings in _settings_by_address(provider_class.settings_model, given, document, place):
         kept = next((replica for replica in earlier_replicas if replica.provider.settings == settings), None)
         try:
-            replicas.append(kept or _new_replica(provider_class(settings, document.folder)))
+            replicas.append(kept or _new_replica(provider_class(settings, document.folder), earlier_replicas))
         except ValueError as error:
             raise document.error(place, str(error)) from None
     if earlier is None:
-        return Upstream(name, replicas, deque())
+        return Upstream(name, replicas, Queue())
     if earlier.replicas == replicas:
         return earlier
     return Upstream(name, replicas, earlier.queue)

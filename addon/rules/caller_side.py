@@ -1,10 +1,10 @@
 """Applies the rules to one caller's request, and keeps what they want done later."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
 
-from ...providers.apis import find_endpoint
+from ...providers.apis import Match, find_endpoint
 from ...providers.apis.base import ModelEndpoint
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError
@@ -15,14 +15,20 @@ from ..config.rule_schema import DirectReply
 from ..incoming import Incoming
 from ..observe.secrets import is_secret_name
 from .captures import Captures, fill_json, fill_text, require_plain_path
-from .edits import HeaderEdits, edit_body, edited, edited_target, header_edits
-from .matching import match_head, match_model
+from .credentials import PROTOCOLS, is_credential, parameter_names, protocols_without_keys
+from .edits import HeaderEdits, edit_body, edited, edited_target, header_edits, without_parameters
+from .matching import MATCHED_PATH, match_head, match_model
+from .paths import with_model
 from .rules import Rule
 
 REFUSED_BY_RULE = "refused_by_rule"
 
-_NOT_JSON = ("multipart/", "image/", "audio/", "video/", "application/octet-stream")
-_NOT_CREDENTIALS = ("sec-websocket-key", "idempotency-key")
+
+type Credential = tuple[Literal["header", "query"], str]  # where it stands, and its name
+
+
+def _is_same_host(first: Origin, second: Origin) -> bool:
+    return (first.host.lower().rstrip("."), first.port) == (second.host.lower().rstrip("."), second.port)
 
 
 class MatchedRule(NamedTuple):
@@ -50,12 +56,14 @@ def _direct_reply(reply: DirectReply, captures: Captures) -> Respond:
 class Edge:
     """Changes `incoming` in place. A rule that refuses the request raises its error."""
 
-    def __init__(self, rules: list[Rule], incoming: Incoming, host_is_foreign: bool) -> None:
-        """A foreign host is one that the caller chose. It must not be sent the proxy's credentials."""
+    def __init__(self, rules: list[Rule], incoming: Incoming, host_is_foreign: bool, port_is_foreign: bool) -> None:
+        """A foreign host or port is one that the caller chose. It must not be sent the proxy's credentials."""
         self._rules = rules
         self._next_rule = 0
         self._incoming = incoming
         self._host_is_foreign = host_is_foreign
+        self._port_is_foreign = port_is_foreign
+        self._credentials: dict[Credential, Origin | None] = {}  # that rules have set, each with the host it is for
         self.applied: list[int] = []  # the rules' numbers
         self.request_headers: HeaderEdits = {}
         self.reply_headers: HeaderEdits = {}
@@ -63,9 +71,20 @@ class Edge:
         self.changes = Changes()  # of the body's fields
         self.for_provider: list[MatchedRule] = []  # these have more to do once the provider is known
         self.answer: Respond | None = None  # a rule's direct reply
-        self.moved = False  # to another host
+        self.wanted_body = False  # a rule that looks into the body has matched the head
         self.body_edited = False
         self.adds_credential = False
+
+    @property
+    def moved(self) -> bool:
+        return self._incoming.is_moved
+
+    def headers_not_for(self, origin: Origin) -> list[str]:
+        """The credentials that rules have set for another host."""
+        return [name for place, name in self._set_for_others(origin) if place == "header"]
+
+    def _set_for_others(self, origin: Origin) -> list[Credential]:
+        return [each for each, own in self._credentials.items() if own and not _is_same_host(own, origin)]
 
     @property
     def grants_access(self) -> bool:
@@ -78,7 +97,7 @@ class Edge:
             rule = self._rules[self._next_rule]
             captures = self._match_head(rule, caller)
             if captures is not None:
-                if self._needs_body(rule):
+                if self._needs_body(rule, caller):
                     return False
                 self._apply_if_model_matches(rule, captures, None)
             self._next_rule += 1
@@ -100,29 +119,44 @@ class Edge:
     def edit_reply_headers(self, headers: dict[str, str]) -> dict[str, str]:
         return edited(edited(headers, self.reply_headers), self._providers_reply_headers)
 
-    def _needs_body(self, rule: Rule) -> bool:
+    def _needs_body(self, rule: Rule, caller: str | None) -> bool:
         """An upload is not held back for a rule, unless a false content type could get a caller past that rule."""
         if not rule.reads_body:
             return False
-        is_upload = self._incoming.headers.get("content-type", "").lower().startswith(_NOT_JSON)
-        return not is_upload or bool(rule.reply or rule.upstream)
+        if rule.reply or rule.upstream or not self._incoming.is_upload:
+            return True
+        if isinstance(self._endpoint().endpoint, ModelEndpoint):
+            return True
+        later = self._rules[self._next_rule :]
+        return any(each.request.path and self._match_head(each, caller) is not None for each in later)
+
+    def _endpoint(self) -> Match:
+        incoming = self._incoming
+        return find_endpoint(incoming.path, incoming.headers, incoming.direct)
 
     def _match_head(self, rule: Rule, caller: str | None) -> Captures | None:
-        names_host = rule.host or rule.request.host or self.moved
-        if rule.adds_credential and self._host_is_foreign and not names_host:
+        if rule.adds_credential and not self._may_get_credential(rule):
             return None
         return match_head(rule, self._incoming, caller)
 
+    def _may_get_credential(self, rule: Rule) -> bool:
+        if rule.request.host or self.moved:
+            return True
+        if rule.host is None:
+            return not self._host_is_foreign
+        origin = self._incoming.origin
+        return not self._port_is_foreign or rule.host(f"{origin.host.lower()}:{origin.port}") is not None
+
     def _model_for(self, rule: Rule, body: Json | None) -> object:
-        """A rule that guards a model or its call goes by the name that is routed, which may stand in the path."""
-        incoming = self._incoming
-        if rule.model and (rule.reply or rule.upstream):
-            match = find_endpoint(incoming.path, incoming.headers, incoming.direct)
+        """The name that is routed, which may stand in the path."""
+        if rule.model:
+            match = self._endpoint()
             if isinstance(match.endpoint, ModelEndpoint):
                 return match.endpoint.model_name(match.path, body) or None
         return body and body.get("model")
 
     def _apply_if_model_matches(self, rule: Rule, captures: Captures, body: Json | None) -> None:
+        self.wanted_body |= rule.reads_body
         from_model = match_model(rule, self._model_for(rule, body))
         if from_model is None:
             return
@@ -141,19 +175,52 @@ class Edge:
     def _edit_request(self, rule: Rule, captures: Captures, body: Json | None) -> None:
         incoming = self._incoming
         changes = rule.request
-        self.adds_credential |= rule.adds_credential
+        if rule.path and not changes.path and (changes.host or rule.adds_credential):
+            require_plain_path(incoming.path)  # or `..` could lead out of what the rule matched
         if changes.host:
-            if rule.path and not changes.path:
-                require_plain_path(incoming.path)  # or `..` could lead out of what the rule matched
             self._move(changes.host, changes.keep_credentials)
+            if rule.path and not rule.path(incoming.path):  # the new host may know only the rule's spelling
+                incoming.target = captures[MATCHED_PATH].in_path + incoming.target.removeprefix(incoming.path)
+        if rule.adds_credential:
+            self._note_credentials(rule)
         incoming.target = edited_target(incoming.target, changes, captures)
         self.request_headers |= header_edits(changes, captures)
         incoming.headers = edited(incoming.headers, self.request_headers)
         if body is not None:
-            for field, reason in edit_body(body, changes, captures, rule.number):
-                self.body_edited = True
-                if reason:
-                    self.changes.inform(field, reason)
+            self._edit_body(rule, captures, body)
+
+    def _edit_body(self, rule: Rule, captures: Captures, body: Json) -> None:
+        had_model = "model" in body
+        for field, reason in edit_body(body, rule.request, captures, rule.number):
+            self.body_edited = True
+            if reason:
+                self.changes.inform(field, reason)
+        old = self._endpoint().path.model if "model" in rule.request.set_body else None
+        if old is None:
+            return
+        new = str(body["model"] if had_model else body.pop("model"))
+        target = with_model(self._incoming, old, new)
+        if target is None:
+            raise ApiError(400, f"Rule {rule.number} sets the model, and cannot replace the one in this path.")
+        self._incoming.target = target
+        if new != old:
+            self.changes.inform("model", f"replaced by rule {rule.number}")
+
+    def _note_credentials(self, rule: Rule) -> None:
+        """A rule that names no host, or only the proxy's own, leaves the choice to later rules and to routes."""
+        self.adds_credential = True
+        names_host = (rule.host or rule.request.host) and not self._incoming.direct
+        origin = self._incoming.origin if names_host else None
+        self._credentials |= {("header", name): origin for name in rule.request.set_headers if is_secret_name(name)}
+        self._credentials |= {("query", name): origin for name in rule.request.set_query if is_secret_name(name)}
+
+    def _callers_credentials(self) -> list[Credential]:
+        incoming = self._incoming
+        in_headers: list[Credential] = [("header", name) for name in incoming.headers if is_credential(name)]
+        in_query: list[Credential] = [
+            ("query", name) for name in parameter_names(incoming.query) if is_credential(name)
+        ]
+        return [each for each in (*in_headers, *in_query) if each not in self._credentials]
 
     def _move(self, address: str, keeps_credentials: bool) -> None:
         incoming = self._incoming
@@ -164,10 +231,14 @@ class Edge:
             tls = port in (None, 443)
         else:
             tls = incoming.origin.tls
-        if not keeps_credentials and (incoming.direct or host != incoming.origin.host):
-            for name in incoming.headers:
-                if is_secret_name(name) and name not in _NOT_CREDENTIALS:
-                    self.request_headers.setdefault(name, None)  # one that a rule has set stays
-        incoming.origin = Origin(tls, host, port or (443 if tls else 80))
+        origin = Origin(tls, host, port or (443 if tls else 80))
+        withheld = self._set_for_others(origin)
+        if not keeps_credentials and (incoming.direct or not _is_same_host(origin, incoming.origin)):
+            withheld += self._callers_credentials()
+            if PROTOCOLS in incoming.headers:
+                self.request_headers.setdefault(PROTOCOLS, protocols_without_keys(incoming.headers[PROTOCOLS]))
+        self.request_headers |= {name: None for place, name in withheld if place == "header"}
+        incoming.target = without_parameters(incoming.target, [name for place, name in withheld if place == "query"])
+        incoming.origin = origin
         incoming.direct = False
-        self.moved = True
+        incoming.is_moved = True

@@ -1,5 +1,6 @@
 """What a rule can change in a message: its headers, its path and query, and its JSON body."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_plus
 
@@ -27,6 +28,19 @@ def header_edits(changes: HeaderChanges, captures: Captures) -> HeaderEdits:
     return edits
 
 
+def _without(parameters: list[str], names: Collection[str]) -> list[str]:
+    return [each for each in parameters if unquote_plus(each.partition("=")[0]) not in names]
+
+
+def _joined(path: str, parameters: list[str]) -> str:
+    return f"{path}?{'&'.join(parameters)}" if parameters else path
+
+
+def without_parameters(target: str, names: Collection[str]) -> str:
+    path, _, query = target.partition("?")
+    return _joined(path, _without(query.split("&"), names)) if names and query else target
+
+
 def edited_target(target: str, changes: CallChanges, captures: Captures) -> str:
     """`target` is a path with its query."""
     if not (changes.path or changes.set_query or changes.remove_query):
@@ -38,12 +52,11 @@ def edited_target(target: str, changes: CallChanges, captures: Captures) -> str:
         path = fill_path(path_template, captures)
         if query_template:
             parameters.append(fill_query(query_template, captures))
-    replaced = {*changes.set_query, *changes.remove_query}
-    parameters = [each for each in parameters if unquote_plus(each.partition("=")[0]) not in replaced]
+    parameters = _without(parameters, {*changes.set_query, *changes.remove_query})
     for name, template in changes.set_query.items():
         value = fill_text(template, captures)
         parameters.append(f"{quote(name, safe='')}={quote(value, safe='')}")
-    return f"{path}?{'&'.join(parameters)}" if parameters else path
+    return _joined(path, parameters)
 
 
 class BodyEdit(NamedTuple):

@@ -8,7 +8,10 @@ from ...providers.core.errors import ApiError
 from ..config.patterns import Matcher, matches_address
 from ..incoming import Incoming
 from .captures import Captures, from_path, from_text
+from .paths import other_spellings
 from .rules import Rule
+
+MATCHED_PATH = "/"  # the capture with the spelling that matched; no placeholder can have this name
 
 _MAX_MODEL_LENGTH = 2000
 _MAX_VALUES_OF_A_PARAMETER = 16  # a regular expression has its time limit for each
@@ -41,6 +44,13 @@ def _text_conditions(rule: Rule, incoming: Incoming, caller: str | None) -> Iter
         yield _match_any(rule.callers, [caller]) if caller else None
 
 
+def _match_other_spelling(rule: Rule, matches: Matcher, incoming: Incoming) -> re.Match[str] | None:
+    if rule.adds_credential and not rule.request.host:  # a path that only looks like the rule's must not get it
+        return None
+    spellings = other_spellings(incoming, rule.endpoints, ignores_case=rule.reply is not None)
+    return next(filter(None, map(matches, spellings)), None)
+
+
 def match_head(rule: Rule, incoming: Incoming, caller: str | None) -> Captures | None:
     """All conditions but the model and the provider, which are known only later."""
     origin = incoming.origin
@@ -50,10 +60,12 @@ def match_head(rule: Rule, incoming: Incoming, caller: str | None) -> Captures |
         return None
     captures: Captures = {}
     if rule.path:
-        found = rule.path(incoming.path)
+        found = rule.path(incoming.path) or _match_other_spelling(rule, rule.path, incoming)
         if found is None:
             return None
         captures = {name: from_path(value) for name, value in _groups(found).items()}
+        if rule.request.host:
+            captures[MATCHED_PATH] = from_path(found.string)
     for more in _text_conditions(rule, incoming, caller):
         if more is None:
             return None

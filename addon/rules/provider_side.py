@@ -9,6 +9,7 @@ from ...providers.backends.base import Provider
 from ...providers.backends.job import Job
 from ...providers.core.jsonio import load_object
 from ...providers.core.steps import Call, Steps, compute
+from ...providers.wire.forms import dump_form, is_form, load_form
 from ..observe.secrets import is_secret_name
 from .caller_side import MatchedRule, rule_refusal
 from .captures import Captures, from_path, from_text
@@ -73,17 +74,20 @@ class ProviderRules:
         return headers
 
     def _edit_body(self, job: Job, call: Call) -> None:
+        content_type = call.headers.get("content-type", "")
         body = None
         for rule, captures in self.matched:
             changes = rule.upstream
             if changes is None or not (changes.set_body or changes.remove_body):
                 continue
-            body = body or load_object(call.body)
+            body = body or (load_form(call.body, content_type) if is_form(content_type) else load_object(call.body))
             if body is None:
                 return
             captures = captures | _providers_captures(job, call)
             for field, reason in edit_body(body, changes, captures, rule.number):
                 if reason:
                     job.changes.inform(field, reason)
-        if body is not None:
+        if body is not None and is_form(content_type):
+            call.body, call.headers["content-type"] = dump_form(body)
+        elif body is not None:
             call.body = orjson.dumps(body)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..config import rule_schema
 from ..config.patterns import Matcher, glob, path_matcher, text_matcher
 from ..observe.secrets import is_secret_name
+from .paths import NamedEndpoint, endpoints_named_by
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -12,6 +13,7 @@ class Rule:
     number: int  # from 1
     host: Matcher | None
     path: Matcher | None
+    endpoints: list[NamedEndpoint]  # that its path names
     methods: list[str] | None
     headers: dict[str, Matcher]
     query: dict[str, Matcher]
@@ -37,6 +39,7 @@ def build_rule(given: rule_schema.Rule, number: int) -> Rule:
         number=number,
         host=None if match.host is None else glob(match.host),
         path=path_matcher(match.path) if match.path else None,
+        endpoints=endpoints_named_by(match.path),
         methods=None if match.method is None else [method.upper() for method in match.method],
         headers={name: text_matcher(pattern) for name, pattern in match.header.items()},
         query={name: text_matcher(pattern) for name, pattern in match.query.items()},

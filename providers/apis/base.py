@@ -60,6 +60,7 @@ class Endpoint(ABC):
 class ModelInfo(NamedTuple):
     name: str
     provider: str
+    context_window: int | None = None  # `Catalog.window` finds it
 
 
 class Catalog(Protocol):
@@ -67,6 +68,7 @@ class Catalog(Protocol):
 
     def models(self) -> list[ModelInfo] | None: ...
     def model(self, name: str) -> ModelInfo | None: ...
+    def window(self, name: str) -> Steps[int | None]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +183,10 @@ class ModelEndpoint(Endpoint):
         if is_list(turns):  # only the text, since a cache mark moves on with each turn
             turns = "".join(str(part.get("text", "")) for part in turns if is_object(part))
         return str(turns)[-_MAX_KEY_LENGTH:].encode()
+
+    def lasting_key(self, body: Json, store: CallerStore) -> Steps[bytes]:
+        """`conversation_key`, also for a body that only refers to its earlier turns."""
+        return immediately(self.conversation_key(body))
 
     def continues_conversation(self, body: Json) -> bool:
         """Whether the model has had a turn, so that a server may hold the start of this request in its cache."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from ..core.jsonio import Json
-from ..core.steps import Steps, immediately
-from .base import BASE_URL_PREFIX, ModelInfo, PathParts, ResourceEndpoint, ResourceRequest
+from ..core.steps import Steps
+from .base import BASE_URL_PREFIX, Catalog, ModelInfo, PathParts, ResourceEndpoint, ResourceRequest
 
 _PATH = re.compile(rf"{BASE_URL_PREFIX}/models(?:/(?P<rest>(?!.*:[a-z]+[A-Z]).*))?")  # not `MODEL:someAction`
 
@@ -19,19 +19,27 @@ class Models(ResourceEndpoint):
         return PathParts(rest=found["rest"] or "") if found else None
 
     def entry(self, model: ModelInfo) -> Json:
-        return {"id": model.name, "object": "model", "created": 0, "owned_by": model.provider}
+        window = {"context_length": model.context_window} if model.context_window else {}
+        return {"id": model.name, "object": "model", "created": 0, "owned_by": model.provider, **window}
 
     def listing(self, entries: list[Json]) -> Json:
         return {"object": "list", "data": entries}
 
-    def _document(self, request: ResourceRequest) -> Json | None:
+    def _entry_with_window(self, model: ModelInfo, catalog: Catalog) -> Steps[Json]:
+        return self.entry(model._replace(context_window=(yield from catalog.window(model.name))))
+
+    def answer(self, request: ResourceRequest) -> Steps[Json | None]:
+        catalog = request.catalog
         if request.method != "GET":
             return None
         if request.rest:
-            model = request.catalog.model(unquote(request.rest))
-            return self.entry(model) if model else None
-        models = request.catalog.models()
-        return None if models is None else self.listing([self.entry(model) for model in models])
-
-    def answer(self, request: ResourceRequest) -> Steps[Json | None]:
-        return immediately(self._document(request))
+            model = catalog.model(unquote(request.rest))
+            return model and (yield from self._entry_with_window(model, catalog))
+        models = catalog.models()
+        if models is None:
+            return None
+        entries: list[Json] = []
+        for model in models:
+            entry = yield from self._entry_with_window(model, catalog)
+            entries.append(entry)
+        return self.listing(entries)

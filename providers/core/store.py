@@ -198,23 +198,29 @@ class MemoryStore:
         return immediately(None)
 
 
+def redis_client(url: str, retries: int) -> Any:
+    try:
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+    except ImportError:
+        raise missing_extra("Redis", "redis") from None
+    return redis.Redis.from_url(  # pyright: ignore[reportUnknownMemberType]
+        url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), retries)
+    )
+
+
 class RedisStore:
     """Beside the entries, it keeps two sorted sets: each owner's keys by expiry, and the owners by bytes written."""
 
     def __init__(self, url: str, size: int, ttl: float) -> None:
-        try:
-            import redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
-        except ImportError:
-            raise missing_extra("Redis", "redis") from None
+        self._client = redis_client(url, retries=1)
+        import redis
+
         self.size = size
         self.ttl = ttl
         self._refusal = redis.ResponseError
         self._failure = redis.RedisError
-        self._client: Any = redis.Redis.from_url(  # pyright: ignore[reportUnknownMemberType]
-            url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
-        )
         self._down_until = 0.0
 
     def _run[T](self, commands: Callable[[], T]) -> Steps[T]:

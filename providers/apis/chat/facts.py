@@ -75,8 +75,9 @@ class ChatFacts(Facts):
         self.named(payload.get("id"), payload.get("model"))
         usage = payload.get("usage")
         if is_object(usage):
-            is_embedding = "choices" not in payload
-            self.outcome.usage = read_usage({"completion_tokens": 0} | usage if is_embedding else usage)
+            if "choices" not in payload:  # such as embeddings, whose usage may be one count
+                usage = {"input_tokens": usage.get("total_tokens"), "output_tokens": 0} | usage
+            self.outcome.usage = read_usage(usage)
         for choice in objects_in(payload.get("choices")):
             raise_if_failed_choice(choice)
             message = object_in(choice.get("message") or choice.get("delta"))

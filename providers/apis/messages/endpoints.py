@@ -133,7 +133,7 @@ class AnthropicModels(Models):
             "display_name": model.name,
             "created_at": "1970-01-01T00:00:00Z",
             "lifecycle": "active",
-            "max_input_tokens": None,
+            "max_input_tokens": model.context_window,
             "max_tokens": None,
         }
 

@@ -14,7 +14,7 @@ from .compaction import ask_for_summary
 from .compaction_writers import CompactWriter, TriggeredCompactionWriter
 from .parse import parse_request
 from .passthrough import body_for_provider, native_body
-from .references import find_pin, load_conversation, load_copy_after_refusal
+from .references import find_pin, load_conversation, load_copy, load_copy_after_refusal
 from .watch import ResponsesWatcher
 from .write import ResponsesWriter
 
@@ -26,6 +26,11 @@ class _TakesItems(PassingEndpoint):
 
     def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
         return find_pin(body, store)
+
+    def lasting_key(self, body: Json, store: CallerStore) -> Steps[bytes]:
+        if conversation := body.get("conversation"):
+            return str(conversation).encode()
+        return self.conversation_key(body | {"input": (yield from load_copy(body, store)) or body.get("input")})
 
     def load_history(self, body: Json, store: CallerStore) -> Steps[list[Json] | None]:
         return load_conversation(body, store)

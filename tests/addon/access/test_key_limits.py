@@ -115,7 +115,7 @@ def test_what_was_used_outlasts_a_reload_a_new_key_and_a_new_amount(tmp_path):
 
 def test_while_redis_is_down_the_process_counts(caplog):
     proxy = limited({"requests": "2/h"}, store=f"redis://127.0.0.1:{free_port()}")
-    assert [ask(proxy).status for _ in range(3)] == [200, 200, 429] and "counted in this process" in caplog.text
+    assert [ask(proxy).status for _ in range(3)] == [200, 200, 429] and "counted on this machine" in caplog.text
 
 
 def test_a_request_that_a_rule_sends_on_counts():
@@ -157,9 +157,88 @@ def test_a_key_with_models_gets_no_socket_on_a_rules_credential():
     assert proxy.request("GET", "/v1/responses", headers=headers, host="api.openai.com").status == 403
 
 
-@pytest.mark.parametrize(("models", "is_warned"), [(None, True), (["m"], False)])
-def test_check_says_what_limits_cannot_see(capsys, models, is_warned):
-    check(limited({"cost": "5/d"}, models).gateway.setup)
+UNPRICED = [{"model": "new", "to": "up/claude-of-next-year"}, {"model": "own", "to": "own/free", "fallback": "new"}]
+
+
+@pytest.mark.parametrize(("models", "is_warned"), [(None, True), (["other"], False)])
+def test_check_names_the_models_that_need_a_price(capsys, models, is_warned):
+    check(limited({"cost": "5/d"}, models, routes=UNPRICED).gateway.setup)
     output = capsys.readouterr().out
-    assert "Without Redis" in output and "other_hosts" in output and "cost 5/d" in output and "route m" not in output
-    assert ("cannot see the route own" in output, "direct_models: false" in output) == (is_warned, is_warned)
+    assert "Without Redis" in output and "cost 5/d" in output and "refused own/" not in output
+    assert ("refused up/claude-of-next-year" in output) == is_warned
+
+
+def test_a_hosted_model_without_a_price_is_refused_and_skipped_as_a_fallback():
+    proxy = limited({"cost": "5/d"}, routes=UNPRICED)
+    refused = ask(proxy, model="new")
+    assert (refused.status, "`price`" in refused.error["message"], proxy.asked) == (403, True, [])
+    proxy.play(claude_error(503))
+    assert ask(proxy, model="own").status == 503 and proxy.hosts == ["http://own.invalid"]
+
+
+def test_a_direct_name_has_its_routes_price():
+    proxy = limited({"cost": "3/d"})
+    assert [ask(proxy, model="up/claude-haiku-4-5").status for _ in range(3)] == [200, 200, 429]
+
+
+def begin(proxy, **fields):
+    """Runs a request up to its call. Returns its steps, or None if it was refused."""
+    incoming = Incoming("POST", Origin(False, "127.0.0.1", 8080), "/v1/chat/completions", dict(ANN), direct=True)
+    steps = Exchange(proxy.gateway, incoming).run(json.dumps(BODY | fields).encode())
+    return steps if any(isinstance(step, Call) for step in steps) else None
+
+
+@pytest.mark.parametrize("limits", [{"tokens": "1000/h"}, {"cost": "100/h"}])
+@pytest.mark.parametrize("said", ["word " * 320, "a,1\n" * 400, "\u6f6e" * 533])
+def test_calls_under_way_count_with_their_input(limits, said):
+    proxy = limited(limits)
+    running = [begin(proxy, messages=[user(said)]) for _ in range(5)]
+    assert [steps is not None for steps in running] == [True, True, True, False, False]
+
+
+def test_each_choice_counts_and_a_failed_call_gives_its_estimate_back():
+    proxy = limited({"tokens": "1000/h"})
+    proxy.play(claude_error(500))
+    assert [ask(proxy, n=3, messages=[user("word " * 320)]).status for _ in range(2)] == [500, 500]
+    running = [begin(proxy, n=3, messages=[user("word " * 320)]) for _ in range(2)]
+    assert [steps is not None for steps in running] == [True, False]
+
+
+def test_stored_history_counts_where_the_provider_gives_no_count():
+    proxy = limited({"tokens": "10k/h"})
+    proxy.play(as_json({"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}))
+    proxy.gateway.setup.upstreams["own"].provider.learnt.endpoints["responses"] = False
+    answer = proxy.post("responses", ANN, model="own", input="word " * 3000)
+    statuses = [
+        proxy.post("responses", ANN, model="own", input="More.", previous_response_id=answer.json["id"]).status
+        for _ in range(3)
+    ]
+    assert statuses == [200, 200, 429]
+
+
+CREDENTIAL = [{"request": {"set_headers": {"authorization": "Bearer teams"}}}]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/responses", {"model": "m", "input": "Hi", "background": True}),
+        ("/v1/responses", {"model": "gpt-5", "input": "Hi", "background": True}),
+        ("/v1//batches/", {"input_file_id": "file-1"}),
+        ("/v1/chat/completions", BODY | {"model": "gpt-of-next-year"}),
+    ],
+)
+def test_what_cannot_be_counted_is_refused(path, body):
+    proxy = limited({"cost": "5/d"}, rules=CREDENTIAL)
+    assert proxy.request("POST", path, body, ANN, host="api.openai.com").status == 403
+    assert proxy.request("POST", path, body, {"api-key": "free-key"}, host="api.openai.com").status != 403
+
+
+@pytest.mark.parametrize("usage", [{"total_tokens": 900}, {"input_tokens": 450, "output_tokens": 450}])
+def test_any_forwarded_reply_with_usage_counts(usage):
+    proxy = limited({"tokens": "500/h"}, rules=CREDENTIAL)
+    passed = proxy.request("POST", "/v1/novel", {"text": "Hi"}, ANN, host="api.openai.com").passed
+    passed.saw(Head(200, {"content-type": "application/json"}))
+    passed.saw(json.dumps({"usage": usage}).encode())
+    passed.ended()
+    assert ask(proxy).status == 429

@@ -76,7 +76,7 @@ def ask_many(proxy, count=30):
 
 @pytest.fixture
 def clock(monkeypatch):
-    real = time.monotonic()
+    real = float(round(time.monotonic()))  # whole, so that differences are exact
 
     def advance(seconds):
         nonlocal real
