@@ -112,6 +112,7 @@ class Service:
             quirks=route.quirks,
             timeout=route.settings.timeout,
             connect_timeout=route.upstream.connect_timeout,
+            context_window=route.settings.context_window,
             adds_cache_marks=route.settings.prompt_cache == "auto",
             size=request.size if request else 0,
             headers=headers | rules.credentials() if rules else headers,
@@ -209,6 +210,7 @@ class Service:
             store=self._store(),
             catalog=self._catalog(),
             check_access=self._check_origin,
+            body=body,
         )
         found = yield from endpoint.answer(request)
         if isinstance(found, ProviderResource):
