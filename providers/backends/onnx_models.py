@@ -95,8 +95,9 @@ def _published_pooling(name: str, config: Json) -> str:
 def _wants_sigmoid(read: Callable[[str], Json]) -> bool:
     """As sentence-transformers decides it: a score is between 0 and 1, unless the model's files ask for it raw."""
     config = read("config.json")
+    is_classifier = "Classification" in str(config.get("architectures"))  # spares an embedder the look-up
     named = (
-        read("config_sentence_transformers.json").get("activation_fn")
+        (is_classifier and read("config_sentence_transformers.json").get("activation_fn"))
         or value_at(config, "sentence_transformers", "activation_fn")
         or config.get("sbert_ce_default_activation_function")
     )

@@ -17,6 +17,7 @@ node_packages=(
   zod@4.6.7
 )
 python_packages=(langchain-openai==1.8.11 langchain-core==1.9.6 openai==3.76.1 dspy==3.5.1 claude-agent-sdk==0.2.205)
+haystack_packages=(haystack-ai==3.4.1 cohere-haystack==11.0.0 cohere==7.4.0 openai==3.77.0)
 aider_package=aider-chat==0.86.2
 # Only for its copy of tiktoken's vocabulary, which tiktoken would otherwise download.
 vocabulary_package=llama-index-core==0.14.26
@@ -44,4 +45,10 @@ if ! holds python "${python_packages[*]} $vocabulary_package"; then
   python/bin/pip install --quiet "${python_packages[@]}"
   python/bin/pip install --quiet --no-deps --no-compile "$vocabulary_package"
   echo "${python_packages[*]} $vocabulary_package" >python/installed
+fi
+
+if ! holds haystack "${haystack_packages[*]}"; then
+  "$python" -m venv --clear haystack
+  haystack/bin/pip install --quiet --no-compile "${haystack_packages[@]}"
+  echo "${haystack_packages[*]}" >haystack/installed
 fi

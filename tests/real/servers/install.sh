@@ -19,6 +19,12 @@ if [ ! -e triton/installed ]; then
   touch triton/installed
 fi
 
+# For the cross-encoder that it serves.
+if [ ! -e triton/has-onnx ]; then
+  triton/bin/pip install --quiet --no-deps onnxruntime==1.32.0 tokenizers==0.23.3
+  touch triton/has-onnx
+fi
+
 if [ ! -x llama/bin/llama-server ]; then
   command -v micromamba >/dev/null || { echo "Install micromamba: llama.cpp comes from conda-forge." >&2; exit 1; }
   micromamba create --quiet --yes --prefix "$PWD/llama" --channel conda-forge 'llama.cpp=*=cpu*'
@@ -29,9 +35,14 @@ if [ ! -e smollm2.gguf ]; then
   mv smollm2.partial smollm2.gguf
 fi
 
+if [ ! -e cross-encoder ]; then
+  "$python" "$here/cross_encoder_to_onnx.py" cross-encoder.partial
+  mv cross-encoder.partial cross-encoder
+fi
+
 "$python" -c '
 from pathlib import Path
-from dragoman.providers.model_files import ModelFiles
+from dragoman.providers.text.model_files import ModelFiles
 
 files = ModelFiles("Xenova/all-MiniLM-L6-v2", Path())
 for name in ("onnx/model.onnx", "tokenizer.json", "tokenizer_config.json", "config.json"):
