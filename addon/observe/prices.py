@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -41,10 +41,16 @@ _VENDORS = {
     "zai": "zai",
     "zhipu": "zhipuai",
 }
+_OPEN_WEIGHTS = re.compile(r"gpt-oss|gemma")  # with its maker's prefix, this is how one's own server names it
 _RATES_LIFETIME = 1800  # seconds; some prices depend on the date or the time of day, and change on the half hour
 _MAX_MODELS = 1024
 
 _loader = ThreadPoolExecutor(1, thread_name_prefix="dragoman-prices")
+
+
+def _surcharge(tokens: int | None, most: int, rate: float | None, usual_rate: float) -> float:
+    """For tokens of a kind that has a rate of its own."""
+    return min(tokens, most) * (rate - usual_rate) if tokens and rate else 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,12 +63,32 @@ class Rates:
     cache_write: float | None = None
     cache_write_1h: float | None = None
     tiers: tuple[tuple[int, "Rates"], ...] = ()  # the rates of a prompt that is longer than each size, highest first
+    audio_input: float | None = None
+    audio_output: float | None = None
+    image_input: float | None = None
+    image_output: float | None = None
+    audio_hour: float | None = None  # dollars for an hour, for a model that is not billed by tokens
+    characters: float | None = None  # likewise, for a million
+    by_service_tier: tuple[tuple[str | None, "Rates"], ...] = ()  # ends with None, for any tier that is not listed
 
-    def cost(self, usage: Usage) -> float:
+    def cost(self, usage: Usage) -> float | None:
+        """None if the usage is not in the unit that is billed."""
+        if self.audio_hour and usage.seconds is not None:
+            return round(usage.seconds / 3600 * self.audio_hour, 10)
+        if self.characters and usage.characters is not None:
+            return round(usage.characters / 1e6 * self.characters, 10)
+        if (self.audio_hour or self.characters) and not self.input:
+            return None
+        if usage.tier:  # the tier that served is billed, whichever was asked for
+            for name, rates in self.by_service_tier:
+                if name in (usage.tier, None):
+                    return rates.cost(usage)
         for size, rates in self.tiers:
             if usage.prompt > size:
                 return rates.cost(usage)
         total = max(usage.completion, 0) * self.output
+        total += _surcharge(usage.audio_output, usage.completion, self.audio_output, self.output)
+        total += _surcharge(usage.image_output, usage.completion, self.image_output, self.output)
         fresh = usage.prompt
         if usage.cached and usage.cached > 0:
             fresh -= usage.cached
@@ -74,6 +100,8 @@ class Rates:
             total += (usage.cache_write - for_an_hour) * write_rate + for_an_hour * (self.cache_write_1h or write_rate)
         if fresh > 0:
             total += fresh * self.input
+            total += _surcharge(usage.audio_input, fresh, self.audio_input, self.input)
+            total += _surcharge(usage.image_input, fresh, self.image_input, self.input)
         return round(total * 1e4) / 1e10  # to ten places
 
 
@@ -101,8 +129,9 @@ def _rate(price: Any, prompt_size: int) -> float | None:
 
 
 def _as_rates(prices: Any) -> Rates | None:
-    if prices.input_mtok is None:
-        return None  # it is billed by something other than tokens
+    audio_hour = prices.input_audio_hours or prices.audio_hours
+    if prices.input_mtok is None and not (audio_hour or prices.input_mchars):
+        return None  # it is billed by some other unit
 
     def for_size(prompt_size: int, tiers: tuple[tuple[int, Rates], ...] = ()) -> Rates:
         return Rates(
@@ -111,6 +140,12 @@ def _as_rates(prices: Any) -> Rates | None:
             cache_read=_rate(prices.cache_read_mtok, prompt_size),
             cache_write=_rate(prices.cache_write_mtok, prompt_size),
             cache_write_1h=_rate(prices.cache_write_1h_mtok, prompt_size),
+            audio_input=_rate(prices.input_audio_mtok, prompt_size),
+            audio_output=_rate(prices.output_audio_mtok, prompt_size),
+            image_input=_rate(prices.input_image_mtok, prompt_size),
+            image_output=_rate(prices.output_image_mtok, prompt_size),
+            audio_hour=_rate(audio_hour, prompt_size),
+            characters=_rate(prices.input_mchars, prompt_size),
             tiers=tiers,
         )
 
@@ -128,13 +163,29 @@ def _published_model(priced: PricedModel) -> Any:
     # The address comes first, since a type such as `openai` also stands for other hosts with the same API.
     candidates = [vendor for vendor in vendors if re.match(vendor.api_pattern, priced.url)]
     candidates += [vendor for vendor in vendors if vendor.id == _VENDORS[priced.type]]
+    name = priced.model.lower()
+    prefix, _, bare_name = name.rpartition("/")  # as in `models/gemini-3-pro`, an ARN, or a gateway's `openai/gpt-5`
+    searches = [(candidates[0], name)]
+    if prefix and not _OPEN_WEIGHTS.match(bare_name):
+        maker = _VENDORS.get(prefix.rpartition("/")[2])
+        searches.append((candidates[0], bare_name))
+        searches += [(vendor, bare_name) for vendor in vendors if vendor.id == maker]
     # Not `calc_price`, whose caches would grow with every name that a caller makes up.
-    return candidates[0].find_model(priced.model.lower(), all_providers=vendors)
+    found = (vendor.find_model(each, all_providers=vendors) for vendor, each in searches)
+    return next(filter(None, found), None)
 
 
 def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
     model = _published_model(priced)
-    return model and _as_rates(model.get_prices(when, dict(priced.options)))
+    if model is None:
+        return None
+    options = dict(priced.options)
+    rates = _as_rates(model.get_prices(when, options))
+    names: set[str] = {variant.when.get("service_tier") for variant in model.price_variants or ()} - {None}
+    if not (rates and names):
+        return rates
+    served = ((name, _as_rates(model.get_prices(when, options | {"service_tier": name}))) for name in (*names, None))
+    return replace(rates, by_service_tier=tuple((name, each) for name, each in served if each))
 
 
 def published_window(provider: Provider[Any], model: str) -> int | None:

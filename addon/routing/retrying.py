@@ -70,7 +70,7 @@ def cool_down_key(keys: KeyPool, key: str, model: str, error: ApiError) -> bool:
         return False
     usual = _COOL_DOWN_AFTER_RATE_LIMIT if error.status == 429 else _COOL_DOWN_AFTER_REFUSAL
     seconds = min(retry_after(error) or usual, _MAX_COOL_DOWN)
-    if error.status == 403:  # the key itself is valid
+    if error.status in (403, 429) and error.code != "insufficient_quota":  # the key may serve other models
         keys.cool_down_for_model(key, model, seconds)
     else:
         keys.cool_down(key, seconds)

@@ -45,6 +45,7 @@ class Decoder(ABC):
 
     state_format = ""  # the tag on the state that `signed` and `call` report
     echoes_prompt = False  # the reply may begin with the prompt
+    gives_usage = True  # if it is known not to, a stream's headers can say that its counts are estimates
 
     def __init__(self) -> None:
         self.events: list[Event] = []

@@ -12,6 +12,7 @@ from ..core.steps import Steps, immediately
 from .passage import Passage
 
 DONE = b"data: [DONE]\n\n"
+_MAX_HELD_PIECES = 32
 
 
 def data_event(payload: Json, name: str = "") -> bytes:
@@ -22,6 +23,7 @@ def data_event(payload: Json, name: str = "") -> bytes:
 
 class Writer(ABC):
     wants_usage = True
+    requires_usage = True  # its API's callers cannot do without counts, so they get estimates if need be
 
     def __init__(self) -> None:
         self._extra_fields: Json = {}
@@ -56,6 +58,7 @@ class ReplyWatcher(ABC):
         self._passage = passage
         self._outcome = passage.outcome  # it fills this
         self.has_unsaved = False  # the reply has shown something that belongs in the store
+        self.is_opening = False  # the stream has shown no output yet. It is held back, so that a failure can move on.
         self._output: list[bytes] = []
 
     @abstractmethod
@@ -79,6 +82,8 @@ class ReplyWatcher(ABC):
         return data_event(error.body())
 
     def _pass_on(self, name: str, data: bytes) -> None:
+        if self.is_opening and len(self._output) > _MAX_HELD_PIECES:
+            self.is_opening = False
         if name:
             self._output.append(f"event: {name}\n".encode())
         self._output += (b"data: ", data.replace(b"\n", b"\ndata: "), b"\n\n")

@@ -37,6 +37,7 @@ class Changes:
         self.strict = strict
         self.reasons: dict[str, str] = dict(earlier.reasons) if earlier else {}
         self.lost: set[str] = set(earlier.lost) if earlier else set()  # the fields that were dropped, also in part
+        self.lacking: set[str] = set()  # those that lost media or a hosted tool, which another model might have
         self.callers_names: dict[str, str] = {}  # of the fields that the caller's API names differently from chat
 
     def note(self, name: str, reason: str) -> None:
@@ -61,6 +62,11 @@ class Changes:
         self.note(name, reason)
         self.lost.add(self.callers_names.get(name, name))
 
+    def lack(self, name: str, reason: str) -> None:
+        """`lose`, for media or a hosted tool that the model lacks."""
+        self.lose(name, reason)
+        self.lacking.add(self.callers_names.get(name, name))
+
     def omit(self, name: str, reason: str) -> None:
         """`inform`, for a change that drops something."""
         self.inform(name, reason)
@@ -69,6 +75,7 @@ class Changes:
     def go_back_to(self, reasons: dict[str, str]) -> None:
         self.reasons = dict(reasons)
         self.lost &= reasons.keys()
+        self.lacking &= reasons.keys()
 
     def drop(self, fields: Json, reason: str = "the provider has no such setting") -> None:
         for name, value in fields.items():

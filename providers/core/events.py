@@ -66,6 +66,13 @@ class Usage:
     cache_write: int | None = None
     reasoning: int | None = None
     cache_write_1h: int | None = None  # the part of cache_write that is kept for an hour, and costs more
+    audio_input: int | None = None  # the part of prompt that is sound
+    audio_output: int | None = None
+    image_input: int | None = None
+    image_output: int | None = None
+    seconds: float | None = None  # of audio that is billed by its length
+    characters: int | None = None  # of text that is spoken
+    tier: str | None = None  # the service tier that served, if the provider says
 
 
 @dataclass(slots=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from .errors import ApiError
 from .events import FinishReason, Usage
 
+TOKEN_COUNT_HEADER = "x-dragoman-token-count"
+
 
 @dataclass(slots=True)
 class Outcome:
@@ -18,6 +20,11 @@ class Outcome:
     finish_reason: FinishReason | None = None
     relayed_error: ApiError | None = None  # the provider's own failure, which the caller has got as it was
     headers: dict[str, str] = field(default_factory=dict[str, str])  # for the reply
+
+    def mark_as_estimate(self) -> None:
+        """For counts that go to the caller."""
+        self.usage_is_estimate = True
+        self.headers[TOKEN_COUNT_HEADER] = "estimate"
 
     def ended(self, reason: FinishReason, has_calls: bool) -> None:
         """Of several choices, one that was cut matters most, and then one with calls."""

@@ -5,6 +5,7 @@ import re
 OVERFLOW_CODE = "context_length_exceeded"
 _OPENAI_WORDS = "This model's maximum context length is"  # aider and others look for these
 _QUOTE = " The provider says: "
+_CODE_IN_WORDS = f" ({OVERFLOW_CODE})"  # LangChain looks for it in the message
 
 _CODES = (OVERFLOW_CODE, "exceed_context_size_error", "model_context_window_exceeded", "max_prompt_length_exceeded")
 _WORDINGS = (
@@ -45,14 +46,18 @@ def is_overflow(message: str, *names: object) -> bool:
     return any(name in _CODES for name in names) or _WORDING.search(message) is not None
 
 
+def _with_code(message: str) -> str:
+    return message if OVERFLOW_CODE in message else message + _CODE_IN_WORDS
+
+
 def in_openais_words(message: str) -> str:
     if message.startswith(_OPENAI_WORDS):
-        return message
+        return _with_code(message)
     found = _LIMIT.search(message)
     limit = f"{found[1] or found[2]} tokens" if found else "less than this request needs"
-    return f"{_OPENAI_WORDS} {limit}.{_QUOTE}{message}"
+    return _with_code(f"{_OPENAI_WORDS} {limit}.{_QUOTE}{message}")
 
 
 def in_providers_words(message: str) -> str:
     """Undoes `in_openais_words`."""
-    return message.partition(_QUOTE)[2] or message
+    return (message.partition(_QUOTE)[2] or message).removesuffix(_CODE_IN_WORDS)

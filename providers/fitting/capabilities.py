@@ -60,6 +60,7 @@ class Wants(NamedTuple):
     tools: bool = False  # the host's own tool calling
     tool_choice: ToolChoice | None = None
     effort: object = None
+    media: Callable[[], bool] = bool  # says whether it holds an image, a file or a sound
 
 
 class Capabilities(NamedTuple):

@@ -9,7 +9,7 @@ from ..backends.base import Provider
 from ..backends.job import Job
 from ..core.errors import ApiError, request_id
 from ..core.jsonio import Json
-from ..core.outcome import Outcome
+from ..core.outcome import TOKEN_COUNT_HEADER, Outcome
 from ..core.reply import Reply, StreamFormat
 from ..core.steps import Call, Head, Steps
 from ..core.store import CallerStore, Pin, key_digest
@@ -29,6 +29,7 @@ class Plan:
     openers: tuple[str, ...] = ()  # the route's `prefill`
     counter: TokenCounter | None = None
     context: str | None = None
+    keeps_media: bool = False  # a refused image or file is for a fallback to take, so it is never dropped
 
     @property
     def needs_translation(self) -> bool:
@@ -101,6 +102,12 @@ class Attempt:
         if not changes.reasons:
             return self.outcome.headers
         return {"x-dragoman-changed": changes.header()} | self.outcome.headers
+
+    def remark_on_usage(self) -> bytes:
+        """A stream's headers may have gone out before its counts turned out to be estimates."""
+        if not (self.outcome.usage_is_estimate and self.reply.started):
+            return b""
+        return self.reply.framing.comment(f"{TOKEN_COUNT_HEADER}: estimate")
 
     def expect_stream(self, stream: StreamFormat) -> None:
         self.reply.expect_stream(stream, self._reply_headers)

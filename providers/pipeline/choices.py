@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from ..apis.reply_io import Writer
 from ..core.events import Event, Finish, Usage
 from ..core.request import Request
 from ..core.steps import Steps
@@ -30,6 +31,9 @@ def _total(usages: list[Usage | None]) -> Usage | None:
         total.cache_write = _add(total.cache_write, usage.cache_write)
         total.cache_write_1h = _add(total.cache_write_1h, usage.cache_write_1h)
         total.reasoning = _add(total.reasoning, usage.reasoning)
+        total.audio_input = _add(total.audio_input, usage.audio_input)
+        total.audio_output = _add(total.audio_output, usage.audio_output)
+        total.tier = usage.tier
     return total
 
 
@@ -40,9 +44,10 @@ class Choices:
     """
 
     def __init__(
-        self, attempt: Attempt, requests: list[Request], prompt_format: PromptFormat | None, wants_usage: bool
+        self, attempt: Attempt, requests: list[Request], prompt_format: PromptFormat | None, writer: Writer
     ) -> None:
-        self._unsent = deque(Generation(attempt, request, prompt_format, wants_usage) for request in requests)
+        self._unsent = deque(Generation(attempt, request, prompt_format, writer.wants_usage) for request in requests)
+        self._needs_usage = writer.requires_usage
         self._running = deque[Generation]()
         size_of_one = attempt.job.size // len(requests) + 1
         self._max_running = max(min(MAX_PARALLEL_CALLS, _MAX_BYTES_IN_FLIGHT // size_of_one), 1)
@@ -50,6 +55,7 @@ class Choices:
         self._finished_output_size = 0
         self.finished = False
         self._outcome = attempt.outcome
+        self._changes = attempt.job.changes
 
     def start(self) -> Steps[None]:
         yield from self._send_more()
@@ -68,7 +74,7 @@ class Choices:
         finish = events[-1] if events else None
         if type(finish) is not Finish:
             return events
-        yield from self._running[0].finish(finish)
+        yield from self._running[0].finish(finish, self._needs_usage)
         self._finished_output_size += self._running.popleft().decoder.output_size
         self._usages.append(finish.usage)
         self._outcome.ended(finish.reason, has_calls=finish.reason == "tool_calls")
@@ -77,7 +83,14 @@ class Choices:
             self.finished = True
             finish.usage = _total(self._usages)
             self._outcome.usage = finish.usage
+            if finish.usage and "service_tier" in self._changes.lost:
+                finish.usage.tier = finish.usage.tier or "default"
         return events
+
+    @property
+    def lacks_usage(self) -> bool:
+        """Whether it is known beforehand that the provider will give no counts."""
+        return not all(generation.decoder.gives_usage for generation in self._running)
 
     def relay(self, write: EventWriter) -> Steps[None]:
         """Stream the current choice up to near its end. The reply must have started."""

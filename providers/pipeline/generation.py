@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from ..apis.decoder import Decoder
 from ..core.errors import bad_gateway
-from ..core.events import CallStart, Event, Finish
+from ..core.estimates import tokens_in
+from ..core.events import CallStart, Event, Finish, Usage
 from ..core.request import Request
 from ..core.steps import HangUp, Offload, Steps, immediately
 from ..core.thinking import ThinkingRecorder
 from ..text.parsing.parser import OutputParser
 from ..text.prompt_format import PromptFormat
 from .attempt import Attempt
+from .estimates import estimated_tokens
 from .event_stages import EchoRemover, FirstCallOnly, LeadingSpaceRemover, Stage, StopCutter, UsageCounter
 from .preparation import make_ready
 from .reading import EventReader, EventWriter
@@ -27,6 +29,7 @@ _MAX_INLINE_PROMPT_SIZE = 128 * 1024  # writing a prompt costs more for each byt
 class _SentCall(NamedTuple):
     """A call to the provider, with those of its stages that are asked something afterwards."""
 
+    request: Request
     reader: EventReader
     parser: OutputParser | None
     usage_counter: UsageCounter | None
@@ -102,7 +105,7 @@ class Generation:
             thinking,
         ]
         reader = EventReader(attempt, call, decoder, list(filter(None, stages)), request.stream, self._wants_usage)
-        return _SentCall(reader, prompted.parser, usage_counter, thinking)
+        return _SentCall(request, reader, prompted.parser, usage_counter, thinking)
 
     def _send(self, opener: str) -> Steps[None]:
         job = self._attempt.job
@@ -147,10 +150,16 @@ class Generation:
             changes.note("tool_choice", "not honoured: the model wrote no call that can be read")
         return held
 
-    def finish(self, finish: Finish) -> Steps[None]:
+    def finish(self, finish: Finish, needs_usage: bool) -> Steps[None]:
         """Count the usage if the provider gave none, and store the thinking that it will want back."""
         sent = self._sent
-        if finish.usage is None and sent.usage_counter:
+        is_counted = finish.usage and finish.usage.prompt  # some hosts fill in zeros
+        if not is_counted and sent.usage_counter:
             finish.usage = yield Offload(sent.usage_counter.usage)
+        elif not is_counted and needs_usage:
+            prompt = yield from self._attempt.job.compute(lambda: estimated_tokens(sent.request))
+            written = finish.usage and finish.usage.completion
+            finish.usage = Usage(prompt, written or tokens_in(self.decoder.output_size))
+            self._attempt.outcome.mark_as_estimate()
         if sent.thinking:
             yield from sent.thinking.save(self._attempt.thinking)

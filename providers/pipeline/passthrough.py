@@ -97,13 +97,14 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
         frames.feed(data, watcher.feed)
         if watcher.has_unsaved:
             yield from watcher.save()
-        yield from attempt.send(watcher.take_output(), watcher)
+        if not watcher.is_opening:
+            yield from attempt.send(watcher.take_output(), watcher)
         if frames.failure:
             raise frames.failure
     watcher.end()
     if watcher.has_unsaved:
         yield from watcher.save()
-    yield from attempt.send(watcher.take_output(), watcher)
+    yield from attempt.send(watcher.take_output() + attempt.remark_on_usage(), watcher)
 
 
 def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked, passage: Passage) -> Steps[None]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ..backends.job import Job
 from ..core.changes import Changes
 from ..core.errors import ApiError, bad_request
-from ..core.request import Message, Request, in_call_order, text_message
+from ..core.overflow import OVERFLOW_CODE
+from ..core.request import MediaPart, Message, Request, in_call_order, text_message
 from ..core.steps import Steps
 from ..fitting.capabilities import Wants
 from ..fitting.fit import Fitted, fit
@@ -45,6 +46,7 @@ def prepare(attempt: Attempt, request: Request) -> Steps[PromptFormat | None]:
         tools=bool(request.tools) and prompting.dialect is None,
         tool_choice=request.tool_choice,
         effort=request.options.get("reasoning_effort"),
+        media=lambda: any(type(part) is MediaPart for message in request.messages for part in message.parts),
     )
     job.capabilities = yield from provider.prepare(job, wants)
     if request.prompt is not None or not (wants.dialect or job.capabilities.format.is_prompt):
@@ -109,8 +111,9 @@ def drop_oldest_turns(
         return None
     first_fit = bisect_left(starts, True, key=lambda start: tokens_from(start) <= limit)
     if first_fit == len(starts):
-        cause = f"the system messages and the last turn alone take {tokens_from(starts[-1])} tokens."
-        raise ApiError(400, f"max_prompt_tokens: {cause}", param="max_prompt_tokens", code="context_length_exceeded")
+        cause = f"the system messages and the last turn alone take {tokens_from(starts[-1])} tokens"
+        message = f"max_prompt_tokens: {cause} ({OVERFLOW_CODE})."
+        raise ApiError(400, message, param="max_prompt_tokens", code=OVERFLOW_CODE)
     start = starts[first_fit]
     request.messages = kept_from(start)
     return sorted(message.index for at, message in enumerate(messages) if not stays(at, start) and message.index >= 0)

@@ -118,7 +118,7 @@ class _Recovery:
             learnt.endpoints[scope.endpoint] = False
         for mend in (mend for remedy in self._helpful for mend in remedy.mends if mend.lasts):
             logger.info("Learnt that %r of %s needs the quirks %s.", scope.model, attempt.provider_name, mend.quirks)
-            learnt.add_quirks(scope, mend.quirks)
+            learnt.add_quirks(scope, self._asked.body, mend.quirks)
 
 
 def serve(attempt: Attempt, asked: Asked) -> Steps[None]:
@@ -129,7 +129,7 @@ def serve(attempt: Attempt, asked: Asked) -> Steps[None]:
         job = attempt.job
         scope = Scope(job.model, asked.endpoint.name, job.changes.strict)
         history = yield from asked.endpoint.load_history(asked.body, attempt.store)
-        attempt.way = Way(history, attempt.provider.learnt.quirks(scope))
+        attempt.way = Way(history, attempt.provider.learnt.quirks(scope, asked.body))
         first_reasons = dict(job.changes.reasons)
         size = job.size
         recovery: _Recovery | None = None

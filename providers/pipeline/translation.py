@@ -46,6 +46,8 @@ def _apply_prompt_limit(
 def _stream_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[None]:
     attempt.expect_stream(writer)
     yield from choices.start()
+    if writer.requires_usage and choices.lacks_usage and not attempt.plan.counter:
+        attempt.outcome.mark_as_estimate()
     events = yield from choices.next()
     while not choices.finished:
         if events:
@@ -54,7 +56,7 @@ def _stream_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[N
             yield Delegate(choices.relay(writer.stream))
         events = yield from choices.next()
     last_piece = yield from writer.conclude(events, stream=True)
-    yield from attempt.send(last_piece, writer)
+    yield from attempt.send(attempt.remark_on_usage() + last_piece, writer)
 
 
 def _write_whole_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[None]:
@@ -90,7 +92,7 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> S
         elif request.tools and prompt_format is None and job.capabilities.wants_thinking_back:
             request.messages = yield from _with_thinking(attempt, request.messages)
 
-    choices = Choices(attempt, requests, prompt_format, writer.wants_usage)
+    choices = Choices(attempt, requests, prompt_format, writer)
     try:
         yield from (_stream_reply if first.stream else _write_whole_reply)(attempt, choices, writer)
     finally:  # also when the caller hangs up: the provider bills for what it has done

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from cachetools import LRUCache, TTLCache
 
-from ..core.jsonio import Json, compact
+from ..core.jsonio import Json, compact, is_object
 
 LEARNT_TTL = 3600  # seconds; after that, a host that has changed gets its chance again
 MAX_SCOPES = 256
 MAX_LEARNT_PER_SCOPE = 64
+_MAX_FEATURES = 128
+_MODES = frozenset({"type", "effort", "reasoning_effort", "tool_choice", "service_tier"})
 
 
 class Scope(NamedTuple):
@@ -19,16 +21,42 @@ class Scope(NamedTuple):
     is_strict: bool  # a strict route learns less
 
 
+class _Lesson(NamedTuple):
+    overrides: Json
+    features: frozenset[int]  # those of the request that was refused
+
+
+def _features(body: Json) -> frozenset[int]:
+    """The fields that a request sets, two levels deep, and the modes that they choose. They are hashed to be small."""
+    features: set[int] = set()
+    for outer, given in body.items():
+        for name, value in given.items() if is_object(given) else [(outer, given)]:
+            if value not in (None, False, [], {}):
+                features.add(hash((outer, name, value if name in _MODES and isinstance(value, str) else None)))
+    return frozenset(features)
+
+
 class Learnt:
-    """What one provider's answers have taught."""
+    """What one provider's answers have taught.
+
+    A field may be refused only beside another, whatever the refusal says. So a lesson holds only for requests
+    that have all the features of the one that was refused.
+    """
 
     def __init__(self) -> None:
         self.endpoints: dict[str, bool] = {}  # whether it has each that was tried
-        self._quirks = LRUCache[Scope, TTLCache[str, Json]](MAX_SCOPES)
+        self.server: str | None = None  # by its header `server`; None if the provider's type says which it is
+        self._lessons = LRUCache[Scope, TTLCache[object, _Lesson]](MAX_SCOPES)
 
-    def quirks(self, scope: Scope) -> tuple[Json, ...]:
-        return tuple(self._quirks[scope].values()) if scope in self._quirks else ()
+    def quirks(self, scope: Scope, body: Json) -> tuple[Json, ...]:
+        lessons = self._lessons.get(scope)
+        if not lessons:
+            return ()
+        features = _features(body)
+        return tuple(lesson.overrides for lesson in lessons.values() if lesson.features <= features)
 
-    def add_quirks(self, scope: Scope, overrides: Json) -> None:
-        entries = self._quirks.setdefault(scope, TTLCache[str, Json](MAX_LEARNT_PER_SCOPE, LEARNT_TTL))
-        entries[compact(overrides)] = overrides
+    def add_quirks(self, scope: Scope, body: Json, overrides: Json) -> None:
+        features = _features(body)
+        if len(features) <= _MAX_FEATURES:
+            lessons = self._lessons.setdefault(scope, TTLCache[object, _Lesson](MAX_LEARNT_PER_SCOPE, LEARNT_TTL))
+            lessons[compact(overrides), features] = _Lesson(overrides, features)

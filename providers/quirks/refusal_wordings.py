@@ -182,6 +182,7 @@ REFUSED_FIELD = [
 # Words by which a refusal is about one value, or about fields that don't go together.
 DEPENDS_ON_REQUEST = _regex(
     r"\b(when|while|unless|together|both|without|streaming|combin\w+|above|below|than|range|unsupported value)\b"
+    r"|\b(if|alongside|conjunction|simultaneous\w*|same time|only allowed|(in|for) [\w-]+ mode)\b"
     r"|\bvalues?\b(?!:)|\bwith (?!\S+ model)"
 )
 
@@ -262,6 +263,7 @@ UNCOMPILED_SCHEMA = _regex(
 EFFORT_FIELD = _regex(r"effort|thinking.level|'(minimal|xhigh)'")
 REFUSED_LEVEL = _regex(
     r"unsupported value|not support effort level|level \w+ is not supported|must be one of|should be"
+    r"|not supported.{0,40}supported values"
 )
 OTHER_LEVELS = _regex(r"(supported (values|levels)|must be one of|should be)(?P<levels>([^.}]|\.\w){1,150})")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core.errors import ApiError
-from ..core.jsonio import Json, compact, load_object
+from ..core.jsonio import Json, compact, is_list, is_object, load_object
 from ..core.overflow import OVERFLOW_CODE, in_providers_words
 from ..core.request import TOKEN_LIMIT_FIELDS
 from ..wire.json_paths import objects_at
@@ -66,6 +66,14 @@ def _inner_fields(sent: Json) -> dict[str, set[str]]:
     }
 
 
+def _is_in_its_place(name: str, container: str, sent: Json) -> bool:
+    """Entries of a list are of many kinds. A field that one kind lacks may be needed in another."""
+    if container == "messages":
+        roles = {str(message.get("role")) for message in objects_at(sent, [container]) if name in message}
+        return roles == {"user" if name == "name" else "assistant"}
+    return not is_list(sent.get(container.partition(".")[0]))
+
+
 def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Mend | None:
     """`path` is in the provider's own notation, such as `messages.2.user.name` or `"body","seed"`."""
     words = [word for word in _WORD.findall(path) if word != "body"]
@@ -81,10 +89,12 @@ def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Men
     containers = [container for container, names in inner_fields.items() if name in names]
     if name in _ESSENTIAL_INNER_FIELDS:  # of these, only a speaker's name can go
         containers = ["messages"] if name == "name" and "messages" in containers else []
+    containers = [each for each in containers if each in words[:-1] and is_object(sent.get(each))] or containers
     if not containers:
         return None
     paths = [f"{container}.{name}" for container in containers]
-    return Loss(containers[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths})
+    lasts = all(_is_in_its_place(name, container, sent) for container in containers)
+    return Loss(containers[0].partition(".")[0], f"dropped {name}", {"drop_fields": paths}, lasts)
 
 
 def _refused_fields(message: str, error: ApiError, sent: Json) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import re
 
 from ..core.errors import ApiError
+from .media import refused_media
 
 # A provider's own trouble that comes as a 400, by how its message begins, and the status that moves a request on to
 # the next key or the fallback.
@@ -33,11 +34,22 @@ _STATUS_BY_STATUS = {
     424: 502,  # Bedrock's ModelErrorException
     498: 503,  # Groq's flex tier has no capacity
 }
+# How llama-server's 500 begins when it cannot read a request, or the chat template raises an error at it.
+_CALLERS_MISTAKE = re.compile(
+    r"failed to parse (messages|tools|tool call arguments|grammar)|\[json\.exception\.|json schema conversion failed"
+    r"|cannot use (both|custom grammar)|unknown reasoning format|invalid (tool_choice|url)|unsupported (param|content)"
+    r"|only no echo is supported|.{0,600}jinja exception",
+    re.IGNORECASE | re.DOTALL,
+)
 # Such a message begins with a name of the caller's choosing, which must not be able to take keys out of use.
 _NAMES_A_FIELD = re.compile(r"not permitted|unsupported|input should be", re.IGNORECASE)
 
 
 def _true_status(error: ApiError) -> int:
+    if error.status == 413 and error.code == "rate_limit_exceeded":  # Groq's limit on tokens a minute
+        return 429
+    if error.status == 500 and (_CALLERS_MISTAKE.match(error.message) or refused_media(error)):
+        return 400
     if error.status != 400:
         return _STATUS_BY_STATUS.get(error.status, error.status)
     if error.code in _STATUS_BY_CODE:
@@ -53,4 +65,5 @@ def with_usual_status(error: ApiError) -> ApiError:
     status = _true_status(error)
     if status == error.status:
         return error
-    return ApiError(status, error.message, code=error.code, headers=error.headers, upstream=True)
+    headers = error.headers | ({"x-should-retry": "false"} if error.status == 413 else {})  # it will never fit
+    return ApiError(status, error.message, code=error.code, headers=headers, upstream=True)

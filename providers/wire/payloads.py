@@ -71,6 +71,18 @@ def usage_from_counts(
     return Usage(prompt, completion, read_count(cached), read_count(cache_write), read_count(reasoning))
 
 
+def with_hidden_output(usage: Usage | None, total: Any) -> Usage | None:
+    """xAI and Gemini leave reasoning out of the completion's count. It is in the total, and is billed as output."""
+    if usage is None:
+        return None
+    hidden = (read_count(total) or 0) - usage.prompt - usage.completion
+    is_cache = hidden == (usage.cached or 0) + (usage.cache_write or 0) and hidden != usage.reasoning
+    if hidden > 0 and not is_cache:
+        usage.completion += hidden
+        usage.reasoning = usage.reasoning or hidden
+    return usage
+
+
 def usage_with_cache(fresh: Any, completion: Any, read: Any, written: Any) -> Usage | None:
     """From a provider whose count of input tokens leaves the cache out."""
     usage = usage_from_counts(fresh, completion, read, written)

@@ -38,6 +38,8 @@ def one_request_per_choice(requests: list[Request], n: int) -> list[Request]:
 class ChoiceWriter(Writer):
     """The choices' events come one choice after another, each ending in `Finish`. The last has the total usage."""
 
+    requires_usage = False
+
     def __init__(self, body: Json, choice_count: int, id_prefix: str, kind: str) -> None:
         super().__init__()
         options = body.get("stream_options")

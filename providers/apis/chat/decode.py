@@ -83,7 +83,7 @@ class ChatDecoder(Decoder):
             self._add_piece(call | {"index": index})
         self.guessed = self.reason is None
         self.reason = self.reason or "stop"
-        self.usage = read_usage(reply.get("usage"))
+        self.usage = read_usage(reply)
 
     def event(self, name: str, payload: Json) -> None:
         for choice in payload.get("choices") or ():
@@ -93,7 +93,7 @@ class ChatDecoder(Decoder):
                 piece = self._streamed_calls.feed(given)
                 if piece:
                     self._add_piece(piece)
-        self.usage = read_usage(payload.get("usage")) or self.usage
+        self.usage = read_usage(payload) or self.usage
 
     def end(self) -> None:
         if self.reason is not None:

@@ -1,19 +1,20 @@
 """Usage, endings and errors in the words of Chat Completions, and of the hosts that copy it."""
 
 import re
-from typing import Any
 
 from ...core.errors import bad_gateway, error_from_payload
 from ...core.events import FinishReason, Usage
-from ...core.jsonio import Json, is_object, object_in, objects_in, without_none
-from ...wire.json_paths import value_at
-from ...wire.payloads import usage_from_counts
+from ...core.jsonio import Json, is_object, object_in, objects_in, read_count, text_in, without_none
+from ...wire.payloads import usage_from_counts, with_hidden_output
 from ..facts import Facts, known_reason, output_fields
 
-_FAILED_REASONS = ("error", "abort", "insufficient_system_resource")
+_FAILED_REASONS = (
+    *("error", "abort", "aborted", "failed", "timeout"),
+    *("insufficient_system_resource", "network_error", "internal_error", "server_error"),
+)
 _FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
-    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
 }
@@ -36,21 +37,29 @@ def raise_if_failed_choice(choice: Json) -> None:
     if choice.get("error"):
         raise error_from_payload(choice)
     reason = choice.get("finish_reason")
-    if reason in _FAILED_REASONS:
+    if reason and reason.lower() in _FAILED_REASONS:
         raise bad_gateway(f"The provider gave up: its finish reason is {reason!r}.")
 
 
-def read_usage(fields: Any) -> Usage | None:
+def read_usage(reply: Json) -> Usage | None:
+    """Of a whole reply, or of a chunk."""
+    fields = reply.get("usage")
     if not is_object(fields):
         return None
-    details = object_in(fields.get("prompt_tokens_details"))
-    return usage_from_counts(
+    given = object_in(fields.get("prompt_tokens_details"))
+    written = object_in(fields.get("completion_tokens_details"))
+    usage = usage_from_counts(
         prompt=fields.get("prompt_tokens", fields.get("input_tokens")),
         completion=fields.get("completion_tokens", fields.get("output_tokens")),
-        cached=details.get("cached_tokens", fields.get("prompt_cache_hit_tokens")),
-        cache_write=details.get("cache_write_tokens"),
-        reasoning=value_at(fields, "completion_tokens_details", "reasoning_tokens"),
+        cached=given.get("cached_tokens", fields.get("prompt_cache_hit_tokens", fields.get("cached_tokens"))),
+        cache_write=given.get("cache_write_tokens"),
+        reasoning=written.get("reasoning_tokens"),
     )
+    if usage:
+        usage.audio_input = read_count(given.get("audio_tokens")) or None
+        usage.audio_output = read_count(written.get("audio_tokens")) or None
+        usage.tier = text_in(reply.get("service_tier")) or None
+    return with_hidden_output(usage, fields.get("total_tokens"))
 
 
 def usage_fields(usage: Usage) -> Json:
@@ -77,7 +86,7 @@ class ChatFacts(Facts):
         if is_object(usage):
             if "choices" not in payload:  # such as embeddings, whose usage may be one count
                 usage = {"input_tokens": usage.get("total_tokens"), "output_tokens": 0} | usage
-            self.outcome.usage = read_usage(usage)
+            self.outcome.usage = read_usage(payload | {"usage": usage})
         for choice in objects_in(payload.get("choices")):
             raise_if_failed_choice(choice)
             message = object_in(choice.get("message") or choice.get("delta"))

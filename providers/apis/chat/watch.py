@@ -39,6 +39,12 @@ def _essentials(piece: Json) -> tuple[Any, ...]:
     return piece.get("index"), call_id or None, kind, function.get("name") or None, function.get("arguments") or ""
 
 
+def _is_opening(choice: Json) -> bool:
+    delta: Json = choice.get("delta") or {}
+    has_output = choice.get("text") or any(value for name, value in delta.items() if name != "role")
+    return not (has_output or choice.get("finish_reason"))
+
+
 def _rename_reason(choice: Json) -> bool:
     """This and the `_tidy` methods change their argument, and return whether they did."""
     reason = choice.get("finish_reason")
@@ -75,6 +81,7 @@ class ChoicesWatcher(ReplyWatcher):
         self._last_chunk: Json = {}
         self._surrogates = SurrogateJoiner()
         self._saw_done = False
+        self.is_opening = True
 
     def _tidy_reason(self, choice: Json, has_calls: bool) -> bool:
         is_misnamed = has_calls and choice.get("finish_reason") == "stop" and not self._names_a_tool
@@ -117,7 +124,7 @@ class ChoicesWatcher(ReplyWatcher):
     def whole(self, reply: Json) -> None:
         choices: list[Json] = reply["choices"]
         raise_if_failed_choice(choices[0])
-        self._outcome.usage = read_usage(reply.get("usage"))
+        self._outcome.usage = read_usage(reply)
         changed = [self._tidy_whole_choice(choice) for choice in choices]
         if any(changed):
             self._output.append(compact(reply).encode())
@@ -179,7 +186,7 @@ class ChoicesWatcher(ReplyWatcher):
         return self._tidy_reason(choice, state.calls.count > 0) or changed
 
     def _read_usage(self, chunk: Json) -> None:
-        self._outcome.usage = read_usage(chunk["usage"])
+        self._outcome.usage = read_usage(chunk)
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
@@ -200,6 +207,8 @@ class ChoicesWatcher(ReplyWatcher):
         for choice in choices:
             self._last_chunk = chunk
             changed = self._tidy_streamed_choice(choice) or changed
+        if self.is_opening:
+            self.is_opening = all(map(_is_opening, choices))
         self._pass_on(name, compact(chunk).encode() if changed else data)
         return False
 
@@ -264,7 +273,7 @@ class PerChoiceWatcher(ChoicesWatcher):
 
     def _read_usage(self, chunk: Json) -> None:
         """A stream has each choice's usage. As at OpenAI, a prompt counts once, however many choices it has."""
-        usage = read_usage(chunk["usage"])
+        usage = read_usage(chunk)
         if usage is None:
             return
         choices: list[Json] = chunk.get("choices") or [{}]

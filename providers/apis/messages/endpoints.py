@@ -105,7 +105,7 @@ class Messages(_MessagesEndpoint, GenerationEndpoint):
 
     def watcher(self, asked: Asked, passage: Passage) -> MessagesWatcher:
         report_native_changes(asked.body, passage.changes)
-        return MessagesWatcher(passage)
+        return MessagesWatcher(asked.body, passage)
 
 
 class CountMessageTokens(_MessagesEndpoint, CountingEndpoint):

@@ -5,6 +5,7 @@ import re
 from ...core.errors import ApiError
 from ...core.jsonio import Json
 from ...core.overflow import OVERFLOW_CODE, in_providers_words
+from ...quirks.media import refused_media
 from ..reply_io import data_event
 
 _OVERLOADED = 529
@@ -31,27 +32,11 @@ _TOKEN_LIMIT = re.compile(r"is too large: (\d{1,9})|\b(\d{1,9}) (?:in the comple
 _INPUT_TOKENS = re.compile(r"(?:has|contains) (\d{1,9}) input tokens")
 _TOTAL_TOKENS = re.compile(r"you requested (?:about )?(\d{1,9}) tokens")
 # On these markers, Claude Code takes such blocks out and goes on. Otherwise every later turn would fail alike.
-_MEDIA_MARKERS = {
-    "capability_rejected: image_block": re.compile(
-        r"holds image content"  # the proxy's own words
-        r"|not a multimodal model|at most 0 image"  # vLLM
-        r"|image input is not supported"  # llama.cpp
-        r"|(?:not|n't|that) support (?:the )?(?:image|vision)"  # Bedrock, Ollama, LM Studio, OpenRouter
-        r"|image_url is only supported|unknown variant `image_url`",  # OpenAI, DeepSeek
-        re.IGNORECASE,
-    ),
-    "capability_rejected: document_block": re.compile(
-        r"holds file content"  # the proxy's own words
-        r"|(?:not|n't) support (?:the )?document"  # Bedrock
-        r"|unknown part type: file|unknown variant `file`",  # vLLM, DeepSeek
-        re.IGNORECASE,
-    ),
-}
+_MEDIA_MARKERS = {"image": "capability_rejected: image_block", "file": "capability_rejected: document_block"}
 
 
 def _media_marker(error: ApiError) -> str | None:
-    """For an error which says that the model takes no images, or no files."""
-    return next((marker for marker, wording in _MEDIA_MARKERS.items() if wording.search(error.message)), None)
+    return _MEDIA_MARKERS.get(refused_media(error) or "")
 
 
 def _is_overflow(error: ApiError) -> bool:

@@ -22,6 +22,7 @@ _STOP_REASONS: dict[str, FinishReason] = {
     "guardrail_intervened": "content_filter",
     "content_filtered": "content_filter",
 }
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
 
 
@@ -31,7 +32,16 @@ def finish_reason(reason: str) -> FinishReason:
     return known_reason(reason, _STOP_REASONS)
 
 
+def _with_compactions(counts: Json) -> Json:
+    """A compaction is billed, but is counted only among the iterations."""
+    steps = [counts, *(step for step in objects_in(counts.get("iterations")) if step.get("type") == "compaction")]
+    if len(steps) == 1:
+        return counts
+    return counts | {name: sum(read_count(step.get(name)) or 0 for step in steps) for name in _COUNTS}
+
+
 def read_usage(counts: Json) -> Usage | None:
+    counts = _with_compactions(counts)
     read = counts.get("cache_read_input_tokens")
     written = counts.get("cache_creation_input_tokens")
     usage = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), read, written)

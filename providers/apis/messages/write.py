@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import orjson
 
@@ -36,8 +37,8 @@ class ReplyOptions:
     takes_empty_thinking: bool = True
 
 
-def _usage_fields(usage: Usage | None) -> Json:
-    """The SDKs need counts, so they are zero if the provider gave none. `input_tokens` leaves the cache out."""
+def usage_fields(usage: Usage | None) -> Json:
+    """The SDKs need counts, so they are zero at the start of a stream. `input_tokens` leaves the cache out."""
     usage = usage or Usage(0, 0)
     read = usage.cached or 0
     written = usage.cache_write or 0
@@ -56,6 +57,14 @@ def _stop_fields(finish: Finish) -> Json:
     if finish.reason == "stop" and finish.stop_string:
         return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop_string}
     return {"stop_reason": _STOP_REASONS[finish.reason], "stop_sequence": None}
+
+
+class Blocks(Protocol):
+    """Takes content blocks in Anthropic's form, one after another."""
+
+    def open(self, block: Json) -> None: ...
+    def add(self, text: str) -> None: ...
+    def close(self, signature: str | None) -> None: ...
 
 
 class _StreamedBlocks:
@@ -115,10 +124,10 @@ class _CollectedBlocks:
             block["input"] = orjson.Fragment(text)  # as written, so that long numbers keep their digits
 
 
-class _BlockBuilder:
+class BlockBuilder:
     """Decides where one content block ends and the next begins."""
 
-    def __init__(self, blocks: _StreamedBlocks | _CollectedBlocks, options: ReplyOptions) -> None:
+    def __init__(self, blocks: Blocks, options: ReplyOptions) -> None:
         self._blocks = blocks
         self._options = options
         self._used_ids = set(options.earlier_call_ids)
@@ -224,18 +233,18 @@ class MessagesWriter(Writer):
         self._envelope: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
         self._options = options
         self._streamed = _StreamedBlocks()
-        self._stream_builder: _BlockBuilder | None = None
+        self._stream_builder: BlockBuilder | None = None
 
     def stream(self, events: Iterable[Event]) -> bytes:
         streamed = self._streamed
         if self._stream_builder is None:
-            self._stream_builder = _BlockBuilder(streamed, self._options)
-            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage_fields(None)}
+            self._stream_builder = BlockBuilder(streamed, self._options)
+            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage_fields(None)}
             streamed.event("message_start", message=self._envelope | empty)
         for event in events:
             self._stream_builder.feed(event)
             if type(event) is Finish:
-                usage = _usage_fields(event.usage)
+                usage = usage_fields(event.usage)
                 streamed.event("message_delta", delta=_stop_fields(event), usage=usage, **self._extra_fields)
                 streamed.event("message_stop")
         piece = b"".join(streamed.output)
@@ -244,12 +253,12 @@ class MessagesWriter(Writer):
 
     def whole(self, events: list[Event]) -> Json:
         collected = _CollectedBlocks()
-        builder = _BlockBuilder(collected, self._options)
+        builder = BlockBuilder(collected, self._options)
         for event in events:
             builder.feed(event)
         finish = events[-1]
         assert type(finish) is Finish
-        content = {"content": collected.blocks, **_stop_fields(finish), "usage": _usage_fields(finish.usage)}
+        content = {"content": collected.blocks, **_stop_fields(finish), "usage": usage_fields(finish.usage)}
         return self._envelope | content | self._extra_fields
 
     def failure(self, error: ApiError) -> bytes:

@@ -148,7 +148,7 @@ class ResponsesDecoder(Decoder):
         if status not in ("completed", "incomplete"):
             raise bad_gateway(f"The provider's response ended with the status {status!r}.")
         self._finish_items(response.get("output") or [], is_completed=status == "completed")
-        self.usage = read_usage(response.get("usage"))
+        self.usage = read_usage(response)
         if status == "completed":
             self.reason = "length" if self._is_at_limit() else "stop"
         else:

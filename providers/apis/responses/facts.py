@@ -1,13 +1,12 @@
 """Usage, endings and errors in the words of the Responses API."""
 
 import re
-from typing import Any
 
 from ...core.errors import error_from_payload
 from ...core.events import FinishReason, Usage
-from ...core.jsonio import Json, is_object, objects_in
+from ...core.jsonio import Json, is_object, objects_in, text_in
 from ...wire.json_paths import value_at
-from ...wire.payloads import usage_from_counts
+from ...wire.payloads import usage_from_counts, with_hidden_output
 from ..facts import Facts, known_reason, output_fields
 
 _INCOMPLETE_REASONS: dict[str, FinishReason] = {
@@ -20,16 +19,20 @@ _INCOMPLETE_REASONS: dict[str, FinishReason] = {
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def read_usage(fields: Any) -> Usage | None:
+def read_usage(response: Json) -> Usage | None:
+    fields = response.get("usage")
     if not is_object(fields):
         return None
-    return usage_from_counts(
+    usage = usage_from_counts(
         prompt=fields.get("input_tokens", fields.get("prompt_tokens")),
         completion=fields.get("output_tokens", fields.get("completion_tokens")),
         cached=value_at(fields, "input_tokens_details", "cached_tokens"),
         cache_write=value_at(fields, "input_tokens_details", "cache_write_tokens"),
         reasoning=value_at(fields, "output_tokens_details", "reasoning_tokens"),
     )
+    if usage:
+        usage.tier = text_in(response.get("service_tier")) or None
+    return with_hidden_output(usage, fields.get("total_tokens"))
 
 
 def incomplete_reason(response: Json) -> FinishReason:
@@ -43,7 +46,7 @@ class ResponsesFacts(Facts):
     def read(self, payload: Json) -> None:
         response: Json = payload.get("response") or payload
         self.named(response.get("id"), response.get("model"))
-        self.outcome.usage = read_usage(response.get("usage")) or self.outcome.usage
+        self.outcome.usage = read_usage(response) or self.outcome.usage
         items = objects_in(response.get("output") or [payload.get("item")])
         self.has_calls |= any(item.get("call_id") for item in items)
         if response.get("error"):

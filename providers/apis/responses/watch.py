@@ -12,6 +12,7 @@ from .objects import failed_event, new_response, response_event
 from .references import load_copy
 from .storage import PackedInput, pack_input, save_copy, save_pin, save_response
 
+_OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive")
 _NOT_CONTINUABLE = ("failed", "cancelled", "queued", "in_progress")  # a response's status
 
 
@@ -35,6 +36,7 @@ class ResponsesWatcher(ReplyWatcher):
         self._done_items: list[Json] = []  # some hosts leave them out of the last event
         self._next_sequence_number = 0
         self._is_complete = False
+        self.is_opening = not body.get("background")  # such a caller needs the id at once
 
     def _saw_response(self, response: Json, is_last: bool) -> None:
         if is_last or not self._response:
@@ -51,11 +53,19 @@ class ResponsesWatcher(ReplyWatcher):
 
     def _saw_failure(self) -> None:
         error = error_from_payload(self._response.get("error"))
-        if error.code == OVERFLOW_CODE:  # clients compact on the usual code and words, which this has
+        if self.is_opening or error.code == OVERFLOW_CODE:  # clients compact on the usual code and words
             raise error
         self._outcome.relayed_error = error
 
     def feed(self, name: str, data: bytes) -> bool:
+        try:
+            return self._read_event(name, data)
+        except ApiError as error:
+            if error.code == OVERFLOW_CODE:  # Codex compacts only when that comes inside the stream
+                self.is_opening = False
+            raise
+
+    def _read_event(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
         if data == b"[DONE]":
             return True
@@ -79,6 +89,8 @@ class ResponsesWatcher(ReplyWatcher):
         if type(sequence_number) is int:
             self._next_sequence_number = sequence_number
         self._next_sequence_number += 1
+        if self.is_opening:
+            self.is_opening = kind in _OPENING_EVENTS
         self._pass_on(name, data)
         return self._is_complete
 
@@ -114,7 +126,7 @@ class ResponsesWatcher(ReplyWatcher):
         return (yield Offload(lambda: pack_input([item for item in items if is_object(item)])))
 
     def failure(self, error: ApiError) -> bytes:
-        if self._response:
+        if self._response and not self.is_opening:
             return failed_event(self._response, error, self._next_sequence_number)
         # Only keep-alives have been sent, and SDKs take no other event before this one.
         response = new_response({"model": self._body.get("model")})
