@@ -276,7 +276,7 @@ class Toolset:
         for kind, param in self._hosted.items():
             if not has_others:  # the model's guess would pass for the tool's result
                 raise bad_request(param, f"the tool {kind!r} needs a provider that speaks Responses.")
-            self._changes.lose(f"tools.{kind}", "left out: it needs a provider that speaks Responses")
+            self._changes.lack(f"tools.{kind}", "left out: it needs a provider that speaks Responses")
 
     def offer(self, request: Request, choice: str | Json | None) -> dict[str, ToolName]:
         """Give the request its tools and its choice among them. Returns what each of their names stands for."""
