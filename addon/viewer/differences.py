@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...providers.apis.recorded import Prompt
 from ...providers.core.jsonio import compact, is_list, is_object
+from .line_diff import Line, common_length, line_diff
 
 # Changing one of these loses a cache too.
 _SETTINGS = (
@@ -21,7 +22,6 @@ _SETTINGS = (
 )
 _BEFORE_QUOTE = 30  # characters
 _QUOTE_LENGTH = 110
-_CONTEXT_LINES = 2
 
 
 class Difference(NamedTuple):
@@ -34,31 +34,8 @@ class Difference(NamedTuple):
         start = max(common_length(self.before, self.after) - _BEFORE_QUOTE, 0)
         return _quote(self.before, start), _quote(self.after, start)
 
-    def lines(self) -> list[str]:
-        """Like a unified diff with one hunk. difflib would find more, but in quadratic time."""
-        before = self.before.splitlines()
-        after = self.after.splitlines()
-        start = common_length(before, after)
-        end = common_length(before[start:][::-1], after[start:][::-1])
-        return [
-            *(f"  {line}" for line in after[max(start - _CONTEXT_LINES, 0) : start]),
-            *(f"- {line}" for line in before[start : len(before) - end]),
-            *(f"+ {line}" for line in after[start : len(after) - end]),
-            *(f"  {line}" for line in after[len(after) - end :][:_CONTEXT_LINES]),
-        ]
-
-
-def common_length[T: (str, list[str])](first: T, second: T) -> int:
-    """Of their common beginning. Comparing halves is far faster than a loop over characters."""
-    low = 0
-    high = min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if first[low:middle] == second[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    def lines(self) -> list[Line]:
+        return line_diff(self.before, self.after)
 
 
 def _quote(text: str, start: int) -> str:

@@ -142,5 +142,5 @@ def cache_warning(number: int, before: Record, earlier_usage: Usage, after: Reco
     if pause > _SHORTEST_CACHE_LIFETIME:
         return f"{start} Call {number} was {pause / 60:.0f} minutes earlier, so the cache may have expired."
     if before.request.omitted_bytes or after.request.omitted_bytes:
-        return f"{start} The record has too little of the requests to say why; see max_record_size."
+        return f"{start} The record has too little of the requests to say why."
     return f"{start} The request only adds to call {number}, so its cache marks moved or the provider lost the entry."

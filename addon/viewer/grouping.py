@@ -9,13 +9,13 @@ from ...providers.apis.recorded import Answer, Prompt
 from ...providers.apis.sessions import Session, conversation_id
 from ...providers.apis.transcript import Block, Transcript
 from ...providers.core.jsonio import compact
+from .context import split_context
 
 _MAX_REMEMBERED_ITEMS = 100_000
 _MAX_CANDIDATES = 16  # of the calls that had the very same history, or of a session's conversations
 _MAX_TITLE_LENGTH = 120
 _MIN_DISTINCT_LENGTH = 80  # characters; a shorter reply may well be given in two conversations
 _MIN_DISTINCT_ID_LENGTH = 16
-_INJECTED_CONTEXT = ("<", "# AGENTS.md")  # how the texts begin that agents put before the user's own
 
 
 class _Item(NamedTuple):
@@ -49,6 +49,7 @@ class Placement:
     conversation: Conversation
     previous: int | None  # the number of the call that this one follows
     added: list[int]  # the indexes of the items that the previous call neither sent nor got
+    departure: str = ""  # how its history is not simply that of the conversation's last call and its reply
 
 
 @dataclass(slots=True)
@@ -56,6 +57,7 @@ class _Call:
     number: int
     conversation: Conversation
     keys: "array[int]"
+    system_keys: tuple[int, ...]
     reply_marks: frozenset[int]
     has_failed: bool
 
@@ -81,14 +83,19 @@ def _marks(blocks: list[Block], only_distinct: bool = False) -> frozenset[int]:
 
 def _title(prompt: Prompt, items: list[_Item]) -> str:
     """The user's first words of their own."""
-    texts: list[str] = []
-    for index, item in enumerate(items):
-        if item.role == "user":
-            texts += [block.text.strip() for block in prompt.blocks(index) if block.kind == "text"]
-            if not all(text.startswith(_INJECTED_CONTEXT) for text in texts):
-                break
-    own_words = [text for text in texts if not text.startswith(_INJECTED_CONTEXT)]
-    title = (own_words or texts or [""])[0]
+    texts = (
+        block.text
+        for index, item in enumerate(items)
+        if item.role == "user"
+        for block in prompt.blocks(index)
+        if block.kind == "text"
+    )
+    title = ""
+    for text in texts:
+        if own_words := split_context(text)[1].strip():
+            title = own_words
+            break
+        title = title or text
     return " ".join(title[: 4 * _MAX_TITLE_LENGTH].split())[:_MAX_TITLE_LENGTH]
 
 
@@ -106,15 +113,36 @@ def _are_alike(first: frozenset[int], second: frozenset[int]) -> bool:
     return 2 * len(first & second) >= len(first | second)
 
 
-def _added(items: list[_Item], previous: _Call) -> list[int]:
+def _compare(items: list[_Item], previous: _Call) -> tuple[list[int], str]:
+    """The indexes of the new items, and a sentence if something that came before is missing."""
     sent_before = Counter(previous.keys)
     added: list[int] = []
+    has_reply = not previous.reply_marks
     for index, item in enumerate(items):
         if sent_before.get(item.key):
             sent_before[item.key] -= 1
-        elif not (item.role == "assistant" and previous.reply_marks and item.marks <= previous.reply_marks):
+            continue
+        has_reply = has_reply or not item.marks.isdisjoint(previous.reply_marks)
+        if not (item.role == "assistant" and previous.reply_marks and item.marks <= previous.reply_marks):
             added.append(index)
-    return added
+    missing = sent_before.total() - sum(sent_before[key] for key in set(previous.system_keys))
+    count = len(previous.keys) - len(previous.system_keys)
+    if missing:
+        what = "was replaced" if 2 * missing > count and not has_reply else "was edited"
+        lost = f"{missing} of the {count} messages" if count > 1 else "the message"
+        reply = "" if has_reply else ", nor its reply"
+        return added, f"The history {what}: the model no longer sees {lost} of call {previous.number}{reply}."
+    if has_reply:
+        return added, ""
+    if not added:
+        return added, f"The request of call {previous.number} was sent again, without its reply."
+    return added, f"The reply of call {previous.number} was changed or left out of the history."
+
+
+def _branch(previous: int, last_call: int) -> str:
+    if previous == last_call:
+        return ""
+    return f"A branch: this goes on from call {previous}, and not from call {last_call}."
 
 
 def _histories(turns: list[_Item]) -> list[int]:
@@ -231,20 +259,25 @@ class Grouper:
             number=request.number,
             conversation=previous.conversation if previous else self._new_conversation(scope, request, items),
             keys=array("q", [item.key for item in items]),
+            system_keys=tuple(item.key for item in items if item.role == "system"),
             reply_marks=_marks(answer.blocks),
             has_failed=not answer.facts.finish_reason,
         )
+        last_call = call.conversation.last_call
         self._remember(request, call, answer)
         if turns:
             _remember_history(scope, call, answer, turns[-1], histories[-1])
         if previous is None:
-            added = list(range(len(items)))
-        elif request.prompt.previous_response_id:  # it repeats only its instructions
+            return Placement(call.conversation, None, list(range(len(items))))
+        added: list[int] = []
+        loss = ""
+        if request.prompt.previous_response_id:  # it repeats only its instructions
             repeated = set(previous.keys)
             added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in repeated]
-        else:
-            added = _added(items, previous)
-        return Placement(call.conversation, previous and previous.number, added)
+        elif items:
+            added, loss = _compare(items, previous)
+        departure = f"{_branch(previous.number, last_call)} {loss}".strip()
+        return Placement(call.conversation, previous.number, added, departure)
 
     def _remember(self, request: CallRequest, call: _Call, answer: Answer) -> None:
         self._calls[call.number] = call

@@ -17,11 +17,13 @@ from ..observe.trace import CALLER_LEFT
 from .differences import Difference
 from .findings import all_differences, cache_warning, cacheable_tokens, reads_less_than, reply_warnings
 from .grouping import CallRequest, Conversation, Grouper
+from .pairing import paired_blocks
 from .summaries import CallSummary, summarize
 
 _MAX_CALLS_BACK = 20  # to find one that has usage
 _MAX_DIFFERENCES = 20
 _MAX_TOOL_NAMES = 32
+_MAX_LISTED_SKIPS = 20
 
 
 @dataclass(slots=True)
@@ -29,6 +31,7 @@ class _Entry:
     summary: CallSummary
     offset: int
     added: list[int]  # the indexes of the items that it added to its conversation
+    departure: str = ""
 
 
 class Turn(NamedTuple):
@@ -37,6 +40,8 @@ class Turn(NamedTuple):
     edits: list[Difference]  # of the system prompt, which is too long to show again
     sent: list[Block]
     reply: list[Block]
+    calls: dict[int, Block]  # the earlier calls that results answer, by the results' positions in `sent`
+    departure: str  # says so if the conversation branched, or its history was edited
 
 
 def _asks_model_to_write(record: Record) -> bool:
@@ -44,15 +49,8 @@ def _asks_model_to_write(record: Record) -> bool:
     return record.request.method == "POST" and isinstance(endpoint, ModelEndpoint) and endpoint.operation == "generate"
 
 
-def _with_tool_names(blocks: list[Block], earlier: Iterator[Block]) -> list[Block]:
-    """A result names only its call's id. `earlier` is read as far as it takes to find the calls."""
-    names = {block.call_id: block.name for block in blocks if block.kind == "call"}
-    missing = {block.call_id for block in blocks if block.kind == "result"} - names.keys()
-    while missing and (block := next(earlier, None)):
-        if block.kind == "call":
-            names[block.call_id] = block.name
-            missing.discard(block.call_id)
-    return [replace(block, name=names.get(block.call_id, "")) if block.kind == "result" else block for block in blocks]
+def _is_system(blocks: list[Block]) -> bool:
+    return bool(blocks) and blocks[0].role == "system"
 
 
 class RecordIndex:
@@ -70,6 +68,9 @@ class RecordIndex:
         self.listed: list[CallSummary] = []  # the same calls, as a person's list has them
         self._told_of_drops: set[tuple[str | None, str]] = set()  # a conversation and a warning
         self.conversations: dict[str, Conversation] = {}
+        self.skipped_count = 0
+        self.first_skipped: list[tuple[int, str]] = []  # lines' numbers, with the reasons
+        self.has_partial_line = False
 
     def read_on(self, is_growing: bool = False) -> Iterator[CallSummary]:
         """Takes in the lines that follow. The last line of a growing file may be half written, and then waits."""
@@ -77,7 +78,8 @@ class RecordIndex:
             self._file.seek(self.offset)
             line = self._file.readline()
             is_complete = line.endswith(b"\n")
-            if not line or (is_growing and not is_complete and load_any(line) is None):
+            self.has_partial_line = bool(line) and is_growing and not is_complete and load_any(line) is None
+            if not line or self.has_partial_line:
                 return
             number = self._line_number
             offset = self.offset
@@ -89,9 +91,15 @@ class RecordIndex:
             try:
                 record = self._reader.parse(line, offset)
             except ValueError as error:
-                self._skipped(number, str(error))
+                self._skip(number, str(error))
                 continue
             yield self._add(number, record, offset)
+
+    def _skip(self, number: int, reason: str) -> None:
+        self.skipped_count += 1
+        if len(self.first_skipped) < _MAX_LISTED_SKIPS:
+            self.first_skipped.append((number, reason))
+        self._skipped(number, reason)
 
     def _add(self, number: int, record: Record, offset: int) -> CallSummary:
         is_generation = _asks_model_to_write(record)
@@ -122,9 +130,11 @@ class RecordIndex:
             prompt=prompt,
             is_cut=record.request.omitted_bytes > 0,
         )
-        placement = self._grouper.place(request, answer)
+        # After a rerun call, the history goes on from the original's answer.
+        placement = self._grouper.place(request, record.original.answer() if record.original else answer)
         self.conversations[placement.conversation.id] = placement.conversation
         entry.added = placement.added
+        entry.departure = placement.departure
         summary.conversation = placement.conversation.id
         summary.previous = placement.previous
         summary.tool_calls = [block.name for block in answer.blocks if block.kind == "call"][:_MAX_TOOL_NAMES]
@@ -160,6 +170,9 @@ class RecordIndex:
     def summary(self, number: int) -> CallSummary:
         return self._entries[number].summary
 
+    def departure(self, number: int) -> str:
+        return self._entries[number].departure
+
     def record(self, number: int) -> Record:
         return self._reader.at(self._entries[number].offset)
 
@@ -173,15 +186,12 @@ class RecordIndex:
     def turn(self, number: int, record: Record) -> Turn:
         entry = self._entries[number]
         if entry.summary.conversation is None:
-            return Turn([], [], [])
+            return Turn([], [], [], {}, "")
         prompt = record.prompt()
-        added = {prompt.place(index): prompt.blocks(index) for index in entry.added}
-        edits: list[Difference] = []
-        system_places = {place for place, blocks in added.items() if blocks and blocks[0].role == "system"}
-        if system_places:
-            edits = [each for each in self.differences(number, record) if each.place in system_places]
-        for edit in edits:
-            del added[edit.place]
-        sent = [block for blocks in added.values() for block in blocks]
-        earlier = (block for index in reversed(range(len(prompt.items))) for block in prompt.blocks(index))
-        return Turn(edits, _with_tool_names(sent, earlier), record.answer().blocks)
+        systems = {prompt.place(index): index for index in entry.added if _is_system(prompt.blocks(index))}
+        edits = [each for each in self.differences(number, record) if each.place in systems] if systems else []
+        added = set(entry.added) - {systems[edit.place] for edit in edits}
+        previous = entry.summary.previous
+        stored = self.record(previous).answer().blocks if previous and prompt.previous_response_id else []
+        sent, calls = paired_blocks(prompt, added, stored)
+        return Turn(edits, sent, record.answer().blocks, calls, entry.departure)

@@ -12,6 +12,7 @@ from .summaries import CallSummary
 
 _MAX_ERROR_LENGTH = 200
 _MAX_URL_LENGTH = 200
+_MAX_ARGUMENTS_LENGTH = 100
 
 
 def _one_line(text: str) -> str:
@@ -97,8 +98,10 @@ def listing(calls: list[CallSummary], conversations: dict[str, Conversation]) ->
             kind = "Subagent" if conversations[name].is_subagent else "Conversation"
             yield _one_line(f"{kind} {name}: {conversations[name].title}")
         yield f"      {_totals(members)}"
-        for call in members:
+        for before, call in zip([None, *members], members, strict=False):
             facts, *warnings = call_lines(call)
+            if before and call.previous not in (None, before.number):
+                facts += f"  branches from call {call.previous}"
             yield f"{call.number:>4}  {_one_line(call.time[:19])}  {facts}"
             yield from (f"        {warning}" for warning in warnings)
 
@@ -125,11 +128,16 @@ def _block(block: Block) -> str:
 
 
 def render_turn(turn: Turn, previous: int | None) -> str:
-    lines: list[str] = []
+    lines = ["", turn.departure] if turn.departure else []
     for edit in turn.edits:
-        lines += ["", f"== Changed in {edit.place}", *(f"  {printable(line)}" for line in edit.lines())]
+        lines += ["", f"== Changed in {edit.place}", *(f"  {sign} {printable(text)}" for sign, text, _ in edit.lines())]
     lines += ["", f"== Added since call {previous}" if previous else "== The conversation's start"]
-    lines += [_block(block) for block in turn.sent] or ["  nothing"]
+    for position, block in enumerate(turn.sent):
+        if len(turn.calls) > 1 and (call := turn.calls.get(position)):
+            lines.append(_one_line(f"  for the earlier call {call.name} {call.text[:_MAX_ARGUMENTS_LENGTH]}"))
+        lines.append(_block(block))
+    if not turn.sent:
+        lines.append("  nothing")
     lines += ["", "== The reply"]
     lines += [_block(block) for block in turn.reply] or ["  nothing"]
     return "\n".join(lines)

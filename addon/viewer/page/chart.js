@@ -20,7 +20,7 @@ function bar(call, highest, isLabelled) {
   const problem = call.error ? "error" : call.warnings.length ? "warning" : "";
   return element(
     "div.bar",
-    { title: `Call ${call.number}: ${counts || "no usage"}`, click: () => goToCall(call.number) },
+    { title: `Call ${call.number}: ${about([call])}${counts || "no usage"}`, click: () => goTo({ call: call.number }) },
     element("div.stack", {}, segments),
     element(`div.tick.${problem}`, {}, isLabelled && String(call.number)),
   );

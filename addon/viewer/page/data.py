@@ -1,16 +1,24 @@
 """What the page asks for: the list of calls, each call's turn, and each call's details."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
 from typing import Any
 
+from ....providers.apis.transcript import Block
 from ....providers.core.jsonio import Json, is_list, load_any, object_in, objects_in, text_in
 from ...observe.records import Message, Record
+from ..context import split_context
 from ..differences import Difference
 from ..index import RecordIndex
 from ..render import assembled_events, describe_binary, first_line, raw_events, sections
+from ..summaries import summarize
 
 type Packer = Callable[[str], Any]  # gives a long text in the form that goes into the page's data
+
+
+def _fields(value: Any) -> Json:
+    """Of a dataclass. `asdict` would copy each of them, which is slow."""
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def overview(index: RecordIndex, start: int = 0) -> Json:
@@ -18,24 +26,57 @@ def overview(index: RecordIndex, start: int = 0) -> Json:
     calls = index.listed[start:]
     conversations = {call.conversation: index.conversations[call.conversation] for call in calls if call.conversation}
     return {
-        "calls": [asdict(call) for call in calls],
+        "calls": [_fields(call) | {"departure": index.departure(call.number)} for call in calls],
+        "skipped": {"count": index.skipped_count, "first": index.first_skipped, "is_partial": index.has_partial_line},
         "conversations": {
             name: {"title": each.title, "is_subagent": each.is_subagent} for name, each in conversations.items()
         },
     }
 
 
-def _differences(found: list[Difference], pack: Packer) -> list[Json]:
-    return [{"place": each.place, "lines": pack("\n".join(each.lines()))} for each in found]
+def _difference(difference: Difference, pack: Packer) -> Json:
+    lines = difference.lines()
+    return {
+        "place": difference.place,
+        "lines": pack("\n".join(f"{line.sign} {line.text}" for line in lines)),
+        "changed": {position: line.changed for position, line in enumerate(lines) if line.changed},
+    }
+
+
+def _block(block: Block, pack: Packer) -> Json:
+    return _fields(block) | {"text": pack(block.text)}
+
+
+def _sent(blocks: list[Block], calls: dict[int, Block], pack: Packer) -> Iterator[Json]:
+    for position, block in enumerate(blocks):
+        if block.kind == "text" and block.role in ("system", "user"):
+            context, own_words = split_context(block.text) if block.role == "user" else (block.text, "")
+            if context:
+                yield _block(replace(block, text=context), pack) | {"is_context": True}
+            if own_words:
+                yield _block(replace(block, text=own_words), pack)
+        elif position in calls:
+            yield _block(block, pack) | {"call": _block(calls[position], pack)}
+        else:
+            yield _block(block, pack)
+
+
+def _original(original: Record, rerun: Record, pack: Packer) -> Json:
+    answer = original.answer()
+    return {
+        "call": _fields(summarize(rerun.original_number, original, {}, answer.facts)),
+        "reply": [_block(block, pack) for block in answer.blocks],
+    }
 
 
 def turn(index: RecordIndex, number: int, record: Record, pack: Packer = str) -> Json:
-    edits, sent, reply = index.turn(number, record)
+    found = index.turn(number, record)
     return {
         "is_cut": record.request.omitted_bytes > 0,
-        "edits": _differences(edits, pack),
-        "sent": [asdict(block) | {"text": pack(block.text)} for block in sent],
-        "reply": [asdict(block) | {"text": pack(block.text)} for block in reply],
+        "edits": [_difference(edit, pack) for edit in found.edits],
+        "sent": list(_sent(found.sent, found.calls, pack)),
+        "reply": [_block(block, pack) for block in found.reply],
+        "original": record.original and _original(record.original, record, pack),
     }
 
 
@@ -75,5 +116,5 @@ def details(index: RecordIndex, number: int, record: Record, pack: Packer = str)
         "prompt": pack(_rendered_prompt(record)),
         "changed": record.changed,
         "rules": record.rules,
-        "differences": _differences(index.differences(number, record), pack),
+        "differences": [_difference(each, pack) for each in index.differences(number, record)],
     }

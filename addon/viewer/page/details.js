@@ -22,9 +22,9 @@ function gist(value, inline) {
 /** JSON as folding lines, with a text's real line breaks. */
 function tree(label, value, depth, isOpen) {
   const key = element("span.key", {}, `${label}: `);
-  if (typeof value === "string") return element("div", {}, key, excerpt("span", value || '""', null));
+  if (typeof value === "string") return element("div", {}, key, excerpt("span", plain(value) || '""', null));
   const inline = JSON.stringify(value);
-  if (typeof value !== "object" || inline.length <= MAX_INLINE_LENGTH) return element("div", {}, key, inline);
+  if (!isContainer(value) || inline.length <= MAX_INLINE_LENGTH) return element("div", {}, key, inline);
   const size = Array.isArray(value) ? `${counted(value.length, "item")} ` : "";
   const summary = [key, size, element("span.preview", {}, gist(value, inline))];
   return folded(summary, () => element("div.nested", {}, branches(value, depth + 1)), isOpen && depth < MAX_OPEN_DEPTH);
@@ -48,10 +48,10 @@ function messageBody(message) {
   const body = source.text(message.body);
   const raw = () => element("pre", {}, body);
   if (message.assembled !== null) {
-    return [folded("Every event", raw), element("pre", {}, source.text(message.assembled))];
+    return [folded("Every event", raw), element("pre", {}, plain(source.text(message.assembled)))];
   }
   const value = parsedOrNull(body);
-  if (value === null || typeof value !== "object") return excerpt("pre", body, null);
+  if (!isContainer(value)) return excerpt("pre", body, null);
   return [folded("The body as it was", raw), element("div.tree", {}, branches(value, 0))];
 }
 
@@ -65,7 +65,7 @@ function messageSection({ title, note, message }) {
       element("pre.faint", {}, message.first_line),
       folded("Headers", () => element("pre", {}, source.text(message.headers))),
       message.omitted_bytes > 0 &&
-        notice("p", "warning", `${grouped(message.omitted_bytes)} more bytes were not kept; see max_record_size.`),
+        notice("p", "warning", `${grouped(message.omitted_bytes)} more bytes are not in the record.`),
       messageBody(message),
     ],
   );
@@ -84,7 +84,7 @@ const padded = (...children) => element("div.padded", {}, children);
 
 function promptPanel(details) {
   const prompt = source.text(details.prompt);
-  if (prompt) return padded(element("pre", {}, prompt));
+  if (prompt) return padded(element("pre", {}, visible(prompt)));
   return padded(remark("Dragoman rendered no prompt for this call. The four messages show what the provider got."));
 }
 
@@ -101,8 +101,8 @@ function changesPanel(details) {
 
 function differencePanel(details, call, turn) {
   if (call.previous === null) return padded(remark("No call comes before this one in its conversation."));
-  const edits = details.differences.map(({ place, lines }) => [element("h3", {}, place), diff(source.text(lines))]);
-  const added = withContextJoined(turn.sent).map((block) => row(...blockContent(block, null)));
+  const edits = details.differences.map((each) => [element("h3", {}, each.place), diff(each)]);
+  const added = rows(withContextJoined(turn.sent), null);
   return padded(
     edits.length ? edits : remark(`Nothing that call ${call.previous} sent has changed.`),
     element("h3", {}, `New since call ${call.previous} and its reply`),
@@ -181,5 +181,6 @@ async function openDetails(call) {
 /** Returns to the call at once. The dialog's `close` event comes late, and would undo a key pressed meanwhile. */
 function closeDetails() {
   byId("details").close();
-  goToCall(detailed.number);
+  if (detailed === currentCall) byId(`card-${detailed.number}`).focus({ preventScroll: true });
+  else moveTo(detailed);
 }

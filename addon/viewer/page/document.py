@@ -11,7 +11,7 @@ from typing import Any
 from ..index import RecordIndex
 from . import data
 
-_SCRIPTS = ("elements.js", "source.js", "chart.js", "transcript.js", "details.js", "app.js")
+_SCRIPTS = ("elements", "source", "chart", "turns", "transcript", "details", "search", "places", "keys", "app")
 _MIN_PACKED_LENGTH = 256
 _MAX_PIECE_LENGTH = 4096
 _LINES_IN_A_PIECE = 32
@@ -91,7 +91,7 @@ def _record_elements(index: RecordIndex, name: str) -> Iterator[str]:
 def document(index: RecordIndex | None = None, name: str = "") -> Iterator[str]:
     """Without `index`, the page asks its server for the data."""
     style = _read("page.css")
-    script = '"use strict";\n' + "\n".join(map(_read, _SCRIPTS))
+    script = '"use strict";\n' + "\n".join(_read(f"{each}.js") for each in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; img-src data:; "
         f"base-uri 'none'; form-action 'none'; connect-src {"'none'" if index else "'self'"}"

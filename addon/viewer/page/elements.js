@@ -3,6 +3,8 @@
 const EXCERPT_LINES = 10;
 const EXCERPT_LENGTH = 900;
 const MAX_DIFF_LINES = 2000;
+const MAX_MARKS = 200; // in one text
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B]|[78=>M])/g;
 
 /** `name` is a tag with any classes, as in "p.faint". Children that are null, false or "" are left out. */
 function element(name, attributes, ...children) {
@@ -30,6 +32,7 @@ const grouped = (number) => number.toLocaleString("en-US");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const dollars = (amount) => `$${amount.toFixed(amount > 0 && amount < 0.001 ? 6 : amount < 10 ? 4 : 2)}`;
+const about = (calls) => (calls.some((call) => call.usage_is_estimate) ? "about " : "");
 const remark = (text) => element("p.faint", {}, text);
 const facts = (...texts) => element("span.facts", {}, texts.map((text) => text && element("span", {}, text)));
 
@@ -38,21 +41,38 @@ function totalCost(calls) {
   const used = calls.filter((call) => call.prompt_tokens !== null);
   const priced = used.filter((call) => call.cost !== null);
   if (!priced.length) return null;
-  return (priced.length < used.length ? "at least " : "") + dollars(sum(priced, "cost"));
+  return (priced.length < used.length ? "at least " : about(priced)) + dollars(sum(priced, "cost"));
 }
 
-/** With the first place that holds `query` marked. */
+/** Control characters as their symbols, since fonts have only boxes for them. */
+const visible = (text) => text.replace(/[\0-\x08\x0b-\x1f]/g, (code) => String.fromCharCode(0x2400 + code.charCodeAt(0)));
+
+/** Without a terminal's codes for colours, links and the cursor. */
+const plain = (text) => visible(text.replace(TERMINAL_CODE, "").replace(/\r\n?/g, "\n"));
+
+const holds = (text, query) => Boolean(query) && text.search(query) >= 0;
+
+/** `spans` are starts and ends, in their order. `slice` gives a part of the text. */
+function marked(slice, spans) {
+  const parts = [];
+  let done = 0;
+  for (const [start, end] of spans.slice(0, MAX_MARKS)) {
+    if (end > start) parts.push(slice(done, start), element("mark", {}, slice(start, end)));
+    else parts.push(slice(done, end));
+    done = end;
+  }
+  return [...parts, slice(done)];
+}
+
 function highlighted(text, query) {
-  const start = query ? text.search(query) : -1;
-  if (start < 0) return [text];
-  const end = start + text.match(query)[0].length;
-  return [text.slice(0, start), element("mark", {}, text.slice(start, end)), text.slice(end)];
+  const spans = query ? [...text.matchAll(query)].map((found) => [found.index, found.index + found[0].length]) : [];
+  return marked((start, end) => text.slice(start, end), spans);
 }
 
 /** The start of a long text, and a button for the rest. */
 function excerpt(name, text, query) {
   const start = text.slice(0, EXCERPT_LENGTH).split("\n", EXCERPT_LINES).join("\n");
-  if (text.length - start.length < 80 || query?.test(text)) return element(name, {}, highlighted(text, query));
+  if (text.length - start.length < 80 || holds(text, query)) return element(name, {}, highlighted(text, query));
   const node = element(name, { tabindex: -1 });
   const showAll = () => fill(node, text).focus({ preventScroll: true });
   const label = `Show all ${grouped(text.length)} characters`;
@@ -76,16 +96,29 @@ function notice(tag, kind, text, ...before) {
   return element(`${tag}.notice.${kind}`, {}, before, isBalanced ? parts : text);
 }
 
-function diff(text) {
-  const kinds = { "+": "added", "-": "removed" };
-  const lines = text.split("\n");
-  const shown = lines.slice(0, MAX_DIFF_LINES).map((line) => element(`span.${kinds[line[0]] ?? ""}`, {}, line));
-  return element("pre.diff", {}, shown, lines.slice(MAX_DIFF_LINES).join("\n"));
+function diffLine(line, spans) {
+  const kind = { "+": "added", "-": "removed", "@": "faint" }[line[0]] ?? "";
+  if (!spans) return element(`span.${kind}`, {}, visible(line));
+  const characters = [...line.slice(2)]; // the spans count code points
+  const slice = (start, end) => visible(characters.slice(start, end).join(""));
+  return element(`span.${kind}`, {}, line.slice(0, 2), marked(slice, spans));
 }
 
+function diff(difference) {
+  const lines = source.text(difference.lines).split("\n");
+  const shown = lines.slice(0, MAX_DIFF_LINES).map((line, position) => diffLine(line, difference.changed[position]));
+  return element("pre.diff", {}, shown, visible(lines.slice(MAX_DIFF_LINES).join("\n")));
+}
+
+const isContainer = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
+
+/** Numbers keep their digits, which JavaScript would round. Where a browser cannot do that, the text stays unparsed. */
 function parsedOrNull(text) {
+  if (!JSON.rawJSON && /\d{16}/.test(text)) return null;
+  const exact = (_, value, context) =>
+    typeof value === "number" && context && context.source !== String(value) ? JSON.rawJSON(context.source) : value;
   try {
-    return JSON.parse(text);
+    return JSON.parse(text, exact);
   } catch {
     return null;
   }

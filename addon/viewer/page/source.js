@@ -65,7 +65,9 @@ async function loadTurns(numbers) {
     const batch = missing.slice(start, start + TURNS_AT_ONCE);
     const turns = await source.turns(batch);
     turns.forEach((turn, index) => {
-      for (const block of [...turn.sent, ...turn.reply]) block.text = source.text(block.text);
+      const answered = turn.sent.flatMap((block) => block.call ?? []);
+      const blocks = [...turn.sent, ...answered, ...turn.reply, ...(turn.original?.reply ?? [])];
+      for (const block of blocks) block.text = source.text(block.text);
       for (const edit of turn.edits) edit.lines = source.text(edit.lines);
       knownTurns.set(batch[index], turn);
     });
