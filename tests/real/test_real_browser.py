@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -221,7 +222,7 @@ def opened(page, url):
 
 def hits(page, words, count):
     page.get_by_role("searchbox").fill(words)
-    page.wait_for_function("words => decodeURIComponent(location.hash) === '#search-' + words", arg=words)
+    expect(page).to_have_url(re.compile(f"#search-{re.escape(quote(words))}$"))
     expect(title(page)).to_have_text(re.compile(f"Found in {count} calls?$"))
     expect(page.locator(".hit")).to_have_count(count)
     return page.locator(".hit")
@@ -327,8 +328,8 @@ def test_w_brings_each_problem_into_view(page, session_url, width):
 
 def test_reloading_and_going_back_keep_the_place(page, session_url):
     opened(page, session_url)
-    card(page, 50).scroll_into_view_if_needed()
-    expect(card(page, 50)).to_contain_text("Step 50.")
+    card(page, 50).evaluate("card => card.scrollIntoView()")
+    expect(page).to_have_url(re.compile("#conversation"))
     page.reload()
     expect(card(page, 50)).to_be_in_viewport()
 

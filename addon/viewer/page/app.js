@@ -149,7 +149,6 @@ history.scrollRestoration = "manual";
 document.addEventListener("keydown", onKeyDown);
 document.addEventListener("focusin", onFocus);
 document.addEventListener("scroll", onScroll, { capture: true });
-window.addEventListener("beforeunload", rememberPlace);
 window.addEventListener("popstate", () => {
   clearTimeout(rememberTimer);
   byId("details").close();

@@ -127,7 +127,7 @@ async function showPlace() {
   const viewed = calls.get(Number(view?.id.split("-")[1]));
   isAwaited = isReading && Boolean((number && !calls.has(number)) || (view && !viewed));
   if (isAwaited || !calls.size) return;
-  if (byId("search").value.trim() !== (place.search ?? "")) byId("search").value = place.search ?? "";
+  if (!searchTimer && byId("search").value.trim() !== (place.search ?? "")) byId("search").value = place.search ?? "";
   if (number && !calls.has(number)) announce(`The record has no call ${number}.`);
   const call = calls.get(place.call);
   if (isSearch) {
@@ -153,7 +153,7 @@ async function showPlace() {
 
 /** With `replaces`, the browser's Back passes over the place that is left. */
 function goTo(place, replaces = false, state = {}) {
-  clearTimeout(searchTimer);
+  stopTyping();
   rememberPlace();
   const address = addressOf(place);
   history[replaces || address === location.hash ? "replaceState" : "pushState"](state, "", address);

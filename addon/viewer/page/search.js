@@ -44,7 +44,7 @@ class Search {
   #hits = new Map(); // nodes, by their calls
   #waiting = new Set(); // calls
   #isRunning = false;
-  #heading = element("h2", { role: "status" });
+  #heading = element("h2", { "aria-live": "polite" });
   #cost = element("div", {});
   #byFacts = element("div.hits", { "data-title": "By status, model or warning" });
   #byText = element("div.hits", { "data-title": "In the text" });
@@ -122,9 +122,14 @@ function showSearch(words) {
   return lastSearch.run();
 }
 
+function stopTyping() {
+  clearTimeout(searchTimer);
+  searchTimer = null;
+}
+
 /** Typing makes one entry in the browser's history, and emptying the field goes back from it. */
 function searchNow() {
-  clearTimeout(searchTimer);
+  stopTyping();
   const words = byId("search").value.trim();
   const place = placeInAddress();
   const isInHits = Boolean(place.search && !place.call);
