@@ -96,7 +96,8 @@ def _title(prompt: Prompt, items: list[_Item]) -> str:
             title = own_words
             break
         title = title or text
-    return " ".join(title[: 4 * _MAX_TITLE_LENGTH].split())[:_MAX_TITLE_LENGTH]
+    title = " ".join(title[: 4 * _MAX_TITLE_LENGTH].split())
+    return title if len(title) <= _MAX_TITLE_LENGTH else f"{title[:_MAX_TITLE_LENGTH]}..."
 
 
 def _instructions(prompt: Prompt, items: list[_Item]) -> frozenset[int]:

@@ -154,7 +154,7 @@ async function showPlace() {
 /** With `replaces`, the browser's Back passes over the place that is left. */
 function goTo(place, replaces = false, state = {}) {
   stopTyping();
-  rememberPlace();
+  if (!replaces) rememberPlace();
   const address = addressOf(place);
   history[replaces || address === location.hash ? "replaceState" : "pushState"](state, "", address);
   return showPlace();

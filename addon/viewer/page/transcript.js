@@ -75,12 +75,12 @@ function addCards(list, members) {
 function totals(calls) {
   const prompt = sum(calls, "prompt_tokens");
   const cached = sum(calls, "cached_tokens");
-  const ifCounted = (text) => (calls.some((call) => call.prompt_tokens !== null) ? about(calls) + text : "unknown");
+  const ifCounted = (text) => (calls.some((call) => call.prompt_tokens !== null) ? text : "unknown");
   const figures = {
     Calls: grouped(calls.length),
-    "Tokens in": ifCounted(grouped(prompt)),
+    "Tokens in": ifCounted(about(calls) + grouped(prompt)),
     Cached: ifCounted(`${grouped(cached)} (${Math.round((100 * cached) / (prompt || 1))}%)`),
-    "Tokens out": ifCounted(grouped(sum(calls, "completion_tokens"))),
+    "Tokens out": ifCounted(about(calls) + grouped(sum(calls, "completion_tokens"))),
     Cost: totalCost(calls) ?? "unknown",
     Time: duration(sum(calls, "total_ms")),
     "Ended with": calls.at(-1).error ? "an error" : (calls.at(-1).finish_reason ?? "-"),
@@ -93,9 +93,11 @@ function conversationSummary(conversation) {
   const problems = conversation.calls.flatMap((call) => problemsOf(call).map((problem) => [call, ...problem]));
   const item = ([call, kind, text]) => notice("li", kind, text, link("a", { call: call.number }, `Call ${call.number}`), " ");
   const list = (some) => element("ul.problems", {}, some.map(item));
+  const estimated = conversation.calls.filter((call) => call.usage_is_estimate).length;
   const rest = problems.slice(OPEN_PROBLEMS);
   return [
     totals(conversation.calls),
+    estimated > 0 && remark(`The tokens of ${counted(estimated, "call")} are estimated, since the provider's count never came.`),
     chart(conversation.calls),
     list(problems.slice(0, OPEN_PROBLEMS)),
     rest.length > 0 && folded(`${grouped(rest.length)} more`, () => list(rest)),

@@ -6,6 +6,7 @@ import random
 import re
 
 import pytest
+from dragoman.addon.viewer.context import split_context
 from dragoman.addon.viewer.index import RecordIndex
 from dragoman.addon.viewer.listing import listing, render_turn
 from dragoman.addon.viewer.page.document import document
@@ -175,6 +176,67 @@ def test_a_cache_that_reports_no_writes(read, cached, opening, is_broken):
     proxy.chat([system("a"), user("Rain?")])
     proxy.chat([system(opening), user("Rain?"), assistant("ok"), user("So?")])
     assert bool(warnings(read(proxy))[1]) == is_broken
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        ("a one b two c three d", "^$"),
+        ("a one B", "goes on from call 1, and not from call 3.$"),
+        ("a one b two c", "request of call 3 was sent again"),
+        ("a one b two c THREE d", "reply of call 3 was changed"),
+        ("a one B two c three d", "edited: .* 1 of the 5 messages of call 3.$"),
+        ("summary", "replaced: .* 5 of the 5 messages of call 3, nor its reply"),
+    ],
+)
+def test_a_history_that_does_not_simply_go_on_is_told_of(history, expected):
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude("one"), claude("two"), claude("three"))
+    for position, words in enumerate(("a", "a one b", "a one b two c", history)):
+        messages = [(assistant if index % 2 else user)(word) for index, word in enumerate(words.split())]
+        messages.insert(0, system(f"{RULES}It is turn {position}."))
+        proxy.post("chat/completions", {"session-id": "s"}, model="m", messages=messages)
+    index = index_of(proxy.gateway.records)
+    assert [index.departure(number) for number in (1, 2, 3)] == ["", "", ""]
+    assert re.search(expected, index.departure(4))
+    assert ("branches from call 1" in list(listing(index.calls, index.conversations))[-1]) == (history == "a one B")
+
+
+@pytest.mark.parametrize(("ids", "order"), [("xyz", (2, 0, 1)), ("xxx", (0, 1, 2)), (("", "", ""), (0, 1, 2))])
+def test_results_follow_their_calls_whatever_their_order_and_ids(ids, order):
+    history = [user("Rain?")]
+    for cities in ("abc", "def"):  # the second round has the same ids
+        history.append(assistant(None, *((ids[at], "weather", city) for at, city in enumerate(cities))))
+        history += [result(ids[at], cities[at].upper()) for at in order]
+    proxy = recording()
+    proxy.chat(history, tools=[WEATHER])
+    index = index_of(proxy.gateway.records)
+    assert "".join(block.text.strip('"') for block in index.turn(1, index.record(1)).sent[1:]) == "aAbBcCdDeEfF"
+
+
+def test_a_result_finds_its_call_in_a_history_that_the_proxy_keeps():
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude(use("weather", {"city": "Oslo"})), claude("Wet."))
+    tools = [{"type": "function", **WEATHER["function"]}]
+    first = proxy.post("responses", model="m", input="Rain?", tools=tools).json
+    output = {"type": "function_call_output", "call_id": first["output"][0]["call_id"], "output": "wet"}
+    proxy.post("responses", model="m", input=[output], tools=tools, previous_response_id=first["id"])
+    index = index_of(proxy.gateway.records)
+    assert "Oslo" in index.turn(2, index.record(2)).calls[0].text
+
+
+@pytest.mark.parametrize(
+    ("context", "own_words"),
+    [
+        ("", "<task>Fix it</task>"),
+        ("", "# AGENTS.md is wrong. Fix it."),
+        ("<system-reminder>a</system-reminder>\n", "Fix it <system-reminder>b</system-reminder>"),
+        (
+            "# AGENTS.md instructions for /a\n<INSTRUCTIONS>b</INSTRUCTIONS><environment_context>c</environment_context>",
+            "",
+        ),
+    ],
+)
+def test_a_users_words_are_told_from_an_agents_context(context, own_words):
+    assert split_context(context + own_words) == (context, own_words)
 
 
 def test_an_expired_cache_is_named():
