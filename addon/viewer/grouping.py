@@ -135,7 +135,7 @@ def _compare(items: list[_Item], previous: _Call) -> tuple[list[int], str]:
         return added, f"The history {what}: the model no longer sees {lost} of call {previous.number}{reply}."
     if has_reply:
         return added, ""
-    if not added:
+    if all(items[index].role == "system" for index in added):
         return added, f"The request of call {previous.number} was sent again, without its reply."
     return added, f"The reply of call {previous.number} was changed or left out of the history."
 

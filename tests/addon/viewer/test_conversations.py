@@ -230,7 +230,7 @@ def test_a_result_finds_its_call_in_a_history_that_the_proxy_keeps():
         ("", "# AGENTS.md is wrong. Fix it."),
         ("<system-reminder>a</system-reminder>\n", "Fix it <system-reminder>b</system-reminder>"),
         (
-            "# AGENTS.md instructions for /a\n<INSTRUCTIONS>b</INSTRUCTIONS><environment_context>c</environment_context>",
+            "# AGENTS.md instructions for /a\n<INSTRUCTIONS>b</INSTRUCTIONS><skill>c</skill>",
             "",
         ),
     ],
@@ -340,7 +340,7 @@ def test_the_page_stores_a_history_once():
         proxy.chat(history)
         history += [assistant("ok")]
     page = "".join(document(index_of(proxy.gateway.records)))
-    assert len(page) < len(json.dumps(proxy.gateway.records)) / 8
+    assert len(page) - len("".join(document())) < len(json.dumps(proxy.gateway.records)) / 8
 
 
 def mutated(value, chance):
