@@ -15,6 +15,7 @@ from .config.options import option_specs
 from .config.patterns import parse_listen
 from .config.source import ConfigSource
 from .engine.downstream import listener_tls
+from .engine.downstream.destination_check import DestinationCheck
 from .engine.downstream.tunnels import NeedMoreData, choose_layer
 from .engine.engine import Engine
 from .engine.patches import install
@@ -104,6 +105,9 @@ class Wiring:
                 data.layer = choose_layer(data.context, data.data_client())
             except NeedMoreData:
                 raise exceptions.AddonHalt from None
+
+    async def dragoman_destination(self, check: DestinationCheck) -> None:
+        await check.run()
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         login = self.engine and self.engine.proxies.authorization(flow.server_conn.address)

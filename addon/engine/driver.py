@@ -126,8 +126,9 @@ class Driver:
         return type(self._caller) is NoCaller
 
     def start(self) -> None:
-        self._runner.add(self)
-        self._resume(None)
+        if not self._done:
+            self._runner.add(self)
+            self._resume(None)
 
     def cancel(self) -> None:
         """The caller has left."""
@@ -154,9 +155,15 @@ class Driver:
         elif self._wrote_since_tick:
             self._wrote_since_tick = False
             self._silent_since = now
-        elif self._keep_alive and now - self._silent_since >= self._config.keep_alive_interval:
+        elif (
+            self._keep_alive
+            and now - self._silent_since >= self._keep_alive.intervals * self._config.keep_alive_interval
+        ):
             self._silent_since = now
             self._send_keep_alive(self._keep_alive)
+
+    def _allowed_silence(self, keep_alive: KeepAlive) -> float:
+        return keep_alive.intervals * self._config.keep_alive_interval
 
     def _send_keep_alive(self, keep_alive: KeepAlive) -> None:
         if self._caller.backlog():
@@ -262,7 +269,7 @@ class Driver:
         elif type(step) is Respond:
             self._response = step
             self._caller.respond(step)
-        elif type(step) is Call:
+        elif isinstance(step, Call):
             self._call(step)
         elif type(step) is HangUp:
             self._hang_up(step.call)

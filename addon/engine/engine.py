@@ -1,6 +1,7 @@
 """What the fronts share."""
 
 import time
+from functools import lru_cache
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -9,8 +10,12 @@ from mitmproxy import connection, ctx
 from mitmproxy.proxy import mode_specs, server
 
 from ...providers.core.errors import ApiError
+from ..access.destinations import Destination, Destinations
+from ..config.patterns import is_loopback
 from ..config.schema import Config
+from ..exchange.forwarding import Forward
 from ..exchange.gateway import Gateway
+from ..exchange.setup import Setup
 from .clients import Client, Clients
 from .driver import Runner
 from .internals import socket_of
@@ -19,6 +24,17 @@ from .upstream.pool import Pool
 from .upstream.proxies import UpstreamProxies
 
 _TUNNEL_SILENCE = 2  # seconds; nothing else shows that a tunnel's work is done
+
+
+@lru_cache(maxsize=1)
+def _destinations(setup: Setup) -> Destinations:
+    origins = [replica.provider.origin for upstream in setup.upstreams.values() for replica in upstream.replicas]
+    return Destinations(setup.config, [(origin.host, origin.port) for origin in origins if origin])
+
+
+def _listens_beyond_loopback() -> bool:
+    modes = map(mode_specs.ProxyMode.parse, ctx.options.mode)
+    return not all(is_loopback(mode.listen_host(ctx.options.listen_host)) for mode in modes)
 
 
 class Engine:
@@ -47,6 +63,20 @@ class Engine:
         if handler and peer.timestamp_end is None:
             return self.clients.add(handler)
         return self.clients.uncounted(handler or self.handlers[peer.id])
+
+    def destination(self, host: str, port: int, client: Client) -> Destination | None:
+        """None if the caller may go anywhere. An app under `dragoman run` could go there by itself."""
+        setup = self.gateway.setup
+        is_reversed = isinstance(client.handler.client.proxy_mode, mode_specs.ReverseMode)
+        if not setup.access.keys or setup.access.private_key or is_reversed:
+            return None
+        serves_others = not client.is_loopback or _listens_beyond_loopback()
+        return Destination(_destinations(setup), host.lower().rstrip("."), port, serves_others)
+
+    def destination_of(self, forward: Forward, client: Client) -> Destination | None:
+        origin = forward.incoming.origin
+        is_owners_choice = forward.moved or forward.incoming.trusted
+        return None if is_owners_choice else self.destination(origin.host, origin.port, client)
 
     def client_connected(self, peer: connection.Client) -> None:
         client = self.client(peer)

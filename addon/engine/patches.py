@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from mitmproxy import http
+from mitmproxy import addonmanager, http
 from mitmproxy.proxy import mode_servers, server
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers import http as http_layers
 from mitmproxy.utils import typecheck
 
+from . import scripts
 from .downstream import connections
 from .downstream.flow_front import FlowFront
 from .downstream.listener import Listener
@@ -52,6 +53,7 @@ PATCHES = (
     Patch(http1_module, "make_error_response", connections.make_error_response),
     Patch(http.MessageData, "__post_init__", _check_types),
     Patch(server.ConnectionHandler, "__init__", _handler_init),
+    Patch(addonmanager.AddonManager, "invoke_addon", scripts.invoke_addon),
 )
 # Read once, on import, so that reloading the script doesn't take a patch for the original.
 # Under `python -O`, mitmproxy has no `__post_init__`.

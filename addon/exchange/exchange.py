@@ -10,6 +10,7 @@ import orjson
 from ...providers.apis import Match, find_api, find_endpoint
 from ...providers.apis.api import Api
 from ...providers.apis.base import Asked, ModelEndpoint, ResourceEndpoint
+from ...providers.apis.sockets import SocketSession
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json
 from ...providers.core.reply import Reply
@@ -26,7 +27,7 @@ from ..observe.trace import FORWARDED
 from ..routing.catalog import MAX_MODEL_NAME_LENGTH
 from ..rules.caller_side import Edge
 from ..rules.edits import HeaderEdits
-from . import unserved
+from . import sockets, unserved
 from .forwarding import Forward
 from .gateway import Gateway
 from .report import Report
@@ -73,6 +74,9 @@ class Exchange:
         self.forward: Forward | None = None  # once `run` has decided so
         self.refusal: ApiError | None = None
         self.needs_body = False
+        self.scripts_need_http = False  # the front says so, if the user's scripts would not see a socket's calls
+        self.socket_session: SocketSession | None = None  # once `run` has accepted a WebSocket
+        self.forwards_calls_unseen = False
         try:
             self._admit()
         except Exception as error:
@@ -189,7 +193,7 @@ class Exchange:
             self.report.failed(error)
             yield reply.end_with(error) or self._error_response(error)
         finally:
-            if not self.forward and not self._own_page:
+            if not (self.forward or self._own_page or self.socket_session):
                 self.report.close()
         return self.forward
 
@@ -251,12 +255,15 @@ class Exchange:
                 self.report.asked_for(self._asked)
         if parse_error and edge.wanted_body and runs_model:
             raise parse_error  # its host might read it all the same, without the rule's doing
+        if "upgrade" in incoming.headers and (accepting := self._accept_socket()):
+            yield accepting
+            return None
         self._check_access(model, runs_model)
         if endpoint and not edge.moved:
-            if "upgrade" in incoming.headers:
-                unserved.check_websocket(self._gateway, self.setup, incoming, endpoint)
             service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._spending)
             if self._asked and (target := service.find_target(self._asked)):
+                if self._asked.stream:
+                    yield reply.await_provider()
                 yield from service.run_model(ModelRequest(self._asked, len(raw), edge.changes), target)
                 return None
             if isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest, body)):
@@ -268,6 +275,24 @@ class Exchange:
         if isinstance(model, str) and len(model) <= MAX_MODEL_NAME_LENGTH:
             self.report.trace.asked = model
         return (yield from self._forward(raw, body))
+
+    def _accept_socket(self) -> Respond | None:
+        """None if the request is to go on. The front makes an exchange of each message of an accepted socket."""
+        incoming = self.incoming
+        endpoint = self._match.endpoint
+        if endpoint and endpoint.socket_session and sockets.wants_socket(incoming):
+            if incoming.direct or sockets.must_see_calls(self._gateway, self.edge.moved):
+                if self.scripts_need_http:
+                    raise sockets.hidden_from_scripts()
+                step = self._respond(101, sockets.accepting_headers(incoming), b"")
+                self.socket_session = endpoint.socket_session()
+                return step
+            self.forwards_calls_unseen = True
+        if self._spending and self.edge.grants_access:
+            if sockets.wants_socket(incoming):
+                raise sockets.uncountable()
+            self.edge.request_headers["upgrade"] = None  # Java offers h2c, and does as well without
+        return None
 
     def _apply_remaining_rules(self, raw: bytes, body: Json | None) -> None:
         edge = self.edge

@@ -2,24 +2,10 @@
 
 from ...providers.apis import ENDPOINTS
 from ...providers.apis.base import Endpoint, ModelEndpoint
-from ...providers.apis.callers import is_codex
 from ...providers.core.errors import ApiError
 from ..incoming import Incoming
 from ..routing.model_hosts import is_harmless
-from .gateway import Gateway
 from .setup import Setup
-
-
-def check_websocket(gateway: Gateway, setup: Setup, incoming: Incoming, endpoint: Endpoint) -> None:
-    """A socket names its model only in its frames, so it could carry a prompt past the routes."""
-    if not endpoint.has_websocket or "websocket" not in incoming.headers.get("upgrade", "").lower():
-        return
-    nothing_may_pass = incoming.direct or setup.router.routes_every_name
-    # Codex takes the refusal as its cue to use HTTP. Other clients may not, so their sockets pass where they can.
-    wants_http = setup.router.routes or gateway.records or gateway.replay
-    if nothing_may_pass or (wants_http and is_codex(incoming.headers)):
-        message = "Dragoman routes this endpoint over HTTP, not over a WebSocket. Send the request as a POST."
-        raise ApiError(426, message, code="websocket_not_supported")
 
 
 def require_harmless(setup: Setup, incoming: Incoming, model: object) -> None:

@@ -22,6 +22,7 @@ from ..wire.json_paths import value_at
 from .facts import Facts
 from .passage import COMMON_QUIRKS, Passage, fit_common_fields, fit_raw
 from .reply_io import ReplyWatcher, Writer
+from .sockets import SocketSession
 
 _AZURE_DEPLOYMENT = r"/openai/deployments/(?P<deployment>[^/]+)"
 BASE_URL_PREFIX = rf"(?:/v1|/openai|/openai/v1|{_AZURE_DEPLOYMENT})?"
@@ -50,7 +51,7 @@ class PathParts(NamedTuple):
 class Endpoint(ABC):
     name: str  # its label in logs and metrics. At OpenAI and Anthropic, that is its path below /v1.
     takes_form = False  # its body may be a multipart form, in place of JSON
-    has_websocket = False  # its API also takes requests through a WebSocket on the same path
+    socket_session: type[SocketSession] | None = None  # if a WebSocket on the same path takes requests too
 
     @abstractmethod
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:

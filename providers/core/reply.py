@@ -9,6 +9,7 @@ from .steps import KeepAlive, Respond, Steps, Write
 
 _JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+_INTERVALS_BEFORE_AN_ANSWER = 5  # by default 50 seconds: load balancers give up at 60, and Claude Code at 180
 
 
 class Framing(NamedTuple):
@@ -62,6 +63,10 @@ class Reply:
         self._stream = stream
         self._headers = headers
 
+    def await_provider(self) -> KeepAlive:
+        """Some hosts send no headers until they have read the prompt. Until then, an error can keep its status."""
+        return KeepAlive(self._send_keep_alive, _INTERVALS_BEFORE_AN_ANSWER)
+
     def provider_answered(self) -> Steps[None]:
         """The provider has answered 200. From now on, a caller that waits for a stream gets keep-alives."""
         if self._stream and not self._sends_keep_alives:
@@ -96,6 +101,8 @@ class Reply:
         )
 
     def _send_keep_alive(self) -> Steps[None]:
+        if self._stream is None:
+            return  # a failure could not be told inside it yet
         if self._sent_headers is None:
             yield self._open_stream()
         if beat := self._keep_alive():

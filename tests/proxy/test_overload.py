@@ -182,11 +182,19 @@ def test_a_fallback_goes_on_in_the_stream_that_keep_alives_opened(proxy, upstrea
     assert ": x-dragoman-fallback: m\n" in text and '"error"' not in text and text.endswith("[DONE]\n\n")
 
 
+@pytest.mark.parametrize("first", [claude("late"), claude_error(529)], ids=["answer", "fallback"])
+def test_a_caller_hears_from_us_before_a_slow_provider_has_answered(proxy, upstream, first):
+    release = threading.Event()
+    upstream.play(lambda asked: release.wait(20) and (first(asked) if callable(first) else first), claude("second"))
+    text = stream_until_keep_alive(proxy, "first", release)
+    assert release.is_set() and '"error"' not in text and text.endswith("[DONE]\n\n")
+
+
 def test_a_failure_after_keep_alives_is_an_event_and_one_before_the_providers_200_keeps_its_status(proxy, upstream):
     release = threading.Event()
     upstream.play(as_events([EVENTS[0], release], end="drop"))
     assert "upstream_incomplete" in stream_until_keep_alive(proxy, "m", release).rpartition("data: ")[2]
-    upstream.play(lambda _: (time.sleep(0.6), claude_error(429))[1])
+    upstream.play(lambda _: (time.sleep(0.4), claude_error(429))[1])
     assert post(proxy, chat(stream=True)).status_code == 429
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from mitmproxy import http
-from mitmproxy.proxy import events, layer, mode_specs
+from mitmproxy.proxy import commands, events, layer, mode_specs
 from mitmproxy.proxy.context import Context
 
 from ....providers.core.errors import ApiError
@@ -22,10 +22,13 @@ from ..driver import Driver
 from ..engine import error_body
 from ..internals import Commands, wake
 from ..memory_budget import Reservation
+from ..scripts import script_failure, scripts_read
 from .admission import Upload, admit, caller_identity, too_many_connections
+from .destination_check import refusal_before
 from .flows import edit_headers, malformed_head, masked_request, plain_headers, response_for, rewrite_request
 from .forwarding import ForwardingStream, is_small
-from .tunnels import open_tunnel
+from .tunnels import open_tunnel, refusing_response
+from .websockets import ServedSocket
 
 
 class FlowFront(ForwardingStream):
@@ -47,9 +50,13 @@ class FlowFront(ForwardingStream):
         self._is_wakeup_due = False
         self._has_head = False
         self._is_body_pending = False
+        self._upgrading: Exchange | None = None  # if it may accept a WebSocket
+        self._socket: ServedSocket | None = None
 
     def on_event(self, event: events.Event) -> Commands:
-        if type(event) is not events.Wakeup:
+        if self._socket:
+            yield from self._on_socket_event(self._socket, event)
+        elif type(event) is not events.Wakeup:
             yield from super().on_event(event)
         else:
             self._is_wakeup_due = False
@@ -59,6 +66,35 @@ class FlowFront(ForwardingStream):
                 yield from self._deliver()
         if self.server_state == self.state_errored or (self._has_head and not self.flow.live):
             self._release()
+
+    def _on_socket_event(self, socket: ServedSocket, event: events.Event) -> Commands:
+        if isinstance(event, internals.RequestData):
+            socket.received(event.data)
+        elif isinstance(event, events.Wakeup):
+            self._is_wakeup_due = False
+            self._outbox_size = 0
+            while self._outbox:
+                frames = self._outbox.popleft()
+                assert isinstance(frames, internals.ResponseData)
+                yield internals.SendHttp(frames, self.context.client)
+        else:
+            socket.release()
+            self.flow.live = False
+            yield commands.CloseConnection(self.context.client)
+
+    def flow_done(self) -> Commands:
+        session = self._upgrading and self._upgrading.socket_session
+        self._upgrading = None
+        if not (session and self._head and self.flow.response and self.flow.response.status_code == 101):
+            yield from super().flow_done()
+            return
+        self.flow.websocket = None  # its messages are not mitmproxy's
+        self._socket = ServedSocket(self.client, self._head, session, self._send_frames, self.backlog)
+        yield internals.SendHttp(internals.ResponseEndOfMessage(self.stream_id), self.context.client)
+
+    def _send_frames(self, data: bytes) -> None:
+        self.write(data)
+        self.flush()
 
     def _read_head(self) -> Incoming:
         request = self.flow.request
@@ -116,6 +152,9 @@ class FlowFront(ForwardingStream):
             exchange.refusal = malformed_head(request) or exchange.refusal
         headers = plain_headers(request.headers)
         is_held = gateway.keeps_bodies and not request.stream and is_small(headers)
+        if gateway.watched:
+            exchange.refusal = exchange.refusal or script_failure(self.flow)
+            is_held = is_held or (not request.stream and scripts_read("request"))  # it must see the body first
         if exchange.refusal or not (exchange.needs_body or event.end_stream or is_held):
             self._is_wakeup_due = True  # the body's first bytes may be next, so forwarding cannot wait for its turn
             self._start(exchange, None)
@@ -161,6 +200,8 @@ class FlowFront(ForwardingStream):
         exchange = self._exchange
         if exchange is None or (self._head and self._head != self._read_head()):  # another addon has changed it
             exchange = self._new_exchange()
+        if self.engine.gateway.watched:
+            exchange.refusal = exchange.refusal or script_failure(self.flow)
         self._start(exchange, self.flow.request.raw_content or b"")
         return False
 
@@ -172,6 +213,9 @@ class FlowFront(ForwardingStream):
         self._unmasked_request = self.flow.request
         if exchange.ours:
             self._hide_keys()
+        if "upgrade" in exchange.incoming.headers:
+            self._upgrading = exchange
+            exchange.scripts_need_http = self.engine.gateway.watched and scripts_read("request", "websocket_message")
         self.request_body_buf.clear()
         self._is_body_pending = body is None
         reservation = self._end_upload()
@@ -196,6 +240,8 @@ class FlowFront(ForwardingStream):
         self._driver = None
         self._report = forward.report
         self.forward = forward
+        if self._upgrading and self._upgrading.forwards_calls_unseen:
+            self._socket_moved = forward.moved
         forward.sent(None if self._is_body_pending else request.raw_content or b"")
         rewrite_request(request, forward)
         if self._is_body_pending:
@@ -275,14 +321,21 @@ class FlowFront(ForwardingStream):
 
     def handle_connect_upstream(self) -> Commands:
         if self._admit_tunnel():
-            yield from super().handle_connect_upstream()
-        else:
-            yield from self.handle_connect_finish()
+            destination = self.engine.destination(self.flow.request.host, self.flow.request.port, self.client)
+            refusal = yield from refusal_before(destination)
+            if refusal is None:
+                yield from super().handle_connect_upstream()
+                return
+            self.flow.response = refusing_response(refusal)
+        yield from self.handle_connect_finish()
 
     def _admit_tunnel(self) -> bool:
         """If it is refused, the flow has its response."""
         self._tunnel_keys = tuple(presented_keys(plain_headers(self.flow.request.headers) | self._client_keys))
-        refusal = self._new_exchange().tunnel_refusal()
+        exchange = self._new_exchange()
+        if self.engine.gateway.watched:
+            exchange.refusal = exchange.refusal or script_failure(self.flow)
+        refusal = exchange.tunnel_refusal()
         edit_headers(self.flow.request.headers, {"proxy-authorization": None})
         if refusal:
             self.flow.response = response_for(refusal, self.flow.request)
@@ -315,6 +368,7 @@ class FlowFront(ForwardingStream):
         self.end_forwarding()
         self._driver = None
         self._exchange = None
+        self._upgrading = None
         self._report = None
         self._unmasked_request = None
         self._outbox.clear()

@@ -50,7 +50,9 @@ def edit_headers(headers: http.Headers, edits: HeaderEdits) -> None:
 def response_for(step: Respond, request: http.Request) -> http.Response:
     is_http1 = request.is_http11 or request.is_http10
     headers = {name: value for name, value in step.headers.items() if name != "connection"}
-    if step.body is not None:
+    if step.status == 101:
+        headers["connection"] = "upgrade"
+    elif step.body is not None:
         headers["content-length"] = str(len(step.body))
     elif request.is_http11:
         headers["transfer-encoding"] = "chunked"

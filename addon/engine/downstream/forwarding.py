@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from typing import Any
-from urllib.parse import unquote
 
 from mitmproxy import connection, http
 from mitmproxy.net.http.http1 import expected_http_body_size
@@ -16,6 +15,7 @@ from ....providers.core.errors import ApiError, bad_gateway
 from ....providers.core.steps import Head
 from ...config.patterns import is_loopback
 from ...exchange.forwarding import Forward
+from ...exchange.sockets import must_see_calls
 from .. import internals
 from ..engine import Engine
 from ..internals import Commands, read_gate_of, wake
@@ -23,12 +23,11 @@ from ..memory_budget import out_of_files
 from ..read_gate import ReadGate
 from ..upstream.pool import crossed_with_close
 from ..upstream.transport import SHORTAGES
+from .destination_check import refusal_before, refusal_once_connected
 from .flows import edit_headers, plain_headers
-from .websockets import SocketGuard, SocketRefused
 
 logger = logging.getLogger("dragoman")
 
-_WAIT_FOR_CLOSE_FRAME = 1  # seconds; closing under a caller that still writes could destroy ours on its way
 SMALL_BODY = 1024 * 1024  # up to this, a body of known length is held for other addons and the views
 
 
@@ -60,8 +59,7 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         self._began = time.time()
         self._resendable: http.Request | None = None  # if it went out on a kept connection
         self._sent_at = 0.0
-        self._socket_guard: SocketGuard | None = None
-        self._is_socket_refused = False
+        self._socket_moved: bool | None = None  # by a rule; None unless it is a WebSocket for calls to models
 
     @property
     def parent(self) -> internals.HttpLayer:
@@ -97,6 +95,10 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         request = self.flow.request
         address = (request.host, request.port)
         tls = request.scheme == "https"
+        destination = self.forward and self.engine.destination_of(self.forward, self.client)
+        if refusal := (yield from refusal_before(destination)):
+            yield from self.fail_to_connect(refusal)
+            return False
         via = self.flow.server_conn.via
         proxy = None if via else self.engine.proxies.find(tls, *address)
         if proxy:
@@ -110,6 +112,9 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         server, error = yield internals.GetHttpConnection(address, tls, via, self.flow.server_conn.transport_protocol)
         if error:
             yield from self.fail_to_connect(connect_error(f"Cannot connect to {address[0]}:{address[1]}: {error}"))
+            return False
+        if not (proxy or via) and (refusal := refusal_once_connected(destination, server)):
+            yield from self.fail_to_connect(refusal)
             return False
         self.context.server = server
         self.flow.server_conn = server
@@ -130,8 +135,6 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         if forward:
             response = event.response
             headers = plain_headers(response.headers)
-            if response.status_code == 101 and self._may_carry_prompts(forward, headers):
-                self._socket_guard = SocketGuard(self.engine.memory)
             forward.saw(Head(response.status_code, headers))
             edit_headers(response.headers, forward.reply)
             is_events = "event" in headers.get("content-type", "")
@@ -232,35 +235,14 @@ class ForwardingStream(internals.EventLayer, internals.HttpStream):
         if forward:
             forward.ended(bad_gateway(error) if error and not by_client else None)
 
-    def _may_carry_prompts(self, forward: Forward, reply_headers: dict[str, str]) -> bool:
-        is_websocket = "websocket" in reply_headers.get("upgrade", "").lower()
-        path = unquote(forward.incoming.path).rstrip("/")
-        return is_websocket and forward.report is not None and path.endswith("/responses")
-
     def passthrough(self, event: events.Event) -> Commands:
         """Takes the bytes of an upgraded connection, before mitmproxy's layer for them does."""
-        guard = self._socket_guard
-        setup = self.engine.gateway.setup
-        if guard is None:
+        if isinstance(event, internals.RequestData) and self._is_outdated():
+            logger.warning("A WebSocket to %s was closed, as mitm.conf now needs its calls.", self.flow.request.host)
+            self.client.close()
+        else:
             yield from super().passthrough(event)
-        elif not isinstance(event, internals.RequestData | internals.ResponseData):
-            if not isinstance(event, events.CommandCompleted):
-                guard.close()
-            yield from super().passthrough(event)
-        elif not self._is_socket_refused:
-            try:
-                if isinstance(event, internals.RequestData):
-                    for frames in guard.from_caller(event.data, setup):
-                        yield from super().passthrough(internals.RequestData(self.stream_id, frames))
-                elif frames := guard.from_host(event.data, setup):
-                    yield from super().passthrough(internals.ResponseData(self.stream_id, frames))
-            except SocketRefused as refusal:
-                yield from self._refuse_socket(guard, refusal)
 
-    def _refuse_socket(self, guard: SocketGuard, refusal: SocketRefused) -> Commands:
-        logger.warning("A WebSocket to %s was closed: %s", self.flow.request.host, refusal.message)
-        self._is_socket_refused = True
-        guard.close()
-        client = self.context.client
-        yield internals.SendHttp(internals.ResponseData(self.stream_id, guard.last_frames(refusal)), client)
-        self.client.set_deadline(_WAIT_FOR_CLOSE_FRAME, self.client.close)
+    def _is_outdated(self) -> bool:
+        """Whether it is a forwarded socket that, since a reload, Dragoman would answer itself."""
+        return self._socket_moved is not None and must_see_calls(self.engine.gateway, self._socket_moved)

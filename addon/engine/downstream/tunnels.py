@@ -16,6 +16,7 @@ from ...config.patterns import ip_address
 from ..engine import Engine, error_body, is_explicit_proxy
 from ..internals import Commands, EventLayer, HttpLayer, HTTPMode, HttpUpstreamProxy
 from .admission import too_many_connections
+from .destination_check import refusal_before, refusal_once_connected
 from .fast_front import FastFront
 from .forwarding import connect_error
 from .heads import PLAIN_STARTS
@@ -39,7 +40,7 @@ def _untouched(context: Context) -> layer.Layer:
     return stack[0]
 
 
-def _refusal(error: ApiError) -> http.Response:
+def refusing_response(error: ApiError) -> http.Response:
     return http.Response.make(error.status, error_body(error), {"content-type": "application/json", **error.headers})
 
 
@@ -49,18 +50,26 @@ def open_tunnel(context: Context) -> layer.CommandGenerator[layer.Layer | http.R
     engine = Engine.current
     host, port = context.server.address[:2]
     client = engine.client(context.client)
+    destination = engine.destination(host, port, client)
     if engine.gateway.setup.intercepts(host, port):
-        if not (ctx.options.ignore_hosts or ctx.options.allow_hosts):  # mitmproxy might relay it unread
+        if not (ctx.options.ignore_hosts or ctx.options.allow_hosts or ctx.options.tcp_hosts):
             engine.await_first_request(client)
+        elif refusal := (yield from refusal_before(destination)):  # mitmproxy might relay it unread
+            return refusing_response(refusal)
         return layer.NextLayer(context)
     if engine.gateway.tally:
         engine.gateway.tally.note_other_host(host, port)
     if not client.has_slot:
-        return _refusal(too_many_connections())
+        return refusing_response(too_many_connections())
+    if refusal := (yield from refusal_before(destination)):
+        return refusing_response(refusal)
     if not engine.proxies.find(True, host, port):
         error = yield commands.OpenConnection(context.server)
         if error:
-            return _refusal(connect_error(f"Cannot connect to {host}:{port}: {error}"))
+            return refusing_response(connect_error(f"Cannot connect to {host}:{port}: {error}"))
+        if refusal := refusal_once_connected(destination, context.server):
+            yield commands.CloseConnection(context.server)
+            return refusing_response(refusal)
     return _untouched(context)
 
 
@@ -146,12 +155,21 @@ def _layer_inside_tls(context: Context, data: bytes) -> layer.Layer | None:
     return FastFront(context, tls, Origin(True, host, address[1]))
 
 
+def _only_http(context: Context) -> layer.Layer | None:
+    """With client keys, what is not HTTP is not relayed to an intercepted host: only requests are checked."""
+    options = ctx.options
+    is_left_to_options = options.ignore_hosts or options.allow_hosts or options.tcp_hosts
+    if Engine.current.gateway.setup.access.keys and context.server.address and not is_left_to_options:
+        return HttpLayer(context, HTTPMode.transparent)
+    return None
+
+
 def _layer_for_destination(context: Context, data: bytes, host: str, port: int) -> layer.Layer | None:
     engine = Engine.current
     setup = engine.gateway.setup
     hello = _client_hello(data)
     if setup.intercepts(host, port):
-        return None
+        return None if hello else _only_http(context)
     if any(isinstance(each, HttpLayer) for each in context.layers):  # a CONNECT, which was checked
         return _untouched(context)
     if hello and hello.sni and setup.intercepts(hello.sni, port):
@@ -170,7 +188,8 @@ def choose_layer(context: Context, data: bytes) -> layer.Layer | None:
     if client.transport_protocol != "tcp" or isinstance(client.proxy_mode, mode_specs.ReverseMode):
         return None
     if client.tls:
-        return _layer_inside_tls(context, data)
+        opens_tls = not isinstance(context.layers[-1], ClientTLSLayer) and _client_hello(data)  # in our port's own TLS
+        return None if opens_tls else _layer_inside_tls(context, data) or _only_http(context)
     if context.server.address is None:
         return _first_layer(context, data)
     return _layer_for_destination(context, data, *context.server.address[:2])

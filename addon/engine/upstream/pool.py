@@ -11,7 +11,7 @@ from ....providers.core.steps import Head, Origin
 from ..memory_budget import out_of_files
 from .protocols import Http1, Http2
 from .proxies import UpstreamProxies, UpstreamProxy
-from .reply_buffer import ReplyBuffer
+from .reply_buffer import RelayedCall, ReplyBuffer
 from .transport import Transport
 
 _UPLOAD_SLICE = 256 * 1024  # other streams get their turn between the slices of a large body
@@ -106,6 +106,8 @@ class Connection(Transport):
         if not (self._reply and http):
             return
         call = self._reply.call
+        if type(call) is RelayedCall and not self._may_carry(call, self._reply):
+            return
         self._sent_at = time.monotonic()
         http.request(call, call.body[:_UPLOAD_SLICE])
         if len(call.body) > _UPLOAD_SLICE:
@@ -113,6 +115,17 @@ class Connection(Transport):
             self._upload()
         else:
             http.end_request()
+
+    def _may_carry(self, call: RelayedCall, reply: ReplyBuffer) -> bool:
+        server = self.context.server
+        try:
+            if call.destination and server.peername and server.sockname and not self.proxy:
+                call.destination.check_connected(server.peername[0], server.sockname[0])
+        except ApiError as error:
+            reply.fail(error)
+            asyncio.get_running_loop().call_soon(reply.arrived)
+            return False
+        return True
 
     def _upload(self) -> None:
         http = self._http

@@ -1,15 +1,25 @@
 """What has arrived of one upstream call's reply, until the exchange reads it."""
 
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from ....providers.core.errors import ApiError, bad_gateway
 from ....providers.core.steps import Call, Head
+from ...access.destinations import Destination
 from ...compression import Decompressor, TooLarge, is_encoded
 from ...config.schema import Config
 from ..memory_budget import out_of_files
 
 _MAX_UNREAD = 256 * 1024  # beyond this, the connection is not read
+
+
+@dataclass(slots=True, eq=False)
+class RelayedCall(Call):
+    """A caller's own request. Its reply goes on as it comes, so it is neither decompressed nor limited in size."""
+
+    destination: Destination | None = None
 
 
 class ReplySource(Protocol):
@@ -32,7 +42,7 @@ class ReplyBuffer:
         self.seconds_without_files = 0.0
         self._head: Head | None = None
         self._error: ApiError | None = None
-        self._room = config.max_reply_size
+        self._room = sys.maxsize if type(call) is RelayedCall else config.max_reply_size
         self._pieces: list[bytes] = []
         self._unread = 0
         self._decompressor: Decompressor | None = None
@@ -47,7 +57,7 @@ class ReplyBuffer:
     def begin(self, head: Head) -> None:
         self._head = head
         encoding = head.headers.get("content-encoding")
-        if encoding and is_encoded(encoding):
+        if encoding and is_encoded(encoding) and type(self.call) is not RelayedCall:
             try:
                 self._decompressor = Decompressor(encoding, self.config.max_reply_size)
             except ValueError as error:

@@ -15,6 +15,7 @@ from .compaction_writers import CompactWriter, TriggeredCompactionWriter
 from .parse import parse_request
 from .passthrough import body_for_provider, native_body
 from .references import find_pin, load_conversation, load_copy, load_copy_after_refusal
+from .socket_session import ResponsesSession
 from .watch import ResponsesWatcher
 from .write import ResponsesWriter
 
@@ -48,7 +49,7 @@ class _TakesItems(PassingEndpoint):
 class Responses(_TakesItems, GenerationEndpoint):
     name = "responses"
     limit_field = "max_output_tokens"
-    has_websocket = True
+    socket_session = ResponsesSession
 
     def keep_alive(self, asked: Asked) -> bytes:
         """Only events reset Codex's idle timer. OpenAI's SDKs refuse any event that comes before `response.created`."""

@@ -19,6 +19,7 @@ PATCHED = [
     f"{HTTP}._http1:make_error_response",
     "mitmproxy.http:MessageData.__post_init__",
     "mitmproxy.proxy.server:ConnectionHandler.__init__",
+    "mitmproxy.addonmanager:AddonManager.invoke_addon",
 ]
 PATCHED_BY_COMMANDS = ["mitmproxy.proxy.mode_servers:AsyncioServerInstance.listen"]
 OVERRIDDEN = [
@@ -29,6 +30,7 @@ OVERRIDDEN = [
         f"{HTTP}:HttpStream.{name}"
         for name in (
             "check_body_size",
+            "flow_done",
             "handle_connect_finish",
             "handle_connect_regular",
             "handle_connect_upstream",

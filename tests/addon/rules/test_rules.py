@@ -255,23 +255,6 @@ def test_upstream_edits_are_signed(monkeypatch):
     assert "x-amz-team" in names and sent.headers["authorization"].endswith(signature)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "headers", "host", "status"),
-    [
-        ("m", {}, None, 426),
-        ("*", {}, "api.openai.com", 426),
-        ("~.*", {}, "api.openai.com", 426),
-        ("m", {"originator": "codex_exec"}, "api.openai.com", 426),
-        ("m", {}, "api.openai.com", 0),
-        ("*", {"originator": "codex_exec"}, "other.invalid", 0),
-    ],
-)
-def test_a_websocket_passes_only_where_no_route_must_see_it(pattern, headers, host, status):
-    proxy = Offline({"providers": {"ollama": {}}, "routes": [{"model": pattern, "to": "ollama"}]})
-    answer = proxy.request("GET", "/v1/responses", headers={"upgrade": "WebSocket"} | headers, host=host)
-    assert (answer.status, bool(answer.passed)) == (status, not status)
-
-
 def test_unrouted_requests_can_be_refused():
     proxy = Offline({"unrouted": "refuse"})
     answer = proxy.request("POST", "/v1/chat/completions", BODY, host="api.openai.com")
