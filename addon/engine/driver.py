@@ -8,6 +8,7 @@ from typing import Any
 from ...providers.core.errors import ApiError
 from ...providers.core.steps import (
     Background,
+    BreakOff,
     Call,
     Delegate,
     HangUp,
@@ -118,6 +119,7 @@ class Driver:
         self._response: Respond | None = None
         self._largest_backlog = _SMALL_BUFFER
         self._gave_up_on_reader = False
+        self._breaks_off = False
         self._running = False
         self._done = False
 
@@ -243,7 +245,10 @@ class Driver:
         caller = self._caller
         response = self._response
         self._response = None
-        caller.finish(forward)
+        if self._breaks_off:
+            caller.break_off()
+        else:
+            caller.finish(forward)
         if response and response.body and len(response.body) > _SMALL_BUFFER:
             UnreadReply(caller.backlog, caller.abort, self._runner.memory, self._config.reader_timeout).watch()
 
@@ -291,6 +296,8 @@ class Driver:
             return self._wait(step)
         elif type(step) is Reserve:
             return self._reserve(self._reservation.size + step.size)
+        elif type(step) is BreakOff:
+            self._breaks_off = True
         elif type(step) is Background:
             driver = Driver(self._runner, NoCaller(), step.steps, self._config, Reservation(self._runner.memory))
             self._runner.loop.call_soon(driver.start)

@@ -85,6 +85,11 @@ class Write:
 
 
 @dataclass(slots=True)
+class BreakOff:
+    """Step: the open stream has failed, and has no words for that. It will end without its proper end."""
+
+
+@dataclass(slots=True)
 class Sleep:
     seconds: float
 
@@ -167,6 +172,7 @@ type Step = (
     | HangUp
     | Respond
     | Write
+    | BreakOff
     | Sleep
     | Wait
     | Offload

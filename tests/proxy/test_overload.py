@@ -182,10 +182,10 @@ def test_a_fallback_goes_on_in_the_stream_that_keep_alives_opened(proxy, upstrea
     assert ": x-dragoman-fallback: m\n" in text and '"error"' not in text and text.endswith("[DONE]\n\n")
 
 
-@pytest.mark.parametrize("first", [claude("late"), claude_error(529)], ids=["answer", "fallback"])
+@pytest.mark.parametrize("first", [claude("late"), lambda _: claude_error(529)], ids=["answer", "fallback"])
 def test_a_caller_hears_from_us_before_a_slow_provider_has_answered(proxy, upstream, first):
     release = threading.Event()
-    upstream.play(lambda asked: release.wait(20) and (first(asked) if callable(first) else first), claude("second"))
+    upstream.play(lambda asked: release.wait(20) and first(asked), claude("second"))
     text = stream_until_keep_alive(proxy, "first", release)
     assert release.is_set() and '"error"' not in text and text.endswith("[DONE]\n\n")
 

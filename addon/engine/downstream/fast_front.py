@@ -302,6 +302,11 @@ class FastFront(layer.Layer):
             self._client.became_idle()
             self._read_directly()
 
+    def break_off(self) -> None:
+        self._is_chunked = False
+        self._closes_after_reply = True
+        self.finish(None)
+
     def abort(self) -> None:
         self._socket.abort()
 

@@ -275,7 +275,10 @@ class FlowFront(ForwardingStream):
             if isinstance(event, internals.ResponseData):
                 self._outbox_size -= len(event.data)
             self.client_state = self.state_done
-            yield from self.server_state(event)
+            if isinstance(event, internals.ResponseProtocolError):
+                yield from self.handle_protocol_error(event)
+            else:
+                yield from self.server_state(event)
 
     def send_response(self, already_streamed: bool = False) -> Commands:
         self._hide_keys()
@@ -402,6 +405,11 @@ class FlowFront(ForwardingStream):
 
     def finish(self, forward: Forward | None) -> None:
         self._outbox.append(forward or internals.ResponseEndOfMessage(self.stream_id))
+        self.flush()
+
+    def break_off(self) -> None:
+        code = internals.ErrorCode.GENERIC_SERVER_ERROR
+        self._outbox.append(internals.ResponseProtocolError(self.stream_id, "The reply broke off.", code))
         self.flush()
 
     def abort(self) -> None:

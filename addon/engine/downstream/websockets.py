@@ -249,6 +249,9 @@ class _Turn:
         self.flush()
         del self.driver  # it refers to this
 
+    def break_off(self) -> None:
+        self.finish(None)  # the turn has told of its missing end
+
     def abort(self) -> None:
         self._socket.close(_INTERNAL_ERROR, "Dragoman failed; its log has more.")
 
