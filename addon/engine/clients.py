@@ -142,6 +142,8 @@ class Clients:
             return
         client.became_busy()  # which ends its timer and its idleness
         client.count_buffered(0)
+        if client.handed_over and client.handed_over.forward:
+            client.handed_over.forward.ended()
         self._waiting.pop(client, None)
         if self._waiting and len(self.by_id) - len(self._waiting) < self._limit():
             self._give_slot(next(iter(self._waiting)))

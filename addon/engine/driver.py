@@ -157,15 +157,9 @@ class Driver:
         elif self._wrote_since_tick:
             self._wrote_since_tick = False
             self._silent_since = now
-        elif (
-            self._keep_alive
-            and now - self._silent_since >= self._keep_alive.intervals * self._config.keep_alive_interval
-        ):
+        elif self._keep_alive and now - self._silent_since >= self._config.keep_alive_interval:
             self._silent_since = now
             self._send_keep_alive(self._keep_alive)
-
-    def _allowed_silence(self, keep_alive: KeepAlive) -> float:
-        return keep_alive.intervals * self._config.keep_alive_interval
 
     def _send_keep_alive(self, keep_alive: KeepAlive) -> None:
         if self._caller.backlog():

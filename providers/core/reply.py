@@ -49,6 +49,7 @@ class Reply:
         self._headers: Callable[[], dict[str, str]] = dict
         self._sent_headers: dict[str, str] | None = None  # once the stream is open
         self._sends_keep_alives = False
+        self._silent_intervals = 0
         self.framing = SERVER_SENT_EVENTS
         self.started = False  # output has gone to the caller, so nothing can be tried again
         self.first_piece_at: float | None = None  # of a stream's output, by the monotonic clock
@@ -65,7 +66,7 @@ class Reply:
 
     def await_provider(self) -> KeepAlive:
         """Some hosts send no headers until they have read the prompt. Until then, an error can keep its status."""
-        return KeepAlive(self._send_keep_alive, _INTERVALS_BEFORE_AN_ANSWER)
+        return KeepAlive(self._keep_alive_unanswered)
 
     def provider_answered(self) -> Steps[None]:
         """The provider has answered 200. From now on, a caller that waits for a stream gets keep-alives."""
@@ -100,9 +101,12 @@ class Reply:
             200, {"content-type": self.framing.content_type} | _STREAM_HEADERS | self._sent_headers, None
         )
 
+    def _keep_alive_unanswered(self) -> Steps[None]:
+        self._silent_intervals += 1
+        if self._stream and self._silent_intervals >= _INTERVALS_BEFORE_AN_ANSWER:
+            yield from self._send_keep_alive()
+
     def _send_keep_alive(self) -> Steps[None]:
-        if self._stream is None:
-            return  # a failure could not be told inside it yet
         if self._sent_headers is None:
             yield self._open_stream()
         if beat := self._keep_alive():

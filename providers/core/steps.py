@@ -141,7 +141,6 @@ class KeepAlive:
     """Step: from now on, run `beat` whenever the caller has had nothing for a while. It may only respond and write."""
 
     beat: "Callable[[], Steps[None]]"
-    intervals: int = 1  # how long that while is, in the configuration's `keep_alive_interval`
 
 
 @dataclass(slots=True)

@@ -84,9 +84,10 @@ def test_it_is_no_open_proxy(keyed, upstream):
 def test_a_key_in_the_proxys_address(keyed, upstream, login):
     with keyed.http("h2", proxy=f"http://{login}@127.0.0.1:{keyed.port}", headers=bearer("the-apps-own")) as http:
         assert http.post(PATH, json=chat()).status_code == 200
-        upstream.play(as_json({}))
-        assert http.get(upstream.url).status_code == 200
-    assert base64.b64encode(login.encode()).decode() not in str(upstream.asked)
+        with Upstream() as other:
+            other.play(as_json({}))
+            assert http.get(other.url).status_code == 200
+    assert base64.b64encode(login.encode()).decode() not in str(upstream.asked + other.asked)
 
 
 def test_a_limited_key_stays_limited_in_its_tunnel(keyed):

@@ -374,6 +374,9 @@ class FlowFront(ForwardingStream):
         self._upgrading = None
         self._report = None
         self._unmasked_request = None
+        for event in self._outbox:
+            if isinstance(event, Forward):
+                event.ended()
         self._outbox.clear()
         self._outbox_size = 0
         self.request_body_buf.clear()
