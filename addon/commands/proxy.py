@@ -183,5 +183,5 @@ async def running_proxy(
         await asyncio.wait([serving])
         await finish_reports()
         wiring.done()
-        log.flush()
         root.handlers = [logging.NullHandler()]  # connections that the exit cuts have nothing to say
+        log.finish()

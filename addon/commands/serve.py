@@ -48,10 +48,16 @@ async def _serve(watcher: ConfigWatcher, sockets: list[socket.socket], launch: L
                 proxy.hurry = True
             stopped.set()
 
+        def reopen_and_reload() -> None:
+            launch.log.reopen()
+            if proxy.gateway.records:
+                proxy.gateway.records.reopen()
+            proxy.reload()
+
         on_signal(signal.SIGTERM, lambda: stop(False))
         on_signal(signal.SIGINT, lambda: stop(True))
         if hasattr(signal, "SIGHUP"):
-            on_signal(signal.SIGHUP, proxy.reload)
+            on_signal(signal.SIGHUP, reopen_and_reload)
 
     def stop_if_orphaned() -> None:
         if os.getppid() == supervisor:

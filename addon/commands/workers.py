@@ -74,9 +74,15 @@ def _fork(work: Callable[[int], int], slot: int) -> int:
 
 class _Supervisor:
     def __init__(
-        self, watcher: ConfigWatcher, count: int, work: Callable[[int], int], on_stop: Callable[[], None]
+        self,
+        watcher: ConfigWatcher,
+        log: LogOutput,
+        count: int,
+        work: Callable[[int], int],
+        on_stop: Callable[[], None],
     ) -> None:
         self._watcher = watcher
+        self._log = log
         self._count = count
         self._work = work
         self._on_stop = on_stop
@@ -99,7 +105,9 @@ class _Supervisor:
         return self._status
 
     def _forward(self, number: int, _frame: object = None) -> None:
-        if number != signal.SIGHUP:
+        if number == signal.SIGHUP:
+            self._log.reopen()
+        else:
             if self._is_stopping:
                 number = signal.SIGINT  # a second signal ends the drain
             self._is_stopping = True
@@ -150,4 +158,4 @@ def supervise(
     _make_ca(watcher)
     with tempfile.TemporaryDirectory(prefix="dragoman-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
-        return _Supervisor(watcher, count, work, on_stop).run()
+        return _Supervisor(watcher, log, count, work, on_stop).run()

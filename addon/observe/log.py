@@ -21,6 +21,7 @@ _MAX_VALUE_LENGTH = 2000
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
 _ENTRY_SIZE = 1000  # bytes, roughly, and likewise the next
 _CHANGE_SIZE = 200
+_PATIENCE = 2  # seconds
 
 type _Entry = tuple[float, int, Trace | logging.LogRecord]  # when, at what level, and about what
 
@@ -84,6 +85,7 @@ class StandardError(logging.Handler):
         super().__init__()
         self._output = output or LogOutput()
         self._settings = settings
+        self._unwritten = 0  # lines that the output refused
         self._spool = Spool[_Entry](self._write, _MAX_WAITING_BYTES) if threaded else None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -102,7 +104,14 @@ class StandardError(logging.Handler):
 
     def flush(self) -> None:
         if self._spool:
-            self._spool.flush(timeout=2)
+            self._spool.flush(_PATIENCE)
+
+    def finish(self) -> None:
+        """At a stop. If standard error is itself the log, there is nowhere left to tell of a loss."""
+        waiting = self._spool.flush(_PATIENCE) if self._spool else 0
+        self._spool = None
+        if (lost := waiting + self._unwritten) and self._output.path:
+            LogOutput().write(f"{lost} log lines are missing from {self._output.path}.\n".encode(errors="replace"))
 
     def _line(self, entry: _Entry, masker: Masker, compact: bool) -> str:
         created, level, subject = entry
@@ -121,8 +130,11 @@ class StandardError(logging.Handler):
         return f"{when} {level_name}: {message}\n"
 
     def _write(self, entries: list[_Entry], lost: int) -> None:
+        count = len(entries)
+        lost += self._unwritten
         if lost:
-            notice = logging.makeLogRecord({"msg": f"{lost} log lines were lost, because the log was not being read."})
+            cause = "could not be written" if self._unwritten else "was not being read"
+            notice = logging.makeLogRecord({"msg": f"{lost} log lines were lost, because the log {cause}."})
             entries.append((notice.created, logging.WARNING, notice))
         masker, compact = self._settings()
         lines: list[str] = []
@@ -131,4 +143,5 @@ class StandardError(logging.Handler):
                 lines.append(self._line(entry, masker, compact))
             except Exception:
                 self.handleError(logging.makeLogRecord({"msg": "A line of the log could not be made."}))
-        self._output.write("".join(lines).encode(errors="replace"))
+        is_written = self._output.write("".join(lines).encode(errors="replace"))
+        self._unwritten = 0 if is_written else lost + count

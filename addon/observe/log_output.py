@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .appended_file import AppendedFile
+
 _STANDARD_ERROR = 2
 
 
@@ -18,14 +20,21 @@ class LogOutput:
     def _descriptor(self) -> int:
         return _STANDARD_ERROR
 
-    def write(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # there is nowhere left to report it
+    def reopen(self) -> None:
+        """After a rotation."""
+
+    def write(self, data: bytes) -> bool:
+        """Returns whether it could."""
+        try:
             descriptor = self._descriptor()
             while data:
                 try:
                     data = data[os.write(descriptor, data) :]
                 except BlockingIOError:  # an app that shares the pipe has made it non-blocking, as Node.js does
                     select.select([], [descriptor], [])
+        except OSError:
+            return False
+        return True
 
 
 class LogFile(LogOutput):
@@ -33,10 +42,14 @@ class LogFile(LogOutput):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._file = AppendedFile(path)
+
+    def reopen(self) -> None:
+        with contextlib.suppress(OSError):  # the next write tries again
+            self._file.current()
 
     def _descriptor(self) -> int:
-        return self._file
+        return self._file.current()
 
 
 def _is_in_raw_mode(descriptor: int) -> bool:

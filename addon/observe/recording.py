@@ -1,8 +1,8 @@
-"""Keeps the four messages of one call, within a limit, and makes its record. docs/debugging.md has the format."""
+"""Keeps the four messages of one call, within a limit, and makes its record. docs/records.md has the format."""
 
 import base64
 import hashlib
-import threading
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,12 +13,16 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, without_none
 from ...providers.core.steps import Call, Head, KeepAlive, Read, ReadHead, Respond, Step, Steps, Write, compute, through
 from ..compression import Decompressor, is_encoded
+from .credential_fields import credentials_in
 from .secrets import Masker
+from .stream_masking import deframer_for, mask_across_events
 from .trace import Trace, milliseconds
 
-VERSION = 1
-_MAX_CALLS = 512
+VERSION = 1  # a record with whole bodies; `packing` makes version 2 of it
+_MAX_CALLS = 10_000
 _MAX_CHANGES = 200
+_BLOCK_SIZE = 64 * 1024
+_MESSAGE_SIZE = 1024  # without its body, roughly
 _OVERLAP = 2048  # bytes kept beyond a cut until it is masked, so that no half of a key survives
 
 
@@ -36,58 +40,82 @@ class _Budget:
     left: int
 
 
+_all_replies = _Budget(512 * 1024 * 1024)  # of a process: those that are arriving, or wait to be written
+
+
+def body_fields(body: bytes, errors: str = "strict") -> dict[str, str]:
+    try:
+        return {"body": body.decode(errors=errors)}
+    except UnicodeDecodeError:
+        return {"body_base64": base64.b64encode(body).decode()}
+
+
 class _Message:
+    """A whole body is kept without a copy. One that arrives in pieces is kept in blocks, compressed if it is a stream."""
+
     def __init__(self, budget: _Budget, headers: Mapping[str, str], body: bytes = b"", **first_line: Any) -> None:
+        self._blocks: list[bytes] = []
         self._first_line = first_line
         self._headers = dict(headers)
         self._budget = budget
-        self._kept = bytearray()
-        self._allowed = 0  # how much of `_kept` goes into the record
-        self._size = 0
-        self.add(body)
+        self._size = self._kept_size = 0
+        self._whole = self._take(body)
+        self._newest = bytearray()
+        self.is_on_the_wire = False  # so it may have a content-encoding
+
+    def __del__(self) -> None:
+        _all_replies.left += sum(map(len, self._blocks))
+
+    def _take(self, data: bytes) -> bytes:
+        is_cut = self._size > self._kept_size
+        taken = b"" if is_cut else data[: self._budget.left]
+        self._budget.left -= len(taken)
+        self._kept_size += len(taken)
+        self._size += len(data)
+        return taken
 
     def add(self, data: bytes) -> None:
-        taken = min(len(data), self._budget.left)
-        self._budget.left -= taken
-        self._allowed += taken
-        self._size += len(data)
-        self._kept += data[: self._allowed + _OVERLAP - len(self._kept)]
+        if self._blocks and _all_replies.left <= 0:
+            self.skip(len(data))
+            return
+        self._newest += self._take(data)
+        if len(self._newest) >= _BLOCK_SIZE:
+            is_stream = deframer_for(self._headers.get("content-type", ""), b"") is not None
+            self._blocks.append(zlib.compress(self._newest, 1 if is_stream else 0))
+            _all_replies.left -= len(self._blocks[-1])
+            self._newest = bytearray()
 
     def skip(self, size: int) -> None:
         self._size += size
 
-    def decompress(self, limit: int) -> None:
+    @property
+    def memory(self) -> int:
+        return _MESSAGE_SIZE + len(self._whole) + sum(map(len, self._blocks)) + len(self._newest)
+
+    def content(self, limit: int) -> tuple[bytes, int]:
+        """What was kept, decompressed, and how many bytes were not."""
+        body = b"".join(filter(None, [self._whole, *map(zlib.decompress, self._blocks), bytes(self._newest)]))
         encoding = self._headers.get("content-encoding", "")
-        if not is_encoded(encoding):
-            return
-        try:
-            plain = Decompressor(encoding, limit).feed(bytes(self._kept))
-        except ValueError:
-            plain = b""  # what cannot be read cannot be masked
-        else:
-            self._size += len(plain) - len(self._kept)
-        self._kept = bytearray(plain)
-        self._allowed = len(plain)
+        if self.is_on_the_wire and is_encoded(encoding):
+            try:
+                body = Decompressor(encoding, limit).feed(body)
+            except ValueError:
+                return b"", self._size  # what cannot be read cannot be masked
+        return body, self._size - self._kept_size
 
-    def _masked_body(self, masker: Masker) -> bytes:
-        masked = masker.data(bytes(self._kept))
-        overlap = len(self._kept) - self._allowed
-        return masked[: max(len(masked) - overlap, 0)]
-
-    def fields(self, masker: Masker) -> Json:
+    def fields(self, masker: Masker, limit: int) -> Json:
         fields: Json = self._first_line | {"headers": masker.headers(self._headers)}
         if "url" in fields:
             fields["url"] = masker.url(fields["url"])
-        body = self._masked_body(masker)
-        omitted = self._size - self._allowed
-        is_cut_text = omitted and b"\0" not in body  # it may end in half a character
-        try:
-            fields["body"] = body.decode(errors="ignore" if is_cut_text else "strict")
-        except UnicodeDecodeError:
-            fields["body_base64"] = base64.b64encode(body).decode()
-        if omitted:
-            fields["omitted_bytes"] = omitted
-        return fields
+        body, omitted = self.content(limit)
+        if "status" in fields:
+            body = mask_across_events(body, self._headers.get("content-type", ""), masker)
+        body = masker.data(body)
+        if not omitted:
+            return fields | body_fields(body)
+        fields["omitted_bytes"] = omitted + len(body[-_OVERLAP:])
+        is_text = b"\0" not in body  # it may end in half a character
+        return fields | body_fields(body[:-_OVERLAP], "ignore" if is_text else "strict")
 
 
 @dataclass(slots=True)
@@ -97,11 +125,11 @@ class _UpstreamCall:
     response: _Message | None = None
     error: Json | None = None
 
-    def fields(self, masker: Masker) -> Json:
+    def fields(self, masker: Masker, limit: int) -> Json:
         parts = {
             "error": self.error and self.error | {"message": masker.message(self.error["message"])},
-            "request": self.request.fields(masker),
-            "response": self.response and self.response.fields(masker),
+            "request": self.request.fields(masker, limit),
+            "response": self.response and self.response.fields(masker, limit),
         }
         return without_none(self.facts | parts)
 
@@ -111,7 +139,7 @@ class Recording:
 
     def __init__(self, trace: Trace, limit: int) -> None:
         self._trace = trace
-        self._quarter = limit // 4
+        self._quarter = limit // 4 + _OVERLAP
         self._time = datetime.now(UTC)
         self._sent = _Budget(self._quarter)
         self._received = _Budget(self._quarter)
@@ -120,22 +148,21 @@ class Recording:
         self._calls: list[_UpstreamCall] = []
         self._calls_by_id: dict[int, _UpstreamCall] = {}  # not by the `Call` itself, which would keep its whole body
         self._omitted_calls = 0
-        self._maybe_compressed: list[_Message] = []  # those that were seen as they are on the wire
-        self._decompressing = threading.Lock()  # the record's file and the spans each have a thread
+        self._last_body = b""  # that was sent and kept
         self.rules: list[int] = []
 
     @property
     def size(self) -> int:
-        """Roughly: the caller's two messages are taken to be as large as the provider's."""
-        upstream = 2 * self._quarter - self._sent.left - self._received.left
-        return 4096 + 2 * upstream
+        """The memory that it holds, roughly."""
+        upstream = [message for call in self._calls for message in (call.request, call.response)]
+        return sum(message.memory for message in (self._request, self._reply, *upstream) if message)
 
     def _now(self) -> float | None:
         return milliseconds(self._trace.elapsed())
 
     def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> None:
         self._request = _Message(_Budget(self._quarter), headers, body, method=method, url=url)
-        self._maybe_compressed.append(self._request)
+        self._request.is_on_the_wire = True
         declared_size = headers.get("content-length", "")
         if not body and declared_size.isdecimal():
             self._request.skip(int(declared_size[:20]))  # it was refused or passed on unread
@@ -145,7 +172,15 @@ class Recording:
         if len(self._calls) >= _MAX_CALLS:
             self._omitted_calls += 1
             return
-        request = _Message(self._sent, call.headers, call.body, method=call.method, url=call.url)
+        body = call.body
+        budget = self._sent
+        if body == self._last_body:  # a retry takes no more room
+            body = self._last_body
+            budget = _Budget(len(body))
+        elif 0 < len(body) <= budget.left:
+            self._last_body = body
+        request = _Message(budget, call.headers, body, method=call.method, url=call.url)
+        request.is_on_the_wire = True
         facts = {"attempt": self._trace.attempts, "fingerprint": known_by, "sent_ms": self._now()}
         upstream = _UpstreamCall(request, facts)
         self._calls.append(upstream)
@@ -161,15 +196,14 @@ class Recording:
         elif isinstance(result, Head):
             upstream.facts["head_ms"] = self._now()
             upstream.response = _Message(self._received, result.headers, status=result.status)
-            if on_the_wire:
-                self._maybe_compressed += [upstream.request, upstream.response]
+            upstream.response.is_on_the_wire = on_the_wire
         elif upstream.response:
             upstream.response.add(result)
 
     def reply(self, step: Respond | Write) -> None:
         if isinstance(step, Respond):
             self._reply = _Message(_Budget(self._quarter), step.headers, step.body or b"", status=step.status)
-            self._maybe_compressed.append(self._reply)
+            self._reply.is_on_the_wire = True
         elif self._reply:
             self._reply.add(step.data)
 
@@ -193,9 +227,9 @@ class Recording:
         return (yield step)
 
     def record(self, masker: Masker) -> Json:
-        with self._decompressing:
-            while self._maybe_compressed:
-                self._maybe_compressed.pop().decompress(self._quarter)
+        limit = self._quarter
+        request, _ = self._request.content(limit)
+        masker = masker.knowing(credentials_in(request.decode(errors="replace")))
         trace = self._trace
         fields: Json = {"version": VERSION, "time": self._time.isoformat(timespec="milliseconds")}
         for name, value in trace.fields().items():
@@ -207,8 +241,8 @@ class Recording:
             "warnings": [masker.text(warning) for warning in trace.warnings or ()],
             "rules": self.rules,
             "omitted_calls": self._omitted_calls or None,
-            "request": self._request.fields(masker),
-            "upstream": [call.fields(masker) for call in self._calls],
-            "reply": self._reply and self._reply.fields(masker),
+            "request": self._request.fields(masker, limit),
+            "upstream": [call.fields(masker, limit) for call in self._calls],
+            "reply": self._reply and self._reply.fields(masker, limit),
         }
         return without_none(fields)

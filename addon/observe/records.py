@@ -1,11 +1,17 @@
 """The record file: JSON Lines, one call a line."""
 
 import base64
-import json
+import io
 import logging
 import os
+import re
+import shutil
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,14 +20,24 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from ...providers.apis import Match, find_recorded
 from ...providers.apis.recorded import Answer, Prompt, read_answer
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, is_object, load_any, object_in, objects_in
-from ...providers.wire.framing import framing_for
-from .recording import VERSION
+from ...providers.core.jsonio import Json, compact, is_object, load_any, object_in, objects_in, text_in
+from .appended_file import AppendedFile
+from .credential_fields import credentials_in
+from .packing import MAX_FAMILY, VERSION, Bodies, Packer, Recent, size_of, unpack
+from .recording import body_fields
+from .secrets import Masker
 from .spool import Spool
+from .stream_masking import deframer_for, mask_across_events
 
 logger = logging.getLogger("dragoman")
 
-_MAX_WAITING_BYTES = 256 * 1024 * 1024
+INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
+_MAX_WAITING_BYTES = 512 * 1024 * 1024
+_PATIENCE = 20  # seconds for one line
+_MAX_CACHED = 16 * 1024 * 1024  # characters
+_MARK_SIZE = 512
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
+_UNSAFE_CHARACTER = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def _event_data(name: str, data: bytes) -> Any:
@@ -56,9 +72,8 @@ class Message(_Part):
 
     def events(self) -> list[tuple[str, Any]] | None:
         """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
-        looks_like_events = self.body.startswith(("event:", "data:"))
         content = self.content
-        framing = framing_for(self.headers.get("content-type", ""), looks_like_events, len(content) + 1024)
+        framing = deframer_for(self.headers.get("content-type", ""), content)
         if framing is None:
             return None
         events: list[tuple[str, Any]] = []
@@ -101,6 +116,8 @@ class UpstreamCall(_Part):
 
 
 class Record(_Part):
+    model_config = ConfigDict(extra="allow")  # an export keeps them
+
     time: str
     endpoint: str
     status: int
@@ -146,51 +163,142 @@ class Record(_Part):
         """As the caller got it."""
         return read_answer(self.match.api, self.reply.payloads() if self.reply else ())
 
+    def whole_fields(self) -> Json:
+        """As a line of version 1 has them."""
+        return {"version": 1} | self.model_dump(exclude_unset=True, exclude={"version"})
+
     @property
     def answering_call(self) -> UpstreamCall | None:
         """The last call to a provider that was no look-up."""
         return next((call for call in reversed(self.upstream) if call.request.method != "GET"), None)
 
 
-def parse_record(line: bytes) -> Record:
-    """Raises `ValueError` with the reason."""
+def _load_line(line: bytes) -> Json:
     fields = load_any(line)
     if not is_object(fields) or "version" not in fields:
         raise ValueError("it is torn, or no record")
     version = fields["version"]
-    if version != VERSION:
-        raise ValueError(f"it has version {str(version)[:20]!r}, and this Dragoman reads version {VERSION}")
+    if version not in (1, VERSION):
+        raise ValueError(f"it has version {str(version)[:20]!r}, and this Dragoman reads up to version {VERSION}")
+    return fields
+
+
+def _validated(fields: Json) -> Record:
     try:
         return Record.model_validate(fields)
     except ValidationError as error:
         raise ValueError(f"its field {error.errors()[0]['loc'][0]} is damaged") from None
 
 
+@cache
+def _environments_masker() -> Masker:
+    return Masker([]).knowing(value for name, value in os.environ.items() if _KEY_VARIABLE.search(name))
+
+
+def _mask_older(record: Record) -> None:
+    """Version 1 was written with keys left in streams, and with credentials left in requests."""
+    credentials = credentials_in(record.request.body)
+    masker = _environments_masker().knowing(credentials)
+    upstream = [message for call in record.upstream for message in (call.request, call.response)]
+    for message in filter(None, (record.request, *upstream, record.reply)):
+        if not message.status and not credentials:
+            continue
+        content = message.content
+        masked = mask_across_events(content, message.headers.get("content-type", ""), masker)
+        if credentials:
+            masked = masker.data(masked)
+        if masked != content:
+            [(name, body)] = body_fields(masked).items()
+            setattr(message, name, body)
+
+
 class RecordReader:
-    """Reads one file's lines. It moves the file's position."""
+    """Reads one file's lines, of any version, as whole and masked records. It moves the file's position."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        self._offsets: dict[str, int] = {}  # by the calls' ids
+        self._bodies = Recent[int, Bodies](_MAX_CACHED)  # by offset
 
     def parse(self, line: bytes, offset: int) -> Record:
         """Give it each line in the file's order. Raises `ValueError` with the reason."""
-        return parse_record(line)
+        fields = _load_line(line)
+        if fields["version"] != VERSION:
+            record = _validated(fields)
+            _mask_older(record)
+            return record
+        self._offsets.setdefault(text_in(fields.get("id")), offset)
+        _, is_whole = self._unpack(fields, offset, MAX_FAMILY)
+        record = _validated(fields)
+        if not is_whole:
+            record.is_incomplete = True
+            record.warnings = [*record.warnings, INCOMPLETE]
+        return record
 
     def at(self, offset: int) -> Record:
         """A line that was parsed before."""
+        return self.parse(self._line_at(offset), offset)
+
+    def read_all(self, skipped: Callable[[int, str], object]) -> Iterator[tuple[int, int, Record]]:
+        """Each record after its line's number, which is also the call's, and its offset."""
+        offset = 0
+        for number in count(1):
+            line = self._line_at(offset)
+            if not line:
+                return
+            try:
+                if line.strip():
+                    yield number, offset, self.parse(line, offset)
+            except ValueError as error:
+                skipped(number, str(error))
+            offset += len(line)
+
+    def _line_at(self, offset: int) -> bytes:
         self._file.seek(offset)
-        return parse_record(self._file.readline())
+        return self._file.readline()
+
+    def _unpack(self, fields: Json, offset: int, lines_back: int) -> tuple[Bodies, bool]:
+        base_offset = self._offsets.get(text_in(fields.pop("base", None)) or "none", offset)
+        base = self._bodies.get(base_offset) if base_offset < offset and lines_back else {}
+        if base is None:
+            base, _ = self._unpack(_load_line(self._line_at(base_offset)), base_offset, lines_back - 1)
+        bodies, is_whole = unpack(fields, base)
+        self._bodies.put(offset, bodies, size_of(bodies))
+        return bodies, is_whole
+
+
+def parse_record(line: bytes) -> Record:
+    """A line by itself. Raises `ValueError` with the reason."""
+    return RecordReader(io.BytesIO()).parse(line, 0)
+
+
+def open_seekable(path: Path) -> BinaryIO:
+    """A pipe, as from zcat, is copied to a temporary file."""
+    file = path.open("rb")
+    if file.seekable():
+        return file
+    copy = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    with file:
+        shutil.copyfileobj(file, copy)
+    return copy
 
 
 def read_records(path: Path, skipped: Callable[[str], object]) -> Iterator[tuple[int, Record]]:
     """Each record with its line's number, which is also the call's."""
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    yield number, parse_record(line)
-            except ValueError as error:
-                skipped(f"{path}:{number}: skipped, because {error}")
+    with open_seekable(path) as file:
+        calls = RecordReader(file).read_all(lambda number, why: skipped(f"{path}:{number}: skipped, because {why}"))
+        for number, _, record in calls:
+            if record.is_incomplete:
+                skipped(f"{path}:{number}: {INCOMPLETE}")
+            yield number, record
+
+
+def as_line(fields: Json) -> bytes:
+    """With no character that `cat` would let a terminal act on, or that some readers take for a line's end."""
+    text = compact(fields)
+    if not text.isascii() or "\x7f" in text:
+        text = _UNSAFE_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text.encode() + b"\n"
 
 
 class RecordFile:
@@ -198,37 +306,64 @@ class RecordFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-        if stat.S_ISREG(os.fstat(self._file).st_mode):
-            os.chmod(path, 0o600)
-        self._spool = Spool[Callable[[], Json]](self._write, _MAX_WAITING_BYTES)
+        self._file = AppendedFile(path, os.O_RDWR)
+        self._is_regular = stat.S_ISREG(os.fstat(self._file.current()).st_mode)
+        self._make_private()
+        self._packer = Packer()
+        self._last_line = (0, b"")  # where this process wrote it, and how it starts
+        self.missing = 0  # calls that could not be written
+        self._spool = Spool[Callable[[], Json] | None](self._write, _MAX_WAITING_BYTES)
 
     def add(self, make_record: Callable[[], Json], size: int) -> None:
         """`make_record` is called on the thread that writes."""
         self._spool.add(make_record, size)
 
-    def flush(self, timeout: float = 5) -> None:
-        self._spool.flush(timeout)
+    def reopen(self) -> None:
+        """After a rotation. Without this, the next call does it."""
+        self._spool.add(None, 0)
 
-    def _ends_in_torn_line(self) -> bool:
-        size = os.fstat(self._file).st_size
-        if size == 0:
-            return False
-        os.lseek(self._file, size - 1, os.SEEK_SET)
-        return os.read(self._file, 1) != b"\n"
+    def flush(self) -> None:
+        """At a stop."""
+        if left := self._spool.flush(_PATIENCE):
+            self._lose(left, "the proxy stopped before the disk took them")
 
-    def _append(self, record: Json) -> None:
-        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"  # ASCII, so `cat` shows no control character
-        if self._ends_in_torn_line():
+    def _lose(self, calls: int, cause: object) -> None:
+        self.missing += calls
+        logger.error("%s missing from %s: %s.", "A call is" if calls == 1 else f"{calls} calls are", self._path, cause)
+
+    def _make_private(self) -> None:
+        if self._is_regular:
+            os.chmod(self._path, 0o600)
+
+    def _append(self, file: int, record: Json) -> None:
+        offset, start = self._last_line
+        if self._is_regular and _read(file, offset, len(start)) != start:  # it is a new file, or was emptied
+            self._packer = Packer()
+            with suppress(OSError):
+                self._make_private()
+        line = as_line(self._packer.pack(record))
+        size = os.fstat(file).st_size if self._is_regular else 0
+        if size and _read(file, size - 1, 1) != b"\n":
             line = b"\n" + line
-        if os.write(self._file, line) < len(line):  # one write, so that workers' lines don't mix
+        if os.write(file, line) < len(line):  # one write, so that workers' lines don't mix
             raise OSError("the disk is full")
+        if self._is_regular:
+            self._last_line = os.lseek(file, 0, os.SEEK_CUR) - len(line), line[:_MARK_SIZE]
 
-    def _write(self, waiting: list[Callable[[], Json]], lost: int) -> None:
+    def _write(self, waiting: list[Callable[[], Json] | None], lost: int) -> None:
         if lost:
-            logger.error("%d calls are missing from %s: the disk could not keep up.", lost, self._path)
+            self._lose(lost, "the disk could not keep up")
         for make_record in waiting:
             try:
-                self._append(make_record())
+                file = self._file.current()
+                if make_record:
+                    self._append(file, make_record())
             except Exception as error:
-                logger.error("A call is missing from %s: %r", self._path, error)
+                self._packer = Packer()  # nothing may copy from a line that is not there
+                if make_record:
+                    self._lose(1, repr(error))
+
+
+def _read(file: int, offset: int, size: int) -> bytes:
+    os.lseek(file, offset, os.SEEK_SET)
+    return os.read(file, size)

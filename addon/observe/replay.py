@@ -21,6 +21,7 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, is_object, load_object, objects_in
 from ...providers.core.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
 from ..compression import decompress, is_encoded
+from .credential_fields import credentials_in
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker
@@ -32,6 +33,7 @@ _PROXYS_ID = re.compile(rb"\b(resp|msg|rs|fc|ctc|tsc|cmp|call)_(?:dgm)?[0-9a-f]{
 # An app makes these anew in each run, and they cannot affect the answer.
 _LABELS = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")
 _LABELS_OF_AN_ITEM = ("id", "internal_chat_message_metadata_passthrough")
+_BY_SHAPE = Masker([])  # version 1 kept the keys that it did not know
 
 type Result = Head | bytes | ApiError
 
@@ -82,6 +84,7 @@ def _live_request_key(request: CallersRequest, masker: Masker) -> bytes:
             body = decompress(body, encoding, _MAX_REQUEST_SIZE)
         except ValueError:
             return b""
+    masker = masker.knowing(credentials_in(body.decode(errors="replace")))
     return _request_key(request.method, masker.url(request.url), masker.data(body))
 
 
@@ -103,7 +106,7 @@ def _results(recorded: UpstreamCall) -> deque[Result]:
     results = deque[Result]()
     if response := recorded.response:
         if response.omitted_bytes:
-            message = "The recording of this reply is cut short. Record it again with a larger max_record_size."
+            message = "The record has only a part of this reply: max_record_size cut it, or a line is lost."
             raise ApiError(404, message, code="replay_miss")
         results.append(Head(response.status, response.headers))
         if content := response.content:
@@ -127,7 +130,7 @@ class Replay:
                 self._numbered.append((number, call))
             request = record.request
             if answered and not request.omitted_bytes:
-                key = _request_key(request.method, request.url, request.content)
+                key = _request_key(request.method, request.url, _BY_SHAPE.data(request.content))
                 self._by_request.setdefault(key, deque()).append(answered)
 
     def __len__(self) -> int:

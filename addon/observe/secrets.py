@@ -1,7 +1,7 @@
 """Masks keys and signatures, and makes foreign text safe for a terminal."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from urllib.parse import quote
 
@@ -12,6 +12,25 @@ _QUERY_PARAMETER = re.compile(r"([?&])([^=&]{1,80})=[^&]*")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MIN_DISTINCT_LENGTH = 8  # a shorter key, like "test" or "ollama", is also an ordinary word
 _MIN_WORD_LENGTH = 4
+_TOKEN_FIELD = re.compile(r'("authorization(?:_token)?"\s*:\s*")(?:[^"\\]|\\.)++')  # as of an MCP server
+# What people write where a client demands a key and the server wants none.
+_PLACEHOLDER = re.compile(
+    r"(?:(?:an?|any|anything|api|blank|change|default|dummy|empty|example|fake|here|ignored|irrelevant|key|llama|lm"
+    r"|local|localhost|me|no|none|not|nothing|ollama|optional|placeholder|required|sk|something|studio|test|testing"
+    r"|token|un|necessary|needed|used|value|vllm|whatever|xxx|your)[-_ ]?){1,6}",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"(?!.*[^aeiouy]{5})[A-Z]?[a-z]{1,13}")
+# Vendors' keys. Each pattern opens with one rare character, which is searched for many times faster than a choice.
+_KEY_SHAPES = (
+    re.compile(r"-(?:(?<=(csk|xai)-)|(?<=(sk)-)|(?<=(pplx)-)|(?<=(nvapi)-))[\w-]{20,}", re.ASCII),
+    re.compile(r"_(?:(?<=(hf)_)|(?<=(gsk|gh[opsu])_)|(?<=(github_pat)_))\w{30,}", re.ASCII),
+    re.compile(r"A(?:Iza[\w-]{35}|[KS]IA[A-Z0-9]{16}|BSK[\w+/]{100,}=*)(?![\w+/-])", re.ASCII),
+)
+_STARTS_A_WORD = re.compile(r"(?<![\w+/-])|(?<=\\[nrt])", re.ASCII)  # also after a line break in JSON
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
+
+type Span = tuple[int, int]
 
 
 def is_secret_name(name: str) -> bool:
@@ -22,36 +41,104 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTER.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def _looks_random(text: str) -> bool:
+    """Unlike a name with hyphens, or an example such as sk-xxxx."""
+    has_variety = not text.islower() or any(map(str.isdigit, text))
+    return has_variety and len(set(text)) > _MIN_DISTINCT_LENGTH and _LONG_RUN.search(text) is not None
+
+
+def _vendors_keys(text: str) -> Iterator[Span]:
+    for shape in _KEY_SHAPES:
+        for found in shape.finditer(text):
+            start = found.start(found.lastindex or 0)
+            if _STARTS_A_WORD.match(text, start) and _looks_random(found[0]):
+                yield start, found.end()
+
+
+def _joined(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap as one."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start < joined[-1][1]:
+            start, earlier_end = joined.pop()
+            end = max(end, earlier_end)
+        joined.append((start, end))
+    return joined
+
+
+def masked_pieces(pieces: list[str], spans: list[Span]) -> list[str]:
+    """`spans` are places in the pieces put together. A mask stands in the piece where its secret begins."""
+    masked: list[str] = []
+    ahead = spans[::-1]
+    offset = 0
+    for piece in pieces:
+        kept: list[str] = []
+        at = 0
+        while ahead and ahead[-1][0] < offset + len(piece):
+            start, end = ahead[-1]
+            if start >= offset:
+                kept += piece[at : start - offset], MASK
+            at = end - offset
+            if at > len(piece):
+                break
+            ahead.pop()
+        masked.append("".join([*kept, piece[at:]]))
+        offset += len(piece)
+    return masked
+
+
 class Masker:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    """`words` may be real keys, but are left alone in prompts and answers."""
+
+    def __init__(self, secrets: Iterable[str], words: Iterable[str] = ()) -> None:
         self._secrets = frozenset(filter(None, secrets))
+        self._words = frozenset(words)
 
     def knowing(self, more: Iterable[str]) -> "Masker":
-        """A masker for these secrets too."""
-        secrets = self._secrets.union(more)
-        return self if secrets == self._secrets else Masker(secrets)
+        """A masker for these secrets too. A proxy without keys takes any word for one, so a word is no secret."""
+        new = set(more) - self._secrets
+        return Masker(self._secrets | new, self._words.union(filter(_WORD.fullmatch, new))) if new else self
+
+    @cached_property
+    def _real_secrets(self) -> list[str]:
+        return [secret for secret in self._secrets if not _PLACEHOLDER.fullmatch(secret)]
+
+    def _is_distinct(self, secret: str) -> bool:
+        return len(secret) >= _MIN_DISTINCT_LENGTH and secret not in self._words
 
     @cached_property
     def _spellings(self) -> list[str]:
         """Each secret as it is, as JSON may write it, and as a URL does. The longest come first."""
         spellings: set[str] = set()
-        for secret in self._secrets:
-            if len(secret) >= _MIN_DISTINCT_LENGTH:
+        for secret in self._real_secrets:
+            if self._is_distinct(secret):
                 spellings |= {secret, secret.replace("/", "\\/"), quote(secret, "", errors="replace")}
         return sorted(spellings, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)
+        if '"authorization' in text:
+            text = _TOKEN_FIELD.sub(rf"\1{MASK}", text)
         return _AWS_SIGNATURE.sub(MASK, text) if "Signature=" in text else text
 
+    def spans(self, text: str) -> list[Span]:
+        """Where the known secrets are, and whatever has the shape of a vendor's key."""
+        known = (spelling for spelling in self._spellings if spelling in text)
+        found = [each.span() for spelling in known for each in re.finditer(re.escape(spelling), text)]
+        return _joined([*found, *_vendors_keys(text)])
+
     def data(self, data: bytes) -> bytes:
-        return self.text(data.decode("latin-1")).encode("latin-1")
+        """A body, which may also hold keys that the proxy was never given."""
+        text = self.text(data.decode("latin-1"))
+        if spans := _joined(_vendors_keys(text)):
+            [text] = masked_pieces([text], spans)
+        return text.encode("latin-1")
 
     def message(self, text: str) -> str:
         """An error's text, where a short key is masked too if it stands alone."""
-        for secret in self._secrets:
-            if _MIN_WORD_LENGTH <= len(secret) < _MIN_DISTINCT_LENGTH and secret in text:
+        for secret in self._real_secrets:
+            if len(secret) >= _MIN_WORD_LENGTH and not self._is_distinct(secret) and secret in text:
                 text = re.sub(rf"(?<![\w.-]){re.escape(secret)}(?![\w-])", MASK, text)
         return self.text(text)
 

@@ -167,7 +167,8 @@ class Telemetry:
         self._spool.add(call, call.recording.size if call.recording else _CALL_SIZE)
 
     def flush(self) -> None:
-        self._spool.flush(_FLUSH_TIMEOUT)
+        if left := self._spool.flush(_FLUSH_TIMEOUT):
+            logger.warning("The spans of %d calls were lost, as the proxy stopped.", left)
         self._provider.force_flush(_FLUSH_TIMEOUT * 1000)
 
     def _write(self, calls: list[FinishedCall], lost: int) -> None:

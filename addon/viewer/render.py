@@ -106,7 +106,7 @@ def _body(message: Message, raw: bool) -> Iterator[str]:
     elif message.body:
         yield from message.body.split("\n")
     if message.omitted_bytes:
-        yield f"({message.omitted_bytes} more bytes were not kept; see max_record_size)"
+        yield f"({message.omitted_bytes} more bytes were not kept: they were beyond max_record_size, or in a lost line)"
 
 
 def first_line(message: Message) -> str:

@@ -1,0 +1,150 @@
+"""Masks a body whose keys may be cut across a stream's events.
+
+It knows no API. Texts that stand at the same place in their events, under the same indexes, are read as one text.
+"""
+
+import base64
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ...providers.core.errors import ApiError
+from ...providers.core.jsonio import compact, is_list, is_object, load_any
+from ...providers.wire.framing import AwsEventStream, Deframer, framing_for
+from .secrets import Masker, masked_pieces
+
+_INDEXES = frozenset({"index", "output_index", "content_index", "contentBlockIndex"})
+_LABELS = frozenset({"id", "item_id", "type", "object", "model", "role", "system_fingerprint", "obfuscation", "p"})
+_MAX_DEPTH = 10
+_PRELUDE_SIZE = 12  # of an AWS event: its length, its headers' length, and their checksum
+_FIELD_SIZE = 4
+
+type _Piece = tuple[int, Any, Any]  # an event's number, the object or list that holds a text, and its key there
+type _Channels = defaultdict[tuple[Any, ...], list[_Piece]]
+
+
+def deframer_for(content_type: str, body: bytes) -> Deframer | None:
+    """None if a recorded body is no stream."""
+    return framing_for(content_type, body.startswith((b"event:", b"data:")), len(body) + 1024)
+
+
+def _collect(channels: _Channels, number: int, holder: Any, place: tuple[Any, ...], depth: int = 0) -> None:
+    children: Any = enumerate(holder)
+    is_named = is_object(holder)
+    if is_named:
+        children = holder.items()
+        if not _INDEXES.isdisjoint(holder):
+            place = (*place, *[str(holder[name]) for name in _INDEXES if name in holder])
+    for key, child in children:
+        kind: Any = type(child)
+        if kind is str:
+            if key not in _LABELS:
+                channels[place, is_named and key].append((number, holder, key))
+        elif (kind is dict or kind is list) and depth < _MAX_DEPTH:
+            _collect(channels, number, child, (*place, key) if is_named else place, depth + 1)
+
+
+def _mask_events(events: list[Any], masker: Masker) -> set[int]:
+    """In place. Returns the numbers of those that changed."""
+    channels: _Channels = defaultdict(list)
+    for number, event in enumerate(events):
+        if is_object(event):
+            _collect(channels, number, event, ())
+    changed: set[int] = set()
+    for pieces in channels.values():
+        texts = [holder[key] for _, holder, key in pieces]
+        if spans := masker.spans("".join(texts)):
+            for (number, holder, key), text in zip(pieces, masked_pieces(texts, spans), strict=True):
+                if text != holder[key]:
+                    holder[key] = text
+                    changed.add(number)
+    return changed
+
+
+def _mask_payloads(payloads: list[bytes], masker: Masker) -> dict[int, bytes]:
+    """Those that changed, by their numbers."""
+    events = [load_any(payload) for payload in payloads]
+    return {number: compact(events[number]).encode() for number in _mask_events(events, masker)}
+
+
+def _mask_lines(body: bytes, deframer: Deframer, masker: Masker) -> bytes:
+    """All other bytes stay as they were."""
+    payloads: list[bytes] = []
+    with suppress(ApiError):  # it broke off
+        payloads.extend(data for _, data in deframer.feed(body))
+        payloads.extend(data for _, data in deframer.end())
+    changed = _mask_payloads(payloads, masker)
+    if not changed:
+        return body
+    parts: list[bytes] = []
+    at = 0
+    for number, payload in enumerate(payloads):
+        replacement = changed.get(number)
+        for line in payload.splitlines():  # an event's data may take several
+            start = body.find(line, at)
+            if start >= 0:
+                parts += body[at:start], line if replacement is None else replacement
+                replacement = replacement and b""
+                at = start + len(line)
+    return b"".join([*parts, body[at:]])
+
+
+class _AwsEvent(NamedTuple):
+    whole: bytes
+    headers: bytes
+    payload: bytes
+    is_wrapped: bool  # the payload is a model's own event, which came in base64
+
+    def with_payload(self, payload: bytes) -> bytes:
+        if payload == self.payload:
+            return self.whole
+        if self.is_wrapped:
+            payload = b'{"bytes":"%b"}' % base64.b64encode(payload)
+        size = _PRELUDE_SIZE + len(self.headers) + len(payload) + _FIELD_SIZE
+        prelude = _checked(size.to_bytes(_FIELD_SIZE) + len(self.headers).to_bytes(_FIELD_SIZE))
+        return _checked(prelude + self.headers + payload)
+
+
+def _checked(data: bytes) -> bytes:
+    return data + zlib.crc32(data).to_bytes(_FIELD_SIZE)
+
+
+def _aws_events(body: bytes) -> Iterator[_AwsEvent]:
+    """Unlike `AwsEventStream`, this keeps each event's headers, and goes on after one that reports an error."""
+    at = 0
+    while True:
+        size = int.from_bytes(body[at : at + _FIELD_SIZE])
+        if not _PRELUDE_SIZE < size <= len(body) - at:
+            return
+        whole = body[at : at + size]
+        headers_end = _PRELUDE_SIZE + int.from_bytes(whole[_FIELD_SIZE : 2 * _FIELD_SIZE])
+        event = _AwsEvent(whole, whole[_PRELUDE_SIZE:headers_end], whole[headers_end:-_FIELD_SIZE], False)
+        if b'"bytes"' in event.payload:
+            with suppress(ValueError, LookupError, TypeError):
+                event = event._replace(payload=base64.b64decode(load_any(event.payload)["bytes"]), is_wrapped=True)
+        yield event
+        at += size
+
+
+def _mask_aws_events(body: bytes, masker: Masker) -> bytes:
+    events = list(_aws_events(body))
+    changed = _mask_payloads([event.payload for event in events], masker)
+    masked = [event.with_payload(masker.data(changed.get(n, event.payload))) for n, event in enumerate(events)]
+    rest = body[sum(len(event.whole) for event in events) :]
+    return b"".join(masked) + masker.data(rest)
+
+
+def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
+    """A body that is no stream comes back as it is."""
+    deframer = deframer_for(content_type, body)
+    if isinstance(deframer, AwsEventStream):
+        return _mask_aws_events(body, masker)
+    if deframer:
+        return _mask_lines(body, deframer, masker)
+    if body.startswith(b"["):  # a stream may also be one JSON array
+        events = load_any(body)
+        if is_list(events) and _mask_events(events, masker):
+            return compact(events).encode()
+    return body
