@@ -58,7 +58,19 @@ _COMMANDS = {
             "dragoman show --new calls.jsonl 3",
             "dragoman show calls.jsonl 3 --raw",
             "dragoman show --list --json calls.jsonl | jq .cost",
+            "dragoman show --export calls.jsonl | jq -r .request.body",
         ],
+    ),
+    "rerun": _Help(
+        "Send recorded calls to another model, and compare the answers. A failed call exits with 1.",
+        [
+            "dragoman rerun --to anthropic/claude-haiku-4-5 calls.jsonl",
+            "dragoman rerun --to ollama/qwen3 --record again.jsonl calls.jsonl 3 4",
+        ],
+    ),
+    "usage": _Help(
+        "Add up the tokens and cost in records or JSON logs.",
+        ["dragoman usage calls.jsonl", "dragoman usage --by caller --json dragoman.log dragoman.log.1"],
     ),
     "view": _Help(
         "Show a record's conversations in a browser, and follow the file as it grows.",
@@ -113,6 +125,22 @@ def _add_show_flags(parser: argparse.ArgumentParser) -> None:
     form("--json", action="store_true", help="list the calls as JSON, one a line, without their bodies")
     form("--new", action="store_true", help="print only what the call added to its conversation, and the reply")
     form("--raw", action="store_true", help="print bodies as they were, and every event of a stream")
+    form("--export", action="store_true", help="print the calls with whole bodies, as lines of version 1")
+
+
+def _add_rerun_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", type=Path)
+    add("numbers", metavar="NUMBER", type=_positive_number, nargs="*", help="default: every call")
+    add("--record", metavar="NEW", type=Path, help="append the new calls, each with the first answer")
+    add("-y", "--yes", action="store_true", help="do not ask before a large run")
+
+
+def _add_usage_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", metavar="FILE", type=Path, nargs="+")
+    add("--by", choices=("caller", "model", "day"), default="model", help="default: model")
+    add("--json", action="store_true", help="print one object a line")
 
 
 def _add_view_flags(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         name: subparsers.add_parser(name, help=texts.about, allow_abbrev=False, **texts.parser_options())
         for name, texts in _COMMANDS.items()
     }
-    for name in ("serve", "run", "check", "explain"):
+    for name in ("serve", "run", "check", "explain", "rerun"):
         _add_config_flags(commands[name])
     _add_proxy_flags(commands["serve"], "`listen`, else 127.0.0.1:8080")
     _add_proxy_flags(commands["run"], "a free port on loopback")
@@ -138,6 +166,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_explain_flags(commands["explain"])
     _add_show_flags(commands["show"])
     _add_view_flags(commands["view"])
+    _add_rerun_flags(commands["rerun"])
+    _add_usage_flags(commands["usage"])
     return parser
 
 
@@ -151,6 +181,8 @@ def _parse_arguments() -> argparse.Namespace:
             parser.error("run needs a command, as in: dragoman run -- python app.py")
         if args.workers > 1:
             parser.error("run has one worker; --workers is for serve")
+    if args.name == "rerun" and not args.to:
+        parser.error("rerun needs --to PROVIDER/MODEL")
     return args
 
 
@@ -222,6 +254,18 @@ def _dispatch(args: argparse.Namespace) -> int:
             from .commands.demo import demo
 
             return demo()
+        case "rerun":
+            from .commands.rerun import rerun
+
+            return rerun(_setup(args), args.file, args.numbers, args.record, asks=not args.yes)
+        case "usage":
+            from .commands.usage import usage
+
+            return usage(args.files, args.by, compact=args.json)
+        case "show" if args.export:
+            from .commands.show import export
+
+            return export(args.file, args.number)
         case "show":
             from .commands.show import show
 

@@ -27,11 +27,17 @@ class OwnCaller:
     def __init__(self, proxy: Proxy) -> None:
         self.proxy = proxy
 
-    async def post(self, target: str, body: bytes, headers: Mapping[str, str] = {}) -> Record:
-        """The finished call, with its keys masked. A failure is in its `status` and `error`."""
+    async def post(
+        self, target: str, body: bytes, headers: Mapping[str, str] = {}, host: Origin | None = None
+    ) -> Record:
+        """The finished call, with its keys masked. A failure is in its `status` and `error`.
+
+        With `host`, it is taken as a call that was meant for that host and intercepted. It never goes there.
+        """
         gateway = self.proxy.gateway
         headers = {"content-type": "application/json", **headers}
-        exchange = Exchange(gateway, Incoming("POST", _OWN_ORIGIN, target, headers, direct=True, trusted=True))
+        incoming = Incoming("POST", host or _OWN_ORIGIN, target, headers, not host, reversed=bool(host), trusted=True)
+        exchange = Exchange(gateway, incoming)
         exchange.check_size(len(body))
         report = exchange.report
         report.recording = Recording(report.trace, gateway.setup.config.max_record_size)

@@ -1,9 +1,7 @@
 """`dragoman show`: lists a record's calls by conversation, and prints one."""
 
 import json
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..config.document import ConfigError
+from ..observe.records import INCOMPLETE, RecordReader, as_line, open_seekable
 from ..observe.secrets import printable
 from ..viewer.index import RecordIndex
 from ..viewer.listing import call_lines, listing, render_turn
@@ -24,24 +23,17 @@ def skip_reporter(path: Path) -> Callable[[int, str], None]:
     return report
 
 
-def _open_seekable(path: Path) -> BinaryIO:
-    """A pipe, as from zcat, is copied to a temporary file."""
+def open_record(path: Path) -> BinaryIO:
     try:
-        file = path.open("rb")
+        return open_seekable(path)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
-    if file.seekable():
-        return file
-    copy = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
-    with file:
-        shutil.copyfileobj(file, copy)
-    return copy
 
 
 @contextmanager
 def read_index(path: Path, up_to: int | None = None) -> Generator[RecordIndex]:
     """Of the whole file, or as far as one call. It is an error if there is no call, or not that one."""
-    with _open_seekable(path) as file:
+    with open_record(path) as file:
         index = RecordIndex(file, skip_reporter(path))
         for call in index.read_on():
             if up_to and call.number >= up_to:
@@ -78,4 +70,19 @@ def show(path: Path, number: int | None, *, only_list: bool, compact: bool, new:
             return 0
         heading = f"Call {number}:" if number else f"\nCall {last.number}, the last:"
         print(heading, _render_new(index, last.number) if new else render(index.record(last.number), raw, last))
+    return 0
+
+
+def export(path: Path, wanted: int | None) -> int:
+    has_calls = False
+    with open_record(path) as file:
+        for number, _, record in RecordReader(file).read_all(skip_reporter(path)):
+            if wanted in (None, number):
+                has_calls = True
+                sys.stdout.buffer.write(as_line(record.whole_fields()))
+                if record.is_incomplete:
+                    print(printable(f"{path}:{number}: {INCOMPLETE}"), file=sys.stderr)
+    if not has_calls:
+        raise ConfigError(f"{path} holds no call {wanted}." if wanted else f"{path} holds no calls.")
+    sys.stdout.buffer.flush()
     return 0

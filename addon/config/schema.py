@@ -189,8 +189,8 @@ class Config(Section):
     """What may wait for a slow reader of a stream. Beyond it, the provider is not read."""
     reader_timeout: Seconds = 60
     """How long a caller with a full buffer may read nothing."""
-    max_record_size: Size = 8 * MEGABYTE
-    """The bytes of bodies that a record or a view keeps of one call."""
+    max_record_size: Size = 512 * MEGABYTE
+    """The bytes of bodies that a record keeps of one call. By default, 8 times max_request_size or max_reply_size."""
     drain_timeout: Seconds = 25
     """How long running calls get after SIGTERM."""
     store: Annotated[str, AfterValidator(_store_url)] = Field("memory", repr=False)
@@ -209,6 +209,12 @@ class Config(Section):
     """The first that matches the request's model applies."""
     rules: list[Rule] = []
     """Each that matches applies, in order."""
+
+    @model_validator(mode="after")
+    def _record_whatever_is_accepted(self) -> "Config":
+        if "max_record_size" not in self.model_fields_set:
+            self.max_record_size = max(self.max_record_size, 8 * self.max_request_size, 8 * self.max_reply_size)
+        return self
 
     @property
     def listener_tls(self) -> Tls | None:

@@ -51,7 +51,7 @@ def body_fields(body: bytes, errors: str = "strict") -> dict[str, str]:
 
 
 class _Message:
-    """A whole body is kept without a copy. One that arrives in pieces is kept in blocks, compressed if it is a stream."""
+    """A whole body is kept without a copy. One that arrives in pieces is kept in blocks, and a stream's shrink."""
 
     def __init__(self, budget: _Budget, headers: Mapping[str, str], body: bytes = b"", **first_line: Any) -> None:
         self._blocks: list[bytes] = []

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import logging
 import os
 import re
@@ -40,10 +41,18 @@ _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
 _UNSAFE_CHARACTER = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def _event_data(name: str, data: bytes) -> Any:
-    payload = load_any(data)
+def _load(data: str | bytes, exact: bool) -> Any:
+    """`exact` is slower, but keeps the digits of integers beyond 64 bits."""
+    if exact:
+        with suppress(ValueError, RecursionError):
+            return json.loads(data)
+    return load_any(data)
+
+
+def _event_data(name: str, data: bytes, exact: bool) -> Any:
+    payload = _load(data, exact)
     if name == "chunk" and is_object(payload):  # Bedrock wraps a model's own events
-        payload = load_any(base64.b64decode(str(payload.get("bytes"))))
+        payload = _load(base64.b64decode(str(payload.get("bytes"))), exact)
     return data.decode(errors="replace") if payload is None else payload
 
 
@@ -70,7 +79,7 @@ class Message(_Part):
     def content(self) -> bytes:
         return base64.b64decode(self.body_base64) or self.body.encode(errors="replace")
 
-    def events(self) -> list[tuple[str, Any]] | None:
+    def events(self, exact: bool = False) -> list[tuple[str, Any]] | None:
         """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
         content = self.content
         framing = deframer_for(self.headers.get("content-type", ""), content)
@@ -79,17 +88,17 @@ class Message(_Part):
         events: list[tuple[str, Any]] = []
         try:
             for name, data in framing.feed(content):
-                events.append((name, _event_data(name, data)))
+                events.append((name, _event_data(name, data, exact)))
             for name, data in framing.end():
-                events.append((name, _event_data(name, data)))
+                events.append((name, _event_data(name, data, exact)))
         except (ApiError, ValueError) as error:
             events.append(("error", {"error": str(error)}))
         return events
 
-    def payloads(self) -> list[Json]:
+    def payloads(self, exact: bool = False) -> list[Json]:
         """The JSON objects of a stream's events, or the one of a whole body."""
-        events = self.events()
-        return objects_in([load_any(self.body)] if events is None else [data for _, data in events])
+        events = self.events(exact)
+        return objects_in([_load(self.body, exact)] if events is None else [data for _, data in events])
 
 
 class Failure(_Part):
@@ -156,12 +165,12 @@ class Record(_Part):
     def match(self) -> Match:
         return find_recorded(self.request.url, self.request.headers, self.endpoint)
 
-    def prompt(self) -> Prompt:
-        return Prompt(self.match.api, object_in(load_any(self.request.body.removeprefix("\ufeff"))))
+    def prompt(self, exact: bool = False) -> Prompt:
+        return Prompt(self.match.api, object_in(_load(self.request.body.removeprefix("\ufeff"), exact)))
 
-    def answer(self) -> Answer:
+    def answer(self, exact: bool = False) -> Answer:
         """As the caller got it."""
-        return read_answer(self.match.api, self.reply.payloads() if self.reply else ())
+        return read_answer(self.match.api, self.reply.payloads(exact) if self.reply else ())
 
     def whole_fields(self) -> Json:
         """As a line of version 1 has them."""

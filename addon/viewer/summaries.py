@@ -63,7 +63,7 @@ def path_of(url: str) -> str:
         return url
 
 
-def _origin(url: str) -> Origin:
+def origin_of(url: str) -> Origin:
     try:
         parts = urlsplit(url)
         tls = parts.scheme == "https"
@@ -95,7 +95,7 @@ def _cost(record: Record, request: Json, model: str, usage: Usage | None) -> flo
 
 def _attempt(record: Record, call: UpstreamCall) -> AttemptTrace:
     """An older record names only its last provider, so the host stands for the others."""
-    origin = _origin(call.request.url)
+    origin = origin_of(call.request.url)
     answering = record.answering_call
     is_last_provider = answering is None or answering.request.url == call.request.url
     return AttemptTrace(
