@@ -183,5 +183,7 @@ async def running_proxy(
         await asyncio.wait([serving])
         await finish_reports()
         wiring.done()
+        if records:
+            records.flush()  # again, as calls that waited for their prices came after mitmproxy's own end
         root.handlers = [logging.NullHandler()]  # connections that the exit cuts have nothing to say
         log.finish()

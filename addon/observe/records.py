@@ -34,7 +34,7 @@ logger = logging.getLogger("dragoman")
 
 INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
 _MAX_WAITING_BYTES = 512 * 1024 * 1024
-_PATIENCE = 20  # seconds for one line
+_PATIENCE = 10  # seconds for one line
 _MAX_CACHED = 16 * 1024 * 1024  # characters
 _MARK_SIZE = 512
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
@@ -320,6 +320,7 @@ class RecordFile:
         self._make_private()
         self._packer = Packer()
         self._last_line = (0, b"")  # where this process wrote it, and how it starts
+        self._has_given_up = False
         self.missing = 0  # calls that could not be written
         self._spool = Spool[Callable[[], Json] | None](self._write, _MAX_WAITING_BYTES)
 
@@ -333,7 +334,8 @@ class RecordFile:
 
     def flush(self) -> None:
         """At a stop."""
-        if left := self._spool.flush(_PATIENCE):
+        if not self._has_given_up and (left := self._spool.flush(_PATIENCE)):
+            self._has_given_up = True
             self._lose(left, "the proxy stopped before the disk took them")
 
     def _lose(self, calls: int, cause: object) -> None:

@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from dragoman.addon.observe.records import read_records
 from support.fakes import claude, claude_error, claude_events
 from support.process import HOST, chat, claude_at, eventually, raw_request, read_until, serving
 from support.upstream import as_events
@@ -147,8 +148,7 @@ def test_a_caller_hears_from_us_while_the_provider_is_silent(proxy, upstream, se
     records = proxy.folder / "calls.jsonl"
 
     def is_recorded():
-        whole_lines = records.read_bytes().split(b"\n")[:-1]
-        return whole_lines and json.dumps(text) in json.dumps(json.loads(whole_lines[-1]))
+        return any(record.reply and record.reply.body == text for _, record in read_records(records, print))
 
     eventually(is_recorded)
 
