@@ -1,0 +1,99 @@
+"""What an app asks an Ollama to fill its menu of models."""
+
+import hashlib
+from collections.abc import Mapping
+
+from ...core.errors import bad_request
+from ...core.jsonio import Json, object_in, text_in
+from ...core.steps import Steps, immediately
+from ..base import ModelInfo, PathParts, ResourceEndpoint, ResourceRequest
+from .endpoints import OllamaEndpoint
+
+_VERSION = "0.24.0"  # apps turn features on by it
+_MODIFIED_AT = "1970-01-01T00:00:00Z"
+_FAMILY = "dragoman"
+_DETAILS: Json = {
+    "parent_model": "",
+    "format": "",
+    "family": _FAMILY,
+    "families": [_FAMILY],
+    "parameter_size": "",
+    "quantization_level": "",
+}
+
+
+def _entry(model: ModelInfo) -> Json:
+    digest = hashlib.sha256(model.name.encode()).hexdigest()
+    named = {"name": model.name, "model": model.name}
+    return named | {"modified_at": _MODIFIED_AT, "size": 0, "digest": digest, "details": _DETAILS}
+
+
+class _Page(OllamaEndpoint, ResourceEndpoint):
+    """Without any route, the Ollama that the app called answers."""
+
+    def page(self, models: list[ModelInfo]) -> Json:
+        raise NotImplementedError
+
+    def answer(self, request: ResourceRequest) -> Steps[Json | None]:
+        models = request.catalog.models() if request.method in ("GET", "HEAD") else None
+        return immediately(None if models is None else self.page(models))
+
+
+class Tags(_Page):
+    name = "api/tags"
+
+    def page(self, models: list[ModelInfo]) -> Json:
+        return {"models": [*map(_entry, models)]}
+
+
+class Loaded(_Page):
+    name = "api/ps"
+
+    def page(self, models: list[ModelInfo]) -> Json:
+        return {"models": []}
+
+
+class Version(_Page):
+    name = "api/version"
+
+    def page(self, models: list[ModelInfo]) -> Json:
+        return {"version": _VERSION}
+
+
+class Heartbeat(_Page):
+    """Ollama's own command, and many apps, begin by asking for its front page."""
+
+    name = "api"
+
+    def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
+        if path != "/":
+            return None
+        is_for_ollama = headers.get("host", "").endswith(":11434") or headers.get("user-agent", "").startswith("ollama")
+        return PathParts() if is_for_ollama else None
+
+    def page(self, models: list[ModelInfo]) -> Json:
+        return {"status": "Ollama is running"}
+
+
+class Show(OllamaEndpoint, ResourceEndpoint):
+    name = "api/show"
+
+    def answer(self, request: ResourceRequest) -> Steps[Json | None]:
+        body = object_in(request.body)
+        name = text_in(body.get("model") or body.get("name"))
+        if request.direct and not name:
+            raise bad_request("model", "is required, in the body of a POST.")
+        model = request.catalog.model(name) if name else None
+        if model is None:
+            return immediately(None)
+        # An app leaves out what is not listed, while a provider that lacks something says so.
+        abilities = ["embedding"] if "embed" in name.lower() else ["completion", "tools", "thinking", "vision"]
+        return immediately({
+            "modified_at": _MODIFIED_AT,
+            "modelfile": "",
+            "parameters": "",
+            "template": "{{ .System }}{{ .Tools }}{{ .Prompt }}",  # LiteLLM looks for the word "tools" here
+            "details": _DETAILS,
+            "model_info": {"general.architecture": _FAMILY, "general.basename": name},
+            "capabilities": abilities,
+        })
