@@ -30,9 +30,14 @@ def _read(path: Path) -> bytes:
         raise ConfigError(f"{path}: {error}") from None
 
 
+def _usual_path(body: bytes) -> str:
+    name = guess_endpoint(load_object(body) or {}).name
+    return f"/{name}" if name.startswith("api/") else f"/v1/{name}"
+
+
 def _incoming(body: bytes, url: str | None, header_lines: list[str]) -> Incoming:
     try:
-        parts = urlsplit(url or f"/v1/{guess_endpoint(load_object(body) or {}).name}")
+        parts = urlsplit(url or _usual_path(body))
         tls = parts.scheme == "https"
         origin = Origin(tls, parts.hostname or "127.0.0.1", parts.port or (443 if tls else 80))
     except ValueError as error:
@@ -80,7 +85,7 @@ def _decisions(exchange: Exchange, assumptions: list[str]) -> list[str]:
 
 
 def _render_call(title: str, call: Call, masker: Masker) -> str:
-    body = masker.text(call.body.decode(errors="replace"))
+    body = masker.data(call.body).decode(errors="replace")
     message = Message(method=call.method, url=masker.url(call.url), headers=masker.headers(call.headers), body=body)
     return render_message(title, message)
 

@@ -18,7 +18,7 @@ from .passthrough import OllamaWatcher, native_body
 from .write import OllamaWriter, line, piece
 
 _MAX_INPUTS = 16384
-_OWN_FIELDS = ("format", "keep_alive", "logprobs", "shift", "stream", "think", "tools", "top_logprobs", "truncate")
+_OWN_FIELDS = ("format", "keep_alive", "logprobs", "shift", "think", "tools", "top_logprobs", "truncate")
 # Where a route's `defaults` and `overrides` stand. Any that is not listed is a provider's option.
 _ROUTE_FIELDS: dict[str, tuple[str, ...]] = {
     "reasoning_effort": ("think",),
