@@ -88,12 +88,14 @@ class Show(OllamaEndpoint, ResourceEndpoint):
             return immediately(None)
         # An app leaves out what is not listed, while a provider that lacks something says so.
         abilities = ["embedding"] if "embed" in name.lower() else ["completion", "tools", "thinking", "vision"]
-        return immediately({
-            "modified_at": _MODIFIED_AT,
-            "modelfile": "",
-            "parameters": "",
-            "template": "{{ .System }}{{ .Tools }}{{ .Prompt }}",  # LiteLLM looks for the word "tools" here
-            "details": _DETAILS,
-            "model_info": {"general.architecture": _FAMILY, "general.basename": name},
-            "capabilities": abilities,
-        })
+        return immediately(
+            {
+                "modified_at": _MODIFIED_AT,
+                "modelfile": "",
+                "parameters": "",
+                "template": "{{ .System }}{{ .Tools }}{{ .Prompt }}",  # LiteLLM looks for the word "tools" here
+                "details": _DETAILS,
+                "model_info": {"general.architecture": _FAMILY, "general.basename": name},
+                "capabilities": abilities,
+            }
+        )
