@@ -1,6 +1,7 @@
 """/api/chat, /api/generate and the embeddings."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from ...core.changes import Changes
 from ...core.errors import bad_request
@@ -18,6 +19,7 @@ from .passthrough import OllamaWatcher, native_body
 from .write import OllamaWriter, line, piece
 
 _MAX_INPUTS = 16384
+_RUNNER_FIELDS = ("keep_alive", "options", "truncate")  # of a request for embeddings
 _OWN_FIELDS = ("format", "keep_alive", "logprobs", "shift", "think", "tools", "top_logprobs", "truncate")
 # Where a route's `defaults` and `overrides` stand. Any that is not listed is a provider's option.
 _ROUTE_FIELDS: dict[str, tuple[str, ...]] = {
@@ -137,10 +139,18 @@ class OllamaEmbed(OllamaEndpoint, EmbeddingEndpoint):
         return _embedding_request(texts, parsed)
 
     def tokens_in(self, reply: Json) -> int | None:
+        if not is_list(reply.get("embeddings", reply.get("embedding"))):
+            raise TypeError("no vectors")
         return read_count(reply.get("prompt_eval_count"))
 
-    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
-        return without_none({"model": asked.model, "embeddings": vectors, "prompt_eval_count": tokens})
+    def unread_fields(self, body: Json) -> Json:
+        return {name: body[name] for name in _RUNNER_FIELDS if body.get(name)}
+
+    def routine_losses(self, body: Json) -> tuple[str, ...]:
+        return _RUNNER_FIELDS
+
+    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[Any], tokens: int) -> Json:
+        return {"model": asked.model, "embeddings": vectors, "prompt_eval_count": tokens}
 
 
 class OllamaEmbedding(OllamaEmbed):
@@ -154,7 +164,7 @@ class OllamaEmbedding(OllamaEmbed):
             raise bad_request("prompt", "must not be empty.")
         return _embedding_request([parsed.prompt], parsed)
 
-    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
+    def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[Any], tokens: int) -> Json:
         return {"embedding": vectors[0]}
 
 
