@@ -1,13 +1,18 @@
 """Reads a reply of Ollama's /api/chat or /api/generate."""
 
 from ...core.events import new_id
-from ...core.jsonio import Json, compact
+from ...core.jsonio import Json, compact, text_in
 from ..decoder import Decoder
 from .facts import finish_reason, message_in, read_usage
 
 
 def _with_bytes(entry: Json) -> Json:
-    return {"token": entry["token"], "logprob": entry["logprob"], "bytes": entry.get("bytes")}
+    token = text_in(entry["token"])
+    return {
+        "token": token,
+        "logprob": float(entry["logprob"]),
+        "bytes": [*bytes([*entry.get("bytes", token.encode())])],
+    }
 
 
 def _logprob(entry: Json) -> Json:

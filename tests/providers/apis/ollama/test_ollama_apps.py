@@ -174,8 +174,10 @@ def check_request(proxy, endpoint, chance):
 
 
 @pytest.mark.parametrize("provider", [*fuzzing.PROVIDERS, "ollama"])
-def test_no_request_is_an_internal_error(provider):
-    proxy = routed("ollama", "llm", context="Be kind.") if provider == "ollama" else fuzzing.proxy_for(provider)
+def test_no_request_is_an_internal_error(provider, tmp_path):
+    context = tmp_path / "context.txt"
+    context.write_text("Be kind.")
+    proxy = routed("ollama", "llm", context=str(context)) if provider == "ollama" else fuzzing.proxy_for(provider)
     chance = random.Random(provider)
     for endpoint in [*REQUESTS, "chat", "chat"] * 40:
         check_request(proxy, endpoint, chance)
