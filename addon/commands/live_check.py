@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
+from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json
+from ...providers.quirks.media import refused_media
 from ..config.document import ConfigError
 from ..config.patterns import is_exact
 from ..exchange.setup import Setup
 from ..observe.records import Record
 from ..observe.secrets import printable
 from ..routing.catalog import RouteCatalog
-from ..routing.routes import Router, Target
+from ..routing.routes import Route, Router, Target
 from ..routing.windows import context_window
 from .own_calls import OwnCaller, own_caller
 from .probes import CHAT, EMBEDDINGS, FURTHER_PROBES, Probe, Wrong
@@ -59,8 +61,8 @@ class _Trial:
         if not self.fault:
             return "ok"
         if self.is_refused:
-            is_about_request = self.records[-1].status in (400, 404, 415, 422, 500)
-            is_by_design = is_about_request and probe.lacks and re.search(probe.lacks, self.fault)
+            refusal = ApiError(self.records[-1].status, self.fault)
+            is_by_design = probe.media and refused_media(refusal) == probe.media
         else:
             is_by_design = self.changed.get(probe.field, "").startswith("asked for")
         return "lacks" if is_by_design else "FAILED"
@@ -69,6 +71,8 @@ class _Trial:
         last = self.records[-1]
         if last.finish_reason == "length":
             return "It reached the token limit. If it thinks at length, set `defaults: {reasoning_effort: low}`."
+        if last.error and re.search(r"`\w+: \w+`", last.error):  # it names a setting itself
+            return ""
         return _ADVICE_BY_STATUS.get(last.status, self.probe.advice)
 
     def lines(self) -> list[str]:
@@ -138,48 +142,65 @@ class _LiveCheck:
                 self._report(await self._try(probe, target.asked_as))
 
 
-def _find(router: Router, name: str) -> Target:
+def _destinations(route: Route, name: str) -> list[Target]:
+    return [Target(each, each.model or name, name) for each in route.destinations]
+
+
+def _find(router: Router, name: str) -> list[Target]:
     """PROVIDER/MODEL means that model, even if a pattern would lead the name elsewhere."""
     for route in router.routes:
-        if route.model and name in (route.settings.model, route.settings.to):
-            return Target(route, route.model, name)
+        if name == route.settings.model:
+            return _destinations(route, name)
+    for route in (each for listed in router.routes for each in listed.destinations):
+        if route.model and name == route.to:
+            return [Target(route, route.model, name)]
     provider, _, model = name.partition("/")
-    direct = router.of_provider(provider) if model else None
-    target = Target(direct.route, model, name) if direct else router.find(name)
-    if target is None:
-        raise ConfigError(RouteCatalog(router, None, direct=True).unknown_model(name).message)
-    return target
+    if model and (direct := router.of_provider(provider)):
+        return [Target(direct.route, model, name)]
+    if target := router.find(name):
+        return _destinations(target.route, name)
+    raise ConfigError(RouteCatalog(router, None, direct=True).unknown_model(name).message)
 
 
-def _all_names(router: Router) -> list[str]:
-    """Of every route that leads to a known model, and of every fallback."""
-    routes = [route.settings for route in router.routes if route.model or is_exact(route.settings.model)]
-    fallbacks = [name for route in router.routes for name in route.settings.fallback]
-    return [*(route.model if is_exact(route.model) else route.to for route in routes), *fallbacks]
+def _every_target(router: Router) -> list[Target]:
+    """Of each route that leads to a known model, and of each fallback."""
+    targets = [target for route in router.routes for target in _destinations(route, route.settings.model)]
+    targets = [target for target in targets if target.route.model or is_exact(target.asked_as)]
+    tried = {name for target in targets for name in (target.asked_as, target.route.to)}
+    fallbacks = dict.fromkeys(name for route in router.routes for name in route.settings.fallback if name not in tried)
+    return [*targets, *(target for name in fallbacks for target in _find(router, name))]
 
 
-def _alone(target: Target) -> Target:
-    """With a route for just this name. It has no fallback, which would hide a failure."""
-    settings = target.route.settings.model_copy(update={"fallback": []})
-    route = replace(target.route, settings=settings, model=target.model, matches=target.asked_as.__eq__)
-    return target._replace(route=route)
+def _alone(target: Target) -> Route:
+    """A route for just this name. It has no fallback and drops no image, which would hide a failure."""
+    route = target.route
+    return replace(
+        route,
+        settings=route.settings.model_copy(update={"fallback": []}),
+        matches=target.asked_as.__eq__,
+        model=target.model,
+        plan=replace(route.plan, keeps_media=True),
+        shares=(),
+    )
 
 
 async def _check_all(setup: Setup, targets: list[Target]) -> int:
     async with own_caller(setup) as caller:
         live = _LiveCheck(setup, caller)
+        routes = setup.router.routes
+        setup.router.forced = None
         for target in targets:
-            await live.check(target)
+            route = _alone(target)
+            setup.router.routes = [route, *routes]
+            await live.check(target._replace(route=route))
     return live.failures
 
 
 def check_live(setup: Setup, names: list[str]) -> int:
     router = setup.router
-    targets = [_alone(_find(router, name)) for name in dict.fromkeys(names or _all_names(router))]
+    targets = [target for name in dict.fromkeys(names) for target in _find(router, name)] or _every_target(router)
     if not targets:
         raise ConfigError("No route names a model to try. Name one: dragoman check --live PROVIDER/MODEL")
-    router.forced = None
-    router.routes = [*(target.route for target in targets), *router.routes]
     failures = asyncio.run(_check_all(setup, targets))
     print(f"\n{failures} failed." if failures else "\nNothing failed.")
     return 1 if failures else 0

@@ -138,7 +138,7 @@ class Probe(NamedTuple):
     name: str
     run: Callable[[Ask], Awaitable[None]]
     advice: str  # the setting that may mend a refusal or a wrong answer
-    lacks: str = ""  # finds the words of a refusal which says that the model was not made for this
+    media: str = ""  # if the model takes none of this kind, it was not made for the task
     field: str = ""  # if the proxy could only ask for this in words, the model was not made for it either
 
 
@@ -166,8 +166,7 @@ FURTHER_PROBES = (
         "image",
         _image,
         "If the model cannot see, its host hides that: send it no images.",
-        lacks=r"(?i)\b(not|no|n't|only|unknown|unsupported|at most 0)\b.{0,60}(image|vision|multimodal)"
-        r"|(image|vision|multimodal).{0,60}\b(not|only|unsupported)\b|holds image|content.{0,20}must be a string",
+        media="image",
     ),
 )
 EMBEDDINGS = Probe("embeddings", _embeddings, "Check the route's `to`, and the provider's `pooling` if it has one.")

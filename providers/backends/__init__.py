@@ -8,6 +8,7 @@ from .base import Provider
 from .bedrock import Bedrock
 from .google import Google
 from .llamacpp import LlamaCpp
+from .ollama import Ollama
 from .onnx import Onnx
 from .openai import Azure, with_preset
 from .presets import PRESETS
@@ -22,6 +23,7 @@ PROVIDERS = Registry[type[Provider[Any]]](
         "bedrock": Bedrock,
         "google": Google,
         "llamacpp": LlamaCpp,
+        "ollama": Ollama,
         "onnx": Onnx,
         "triton": Triton,
         "vertex": Vertex,

@@ -35,7 +35,6 @@ PRESETS = {
         limit_field="max_completion_tokens",
     ),
     "vllm": Preset("http://localhost:8000/v1"),
-    "ollama": Preset("http://localhost:11434/v1"),
     "lmstudio": Preset("http://localhost:1234/v1"),
     "sglang": Preset("http://localhost:30000/v1"),
     "baseten": Preset("https://inference.baseten.co/v1", "BASETEN_API_KEY"),

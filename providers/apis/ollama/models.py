@@ -1,10 +1,11 @@
 """What an app asks an Ollama to fill its menu of models."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Mapping
 
 from ...core.errors import bad_request
-from ...core.jsonio import Json, object_in, text_in
+from ...core.jsonio import Json, object_in, text_in, without_none
 from ...core.steps import Steps, immediately
 from ..base import ModelInfo, PathParts, ResourceEndpoint, ResourceRequest
 from .endpoints import OllamaEndpoint
@@ -31,8 +32,8 @@ def _entry(model: ModelInfo) -> Json:
 class _Page(OllamaEndpoint, ResourceEndpoint):
     """Without any route, the Ollama that the app called answers."""
 
-    def page(self, models: list[ModelInfo]) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def page(self, models: list[ModelInfo]) -> Json: ...
 
     def answer(self, request: ResourceRequest) -> Steps[Json | None]:
         models = request.catalog.models() if request.method in ("GET", "HEAD") else None
@@ -83,19 +84,18 @@ class Show(OllamaEndpoint, ResourceEndpoint):
         name = text_in(body.get("model") or body.get("name"))
         if request.direct and not name:
             raise bad_request("model", "is required, in the body of a POST.")
-        model = request.catalog.model(name) if name else None
-        if model is None:
-            return immediately(None)
+        if not name or request.catalog.model(name) is None:
+            return None
+        window = yield from request.catalog.window(name)
+        info = {"general.architecture": _FAMILY, "general.basename": name, f"{_FAMILY}.context_length": window}
         # An app leaves out what is not listed, while a provider that lacks something says so.
         abilities = ["embedding"] if "embed" in name.lower() else ["completion", "tools", "thinking", "vision"]
-        return immediately(
-            {
-                "modified_at": _MODIFIED_AT,
-                "modelfile": "",
-                "parameters": "",
-                "template": "{{ .System }}{{ .Tools }}{{ .Prompt }}",  # LiteLLM looks for the word "tools" here
-                "details": _DETAILS,
-                "model_info": {"general.architecture": _FAMILY, "general.basename": name},
-                "capabilities": abilities,
-            }
-        )
+        return {
+            "modified_at": _MODIFIED_AT,
+            "modelfile": "",
+            "parameters": "",
+            "template": "{{ .System }}{{ .Tools }}{{ .Prompt }}",  # LiteLLM looks for the word "tools" here
+            "details": _DETAILS,
+            "model_info": without_none(info),
+            "capabilities": abilities,
+        }

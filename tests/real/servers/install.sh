@@ -30,6 +30,8 @@ if [ ! -x llama/bin/llama-server ]; then
   micromamba create --quiet --yes --prefix "$PWD/llama" --channel conda-forge 'llama.cpp=*=cpu*'
 fi
 
+[ -x ollama/bin/ollama ] || micromamba create --quiet --yes --prefix "$PWD/ollama" --channel conda-forge 'ollama=*=cpu*'
+
 if [ ! -e smollm2.gguf ]; then
   "$python" "$here/smollm2_to_gguf.py" smollm2.partial
   mv smollm2.partial smollm2.gguf
