@@ -45,7 +45,8 @@ _COMMANDS = {
     ),
     "demo": _Help("Show one request's four messages. It needs no key and no network.", ["dragoman demo"]),
     "check": _Help(
-        "Validate the configuration and print its routes. An error exits with 2.", ["dragoman check -c mitm.conf"]
+        "Validate the configuration and print its routes. An error exits with 2.",
+        ["dragoman check -c mitm.conf", "dragoman check --live", "dragoman check --live ollama/qwen3"],
     ),
     "explain": _Help(
         "Print what a request would become, and send nothing.",
@@ -163,6 +164,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_proxy_flags(commands["serve"], "`listen`, else 127.0.0.1:8080")
     _add_proxy_flags(commands["run"], "a free port on loopback")
     commands["run"].add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
+    commands["check"].add_argument(
+        "--live",
+        nargs="*",
+        metavar="MODEL",
+        help="try these routes or PROVIDER/MODELs for real, by default all, for a few cents; a failure exits with 1",
+    )
     _add_explain_flags(commands["explain"])
     _add_show_flags(commands["show"])
     _add_view_flags(commands["view"])
@@ -274,6 +281,10 @@ def _dispatch(args: argparse.Namespace) -> int:
             from .commands.view import serve_page, write_page
 
             return write_page(args.file, args.output) if args.output else serve_page(args.file, args.port)
+        case "check" if args.live is not None:
+            from .commands.live_check import check_live
+
+            return check_live(_setup(args), args.live)
         case "check":
             from .commands.check import check
 
