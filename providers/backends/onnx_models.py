@@ -43,8 +43,8 @@ class Tokens(NamedTuple):
 
 
 class _PairTokenizer(Tokenizer):
-    def ids_and_types(self, *texts: str) -> tuple[list[int], list[int]]:
-        [encoding] = self._loaded.encode_batch([texts if len(texts) > 1 else texts[0]])
+    def ids_and_types(self, first: str, *second: str) -> tuple[list[int], list[int]]:
+        [encoding] = self._loaded.encode_batch([(first, *second) if second else first])
         return list(encoding.ids), list(encoding.type_ids)
 
 

@@ -326,7 +326,8 @@ class Triton(Provider[TritonSettings]):
             return self.call(path, reranker.request(request.query, batch))
 
         def decode(body: bytes, head: Head) -> Ranked:
-            return Ranked(dict(enumerate(reranker.output.load(body, head)["data"])))
+            scores: list[float] = reranker.output.load(body, head)["data"]
+            return Ranked(dict(enumerate(scores)))
 
         # Scores are known only by their order, so none may be missing.
         every_score = replace(request, top_n=len(request.documents))

@@ -141,7 +141,7 @@ def embed(attempt: Attempt, asked: Asked) -> Steps[None]:
     except TextRequired:
         request.inputs = yield Offload(lambda: decode_token_arrays(asked.model, request.inputs), "model")
         vectors, reported_tokens = yield from attempt.provider.embed(job, request)
-    job.changes.drop(request.options)
+    job.changes.drop(request.options | request.hints)
 
     size = size_of(vectors[0])
     if any(size_of(vector) != size for vector in vectors):

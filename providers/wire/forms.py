@@ -44,16 +44,25 @@ class _Parts(list[Upload]):
             raise ApiError(413, f"The request's form has more than {_MAX_PARTS} parts.", code="request_too_large")
         self.append(Upload())
 
+    def header_name(self, data: bytes, start: int, end: int) -> None:
+        self[-1].head += data[start:end] + b": "
+
+    def header_value(self, data: bytes, start: int, end: int) -> None:
+        self[-1].head += data[start:end]
+
+    def content(self, data: bytes, start: int, end: int) -> None:
+        self[-1].data += memoryview(data)[start:end]
+
     def end(self) -> None:
         self.is_complete = True
 
     def read(self, data: bytes, boundary: bytes) -> None:
         callbacks: Any = {
             "on_part_begin": self.begin,
-            "on_header_field": lambda piece, start, end: self[-1].head.extend(piece[start:end] + b": "),
-            "on_header_value": lambda piece, start, end: self[-1].head.extend(piece[start:end]),
+            "on_header_field": self.header_name,
+            "on_header_value": self.header_value,
             "on_header_end": lambda: self[-1].head.extend(b"\r\n"),
-            "on_part_data": lambda piece, start, end: self[-1].data.extend(memoryview(piece)[start:end]),
+            "on_part_data": self.content,
             "on_end": self.end,
         }
         try:
