@@ -64,7 +64,7 @@ def api_of(module):
 def test_only_backends_and_the_list_of_apis_name_a_particular_api():
     crossings = {(source, name) for source, name in OWN_IMPORTS if api_of(name) and api_of(name) != api_of(source)}
     others = {pair for pair in crossings if not re.fullmatch(r"providers\.(backends.*|apis)", pair[0])}
-    assert {(api_of(source), name) for source, name in others} <= {("converse", "providers.apis.messages.facts")}
+    assert {(api_of(source), api_of(name)) for source, name in others} <= {("converse", "messages")}  # Claude's body
 
 
 def test_the_pipeline_names_no_host():

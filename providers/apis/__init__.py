@@ -9,7 +9,7 @@ from ..core.jsonio import Json
 from .api import Api
 from .base import Endpoint, ModelEndpoint, PathParts
 from .chat import Chat
-from .converse import Converse
+from .converse import ConverseApi, InvokeApi
 from .gemini import Gemini
 from .media import Media
 from .messages import MessagesApi
@@ -20,9 +20,10 @@ from .responses import ResponsesApi
 # The first that has a request's path takes it. Other packages' come before these.
 APIS: tuple[Api, ...] = (
     *(entry.load()() for entry in entry_points(group="dragoman.apis")),
+    InvokeApi(),
+    ConverseApi(),
     MessagesApi(),
     Gemini(),
-    Converse(),
     Ollama(),
     ResponsesApi(),
     RerankApi(),

@@ -30,6 +30,7 @@ type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # a plain list would 
 _INNER_BOOKKEEPING = frozenset(
     {"annotations", "id", "index", "logprobs", "parsed", "parsed_arguments", "provider_specific_fields", "status"}
 )
+_EFFORTS_FROM: tuple[tuple[int, Effort], ...] = ((16384, "high"), (4096, "medium"), (1, "low"), (0, "none"))
 _INTEGER_OPTIONS = ("top_k", "seed", "top_logprobs", "max_prompt_tokens")
 _MAGIC_NUMBERS = {
     b"\xff\xd8\xff": "image/jpeg",
@@ -143,6 +144,11 @@ def with_context(body: Json, name: str, context: str | None) -> Json:
     if not isinstance(text, str):
         raise bad_request(name, "must be one text on a route with a context.")
     return body | {name: f"{context}\n\n{text}" if text else context}
+
+
+def effort_of_budget(budget: int) -> Effort | None:
+    """None for a negative one, which leaves it to the model."""
+    return next((effort for least, effort in _EFFORTS_FROM if budget >= least), None)
 
 
 def stop_list(stop: str | list[str] | None) -> list[str]:

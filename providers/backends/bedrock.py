@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from ..apis.converse.encode import CONVERSE
 from ..apis.decoder import Decoder
+from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request
 from ..core.jsonio import Json, is_object
 from ..core.ranking import Ranked, RerankRequest
@@ -17,6 +18,7 @@ from ..core.request import EmbeddingRequest, Request
 from ..core.settings import lower
 from ..core.steps import Call, HangUp, Head, Steps, immediately
 from ..fitting.capabilities import Capabilities, Wants
+from ..quirks.model import NO_QUIRKS
 from .aws_signing import Signer, default_region
 from .base import path_segment
 from .batches import Embedded, embed_in_batches, texts_of
@@ -30,6 +32,12 @@ _CLAUDE_ID = re.compile(r"anthropic\.claude[^/]*$")  # also at the end of an inf
 _COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 _CONVERSE_ACTIONS = ("converse", "converse-stream")
 _INVOKE_ACTIONS = ("invoke", "invoke-with-response-stream")
+_INPUT_TYPES = {  # Cohere's, by Google's task
+    "RETRIEVAL_QUERY": "search_query",
+    "RETRIEVAL_DOCUMENT": "search_document",
+    "CLASSIFICATION": "classification",
+    "CLUSTERING": "clustering",
+}
 _COHERE_BATCH_SIZE = 96
 _COHERE_V3_MAX_CHARACTERS = 2048
 
@@ -41,6 +49,12 @@ class BedrockSettings(ClaudeHostSettings):
     """A named AWS profile, in place of the usual credential chain."""
     input_type: str = "search_document"
     """For Cohere's embeddings, unless the request has one."""
+
+
+def _counting_model(job: Job) -> str | None:
+    """CountTokens takes only the plain id of a Claude."""
+    found = _CLAUDE_ID.search(job.quirks.get("like") or job.model)
+    return found[0] if found else None
 
 
 class Bedrock(ClaudeHost[BedrockSettings]):
@@ -79,6 +93,18 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         state_format = "converse" if self._quirks(job, CONVERSE.rows).claude else f"converse:{job.model}"
         return immediately(self._capabilities(job, CONVERSE, state_format))
 
+    def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
+        if endpoint == "count-tokens":
+            model = _counting_model(job)
+        else:
+            model = job.model if endpoint in (*_CONVERSE_ACTIONS, *_INVOKE_ACTIONS) else None
+        if model is None or (self.takes_prompt(model) and "prompt" not in body):
+            return immediately(None)
+        # A caller that chose the model knows what it takes, and an ARN may not show its family.
+        is_callers_risk = job.model_is_callers or "application-inference-profile" in model
+        quirks = NO_QUIRKS if is_callers_risk and not job.quirks else self._quirks(job, CONVERSE.rows)
+        return immediately(Native(f"/model/{path_segment(model)}/{endpoint}", quirks))
+
     def _invoke(self, job: Job, action: str, body: Json) -> Call:
         return self.call(f"/model/{path_segment(job.model)}/{action}", body)
 
@@ -91,14 +117,14 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         return self._invoke(job, streamed if request.stream else whole, body), decoder
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
-        """CountTokens serves only some Claude models, by their plain ids, and needs a permission of its own."""
-        model_id = _CLAUDE_ID.search(job.quirks.get("like") or job.model)
+        """CountTokens serves only some Claude models, and needs a permission of its own."""
+        model_id = _counting_model(job)
         if model_id is None or request.prompt is not None:
             return None
 
         def count_call() -> Call:
             counted = job.counted_fields(request, *_COUNTED_FIELDS)
-            return self.call(f"/model/{path_segment(model_id[0])}/count-tokens", {"input": {"converse": counted}})
+            return self.call(f"/model/{path_segment(model_id)}/count-tokens", {"input": {"converse": counted}})
 
         try:
             return (yield from job.count(count_call, "inputTokens"))
@@ -108,9 +134,14 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         yield HangUp()
         return None
 
+    def _hinted_input_type(self, request: EmbeddingRequest) -> str:
+        if str(request.hints.get("task_type")) in _INPUT_TYPES:
+            return _INPUT_TYPES[request.hints.pop("task_type")]
+        return request.hints.pop("input_type", self.settings.input_type)
+
     def _embed_with_cohere(self, job: Job, request: EmbeddingRequest, family: str) -> Steps[Embedded]:
         texts = texts_of(request)
-        fields: Json = {"input_type": request.options.pop("input_type", self.settings.input_type)}
+        fields: Json = {"input_type": request.options.pop("input_type", None) or self._hinted_input_type(request)}
         if "v4" in family and request.dimensions in (256, 512, 1024, 1536):
             fields["output_dimension"] = request.dimensions
         if "v3" in family and any(len(text) > _COHERE_V3_MAX_CHARACTERS for text in texts):

@@ -6,6 +6,7 @@ test_fuzz.py drives these with seeds. They take any source of randomness, so a c
 import contextlib
 import copy
 import json
+from functools import partial
 
 from . import fakes, native_fakes
 from .offline import WEATHER, assistant, result, routed, system, user
@@ -131,15 +132,23 @@ def proxy_for(provider):
 
 
 def check_request(proxy, endpoint, chance):
-    body = REQUESTS[endpoint] | {"model": "m", "stream": True}
+    check_body(proxy, f"/v1/{endpoint}", REQUESTS[endpoint] | {"model": "m", "stream": True}, chance)
+
+
+def check_body(proxy, path, body, chance):
     for _ in range(chance.randint(1, 2)):
         body = mutated_json(body, chance)
     proxy.play(Reply([b"{}"], 418))
-    answer = proxy.request("POST", f"/v1/{endpoint}", body)
+    answer = proxy.request("POST", path, body)
     assert answer.status in (200, 400, 404, 418), (answer.body, body)
 
 
 def check_reply(proxy, provider, endpoint, stream, chance):
+    send = partial(proxy.post, endpoint, model="m", stream=stream, **PLAIN_REQUESTS[endpoint])
+    check_mutated_reply(proxy, provider, send, chance)
+
+
+def check_mutated_reply(proxy, provider, send, chance):
     def reply_with_a_mutation(asked):
         reply = PROVIDERS[provider][2](asked)
         at = chance.randrange(len(reply.pieces))
@@ -155,6 +164,6 @@ def check_reply(proxy, provider, endpoint, stream, chance):
 
     sent = []
     proxy.play(reply_with_a_mutation)
-    answer = proxy.post(endpoint, model="m", stream=stream, **PLAIN_REQUESTS[endpoint])
+    answer = send()
     assert sent, answer.body
     assert b"Dragoman failed" not in answer.body, sent

@@ -17,7 +17,7 @@ from ..messages.facts import CLAUDE_STATE
 from ..turns import arguments_object, as_turns, check_image, mark_of, visible_parts
 from .decode import ConverseDecoder
 
-_DOCUMENT_FORMATS = {
+DOCUMENT_FORMATS = {
     "application/pdf": "pdf",
     "text/plain": "txt",
     "text/markdown": "md",
@@ -56,12 +56,12 @@ class _Encoder:
         if media_kind(part) == "image":
             check_image(part, self._changes)
             return {"image": {"format": part.media_type.removeprefix("image/"), "source": source}}
-        if part.kind == "audio" or part.media_type not in _DOCUMENT_FORMATS:
+        if part.kind == "audio" or part.media_type not in DOCUMENT_FORMATS:
             raise bad_request("messages", f"Bedrock takes no {part.kind} of type {part.media_type or 'unknown'}.")
         self._document_count += 1  # names must be distinct, and from a small alphabet
         words = re.findall(r"[A-Za-z0-9-]+", part.filename[:150] or "document")
         name = " ".join([*words, f"({self._document_count})"])
-        return {"document": {"format": _DOCUMENT_FORMATS[part.media_type], "name": name, "source": source}}
+        return {"document": {"format": DOCUMENT_FORMATS[part.media_type], "name": name, "source": source}}
 
     def _result(self, block: ToolResult) -> Json:
         content = [self._block(part) for part in visible_parts(block)] or [{"text": "(no output)"}]

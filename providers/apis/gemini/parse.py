@@ -9,11 +9,10 @@ from ...core.errors import bad_request
 from ...core.jsonio import Json, compact, without_none
 from ...core.request import Block, JsonFormat, Message, Request, Tool, text_message
 from ...quirks.model import EFFORTS
-from ..fields import Count, Function, Integer, Number, stop_list, validate
+from ..fields import Count, Function, Integer, Number, effort_of_budget, stop_list, validate
 from .parse_contents import ContentsReader, visible_parts
 from .schemas import json_schema
 from .shapes import Content, GoogleShape, OneOrMore, report_unread, unread
-from .thinking import effort_of_budget
 
 PROVIDER_OPTIONS = "provider_options"  # holds a route's fields that Gemini's API lacks
 # By the name in Chat Completions: the one in `generationConfig`.

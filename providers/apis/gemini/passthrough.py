@@ -12,13 +12,14 @@ from ...fitting.reasoning import fit_effort
 from ...quirks.model import Quirks
 from ...wire.json_paths import value_at, with_value
 from ...wire.payloads import load_payload, raise_if_error_event
+from ..fields import effort_of_budget
 from ..passage import Passage, fit_raw
 from ..reply_io import ReplyWatcher
 from .facts import GeminiFacts, is_reply
 from .parse import PROVIDER_OPTIONS
 from .shapes import spelt
 from .signatures import PLACEHOLDER_SIGNATURE, is_own_signature
-from .thinking import effort_fields, effort_of_budget
+from .thinking import effort_fields
 from .write import Chunks
 
 _SIGNATURE_NAMES = ("thoughtSignature", "thought_signature")
