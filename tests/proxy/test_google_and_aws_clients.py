@@ -22,7 +22,8 @@ VECTORS = as_json({"data": [{"index": 0, "embedding": [1.0, 0.0]}], "usage": {"p
 
 
 @pytest.fixture(scope="module")
-def proxy(tmp_path_factory, upstream):
+def proxy(tmp_path_factory, upstream, private_ca):
+    """With TLS, since boto3 sends an API key only that way."""
     folder = tmp_path_factory.mktemp("proxy")
     theirs = {"host": upstream.url, "keep_credentials": True}
     config = {
@@ -33,15 +34,23 @@ def proxy(tmp_path_factory, upstream):
         "routes": [{"model": "m", "to": "claude/claude-haiku-4-5"}, {"model": "*embed*", "to": "vectors/e"}],
         "client_keys": [{"key": KEY, "name": "ann"}],
         "rules": [{"match": {"model": "theirs"}, "request": theirs}],
+        "tls": {"cert_file": private_ca.server, "key_file": private_ca.server},
         "log": {"format": "json"},
     }
-    with serving(folder, config, "--record", folder / "calls.jsonl") as running:
+    with serving(folder, config, "--record", folder / "calls.jsonl") as running, pytest.MonkeyPatch.context() as patch:
+        for name in ("SSL_CERT_FILE", "AWS_CA_BUNDLE"):
+            patch.setenv(name, private_ca.ca)
+        patch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
         yield running
+
+
+def url_of(proxy):
+    return f"https://127.0.0.1:{proxy.port}"
 
 
 @pytest.fixture(params=[False, True], ids=["gemini", "vertex"])
 def google(proxy, request):
-    options = {"base_url": proxy.url, "retry_options": {"attempts": 1}, "api_version": "v1"}
+    options = {"base_url": url_of(proxy), "retry_options": {"attempts": 1}, "api_version": "v1"}
     with genai.Client(vertexai=request.param, api_key=KEY, http_options=options) as client:
         yield client
 
@@ -49,9 +58,7 @@ def google(proxy, request):
 @pytest.fixture(scope="module")
 def aws(proxy):
     config = botocore.config.Config(retries={"total_max_attempts": 1})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
-        yield boto3.Session().client("bedrock-runtime", "us-east-1", endpoint_url=proxy.url, config=config)
+    return boto3.Session().client("bedrock-runtime", "us-east-1", endpoint_url=url_of(proxy), config=config)
 
 
 def weather(city: str) -> str:
@@ -81,7 +88,7 @@ def test_googles_sdk_counts_and_embeds(google, upstream):
 
 
 def test_googles_sdk_lists_models(proxy):
-    with genai.Client(vertexai=False, api_key=KEY, http_options={"base_url": proxy.url}) as client:
+    with genai.Client(vertexai=False, api_key=KEY, http_options={"base_url": url_of(proxy)}) as client:
         assert [model.name for model in client.models.list()] == [client.models.get(model="m").name] == ["models/m"]
 
 
@@ -94,7 +101,9 @@ def test_googles_sdk_raises_at_a_broken_stream(google, upstream):
 def test_a_forwarded_call_to_gemini_is_metered_and_shown(proxy, upstream):
     upstream.play(gemini({"text": "A heron."}))
     body = {"contents": [{"role": "user", "parts": [{"text": "Name a bird."}]}]}
-    reply = proxy.http().post(f"/v1beta/models/theirs:streamGenerateContent?alt=sse&key={KEY}", json=body)
+    reply = proxy.http().post(
+        f"{url_of(proxy)}/v1beta/models/theirs:streamGenerateContent?alt=sse&key={KEY}", json=body
+    )
     assert proxy.logged(reply).items() >= {"asked": "theirs", "caller": "ann", "prompt_tokens": 9}.items()
     record = proxy.folder / "calls.jsonl"
     eventually(lambda: reply.headers["x-dragoman-request-id"] in record.read_text())
@@ -144,7 +153,7 @@ def test_the_sdks_read_past_a_keep_alive(proxy, aws, google, upstream):
 
 def test_anthropics_client_for_bedrock(proxy, upstream):
     upstream.play(claude("A heron."), as_events(claude_events("A heron.")[:4]))
-    client = anthropic.AnthropicBedrock(base_url=proxy.url, api_key=KEY, aws_region="us-east-1", max_retries=0)
+    client = anthropic.AnthropicBedrock(base_url=url_of(proxy), api_key=KEY, aws_region="us-east-1", max_retries=0)
     asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
     with client.messages.stream(**asked) as events:
         assert events.get_final_text() == "A heron."

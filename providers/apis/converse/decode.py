@@ -49,7 +49,7 @@ class ConverseDecoder(BlockDecoder):
             if block.get("toolUse"):
                 self._start_call(0, block["toolUse"])
             self._close_block(0)
-        self.usage = read_usage(reply.get("usage", {}))
+        self.usage = read_usage(reply)
 
     def event(self, name: str, payload: Json) -> None:
         index = payload.get("contentBlockIndex")
@@ -69,7 +69,7 @@ class ConverseDecoder(BlockDecoder):
             case "messageStop":
                 self.reason = finish_reason(payload["stopReason"])
             case "metadata":
-                self.usage = read_usage(payload.get("usage", {}))
+                self.usage = read_usage(payload)
                 self.done = self.reason is not None
             case _:
                 pass

@@ -4,7 +4,7 @@ import re
 
 from ...core.errors import bad_gateway
 from ...core.events import FinishReason, Usage
-from ...core.jsonio import Json, read_count
+from ...core.jsonio import Json, objects_in, read_count, text_in
 from ...wire.json_paths import objects_at, value_at
 from ..facts import Facts
 
@@ -19,10 +19,20 @@ _FINISH_REASONS: dict[str, FinishReason] = {
     "CONTINUATION": "length",
     **dict.fromkeys(_FILTERED, "content_filter"),
 }
+_TIERS = {  # as the Gemini API names them, and as Vertex does
+    **dict.fromkeys(("standard", "on_demand"), "default"),
+    **dict.fromkeys(("flex", "on_demand_flex"), "flex"),
+    **dict.fromkeys(("priority", "on_demand_priority"), "priority"),
+}
 
 
 def is_reply(payload: Json) -> bool:
     return not payload.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata"))
+
+
+def _count_of(details: object, modality: str) -> int | None:
+    counts = (each.get("tokenCount") for each in objects_in(details) if each.get("modality") == modality)
+    return read_count(next(counts, None))
 
 
 def read_usage(counts: Json) -> Usage | None:
@@ -36,6 +46,10 @@ def read_usage(counts: Json) -> Usage | None:
         completion=(read_count(counts.get("candidatesTokenCount")) or 0) + (thinking or 0),
         cached=read_count(counts.get("cachedContentTokenCount")),
         reasoning=thinking,
+        audio_input=_count_of(counts.get("promptTokensDetails"), "AUDIO"),
+        audio_output=_count_of(counts.get("candidatesTokensDetails"), "AUDIO"),
+        image_output=_count_of(counts.get("candidatesTokensDetails"), "IMAGE"),
+        tier=_TIERS.get(text_in(counts.get("serviceTier") or counts.get("trafficType")).lower()),
     )
 
 
