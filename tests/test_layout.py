@@ -12,7 +12,9 @@ from importlib.util import resolve_name
 from support.process import ROOT
 
 # Left may import right, never the reverse.
-ADDON = "script cli commands hooks engine exchange viewer routing access rules incoming config observe compression"
+ADDON = (
+    "script cli commands hooks engine exchange viewer routing filters access rules incoming config observe compression"
+)
 PROVIDERS = "pipeline backends text apis fitting quirks wire core"
 ORDER = [
     *(f"addon.{name}" for name in ADDON.split()),

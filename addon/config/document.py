@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ...providers.core.jsonio import Json, is_object
+from ...providers.core.jsonio import Json, is_object, objects_in
 from ...providers.core.settings import listed
 from ...providers.core.textfile import read_text
 from ...providers.wire.json_paths import dotted
@@ -49,9 +49,10 @@ class Document:
             self._read(path)
 
     def fingerprint(self) -> str:
-        """Of the file, and of the scripts that it runs."""
+        """Of the file, and of the scripts and filters that it runs."""
         options = self.data.get("mitmproxy")
         scripts: list[object] = listed(options.get("scripts") or []) if is_object(options) else []
+        scripts += [str(each.get("use")).strip().rpartition(":")[0] for each in objects_in(self.data.get("filters"))]
         paths = [self.folder / os.path.expanduser(str(script)) for script in scripts]
         contents = [self._text.encode(), *(path.read_bytes() for path in paths if os.path.isfile(path))]
         return " ".join(hashlib.sha256(content).hexdigest() for content in contents)

@@ -10,7 +10,7 @@ from ...providers.core.jsonio import is_object
 from ...providers.core.settings import ExistingFile, Key, Seconds, Section, lower
 from ...providers.quirks.model import Quirks
 from .patterns import parse_listen
-from .rule_schema import Rule
+from .rule_schema import Match, Rule
 from .values import MEGABYTE, HostPattern, Many, ModelPattern, RateValue, RequestFields, Size, checked_by, parse_count
 
 _CONTROL_OR_LINE_BREAK = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -33,6 +33,12 @@ def _with_weights(to: Any) -> Any:
     if not isinstance(to, str) or not to.strip():
         raise ValueError("should be PROVIDER/MODEL, or several with weights, like {gpu/old: 90, gpu/new: 10}")
     return {to: 1}
+
+
+def _class_name(text: str) -> str:
+    if not re.fullmatch(r".+:\w+", text.strip()):
+        raise ValueError("should be a file or a module with a class in it, like mask.py:MaskSecrets")
+    return text.strip()
 
 
 def _store_url(url: str) -> str:
@@ -118,6 +124,17 @@ class Route(Section):
     """Whether to add cache marks to a conversation that has none, for a provider that caches only when asked."""
     price: Price | None = None
     """What the model costs, in place of its published price."""
+
+
+class Filter(Section):
+    use: Annotated[str, AfterValidator(_class_name)]
+    """FILE.py:CLASS, or MODULE:CLASS."""
+    match: Match = Field(default_factory=Match)
+    """As in a rule. The default is every call."""
+    options: dict[str, Any] = Field({}, repr=False)
+    """Keyword arguments for the class."""
+    timeout: Seconds = 10
+    """How long each call of one of its methods may take."""
 
 
 class Tls(Section):
@@ -209,6 +226,8 @@ class Config(Section):
     """The first that matches the request's model applies."""
     rules: list[Rule] = []
     """Each that matches applies, in order."""
+    filters: list[Filter] = []
+    """Your own Python, on the neutral request and the reply's events."""
 
     @model_validator(mode="after")
     def _record_whatever_is_accepted(self) -> "Config":

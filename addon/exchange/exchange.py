@@ -274,6 +274,8 @@ class Exchange:
         self._check_forwarding(model)
         if isinstance(model, str) and len(model) <= MAX_MODEL_NAME_LENGTH:
             self.report.trace.asked = model
+        if self.setup.filters and (self.ours or edge.moved):
+            unserved.require_unfiltered(self.setup, incoming, self.report.trace)
         return (yield from self._forward(raw, body))
 
     def _accept_socket(self) -> Respond | None:

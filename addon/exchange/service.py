@@ -26,6 +26,7 @@ from ...providers.pipeline.attempt import Attempt
 from ...providers.pipeline.passthrough import pass_resource
 from ...providers.pipeline.recovery import serve
 from ..access.client_keys import ClientKey
+from ..filters.chain import FilterChain, matching_filters
 from ..incoming import Incoming
 from ..routing.attempts import Attempts, Caller
 from ..routing.balancing import Affinity
@@ -96,6 +97,11 @@ class Service:
         rules.require_allowed()
         return rules
 
+    def _filters(self, request: ModelRequest | None, provider: str, changes: Changes) -> FilterChain | None:
+        trace = self.report.trace
+        filters = request and matching_filters(self.setup.filters, self.incoming, trace.caller, trace.asked, [provider])
+        return FilterChain(filters, changes, self.gateway.assumptions is not None) if filters else None
+
     def _new_attempt(
         self, request: ModelRequest | None, first: Target, target: Target, replica: Replica, key: str | None
     ) -> Attempt:
@@ -128,6 +134,7 @@ class Service:
             plan=route.plan,
             store=self._store(),
             reply=self.reply,
+            filters=self._filters(request, route.upstream.name, job.changes) if self.setup.filters else None,
             on_resend=self.report.call_resent,
             outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
         )

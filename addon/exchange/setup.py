@@ -7,6 +7,7 @@ from ...providers.backends import PROVIDERS
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import is_object
 from ...providers.core.settings import listed
+from ...providers.core.steps import Origin
 from ...providers.core.store import MemoryStore, RedisStore, Store
 from ..access.authentication import Access
 from ..access.client_keys import ClientKey, build_client_keys
@@ -16,11 +17,13 @@ from ..config.document import ConfigError, Document
 from ..config.patterns import glob, is_loopback, matches_address
 from ..config.source import ConfigSource
 from ..config.validation import validated, without_blanks
+from ..filters.loading import load_filter
 from ..observe.secrets import Masker, is_secret_name
 from ..routing.checks import check_fallbacks, misspelt_fields, unusable_quirks
 from ..routing.routes import RouteBuilder, Router
-from ..routing.upstreams import Upstream, build_upstream, usual_providers
-from ..rules.checks import check_rules
+from ..routing.upstreams import Replica, Upstream, build_upstream, usual_providers
+from ..rules.caller_side import is_same_host
+from ..rules.checks import check_match, check_rules
 from ..rules.rules import Rule, build_rule
 
 
@@ -60,6 +63,10 @@ class Setup:
             *check_rules(config.rules, list(self.upstreams), callers, document),
         ]
         self.rules: list[Rule] = [build_rule(rule, number) for number, rule in enumerate(config.rules, 1)]
+        for index, given in enumerate(config.filters):
+            check_match(given.match, ("filters", index), list(self.upstreams), callers, document)
+        self.filters = [load_filter(given, index, document) for index, given in enumerate(config.filters)]
+        self.files += [each.file for each in self.filters if each.file]
 
         self.store: Store = _build_store(config, document, earlier)
         self.counters: Counters | None = _build_counters(config, keys, earlier)
@@ -67,6 +74,12 @@ class Setup:
 
     def intercepts(self, host: str, port: int) -> bool:
         return matches_address(self._intercepts, host, port)
+
+    def providers_at(self, origin: Origin) -> list[str]:
+        def is_there(replica: Replica) -> bool:
+            return is_same_host(replica.provider.origin, origin)
+
+        return [name for name, upstream in self.upstreams.items() if any(map(is_there, upstream.replicas))]
 
     def names_port(self, host: str, port: int) -> bool:
         """Whether the port is a usual one, or `intercept` has it."""

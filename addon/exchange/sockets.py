@@ -18,8 +18,8 @@ def must_see_calls(gateway: Gateway, moved: bool) -> bool:
     """Only its messages name the model, so a forwarded socket would carry them past all of these."""
     setup = gateway.setup
     may_route = not moved and (setup.router.routes or setup.router.forced or setup.refuses_unrouted)
-    has_rules = any(rule.reads_body or rule.methods for rule in setup.rules)
-    has_limits = any(key.limits or key.models is not None for key in setup.access.keys)
+    has_rules = setup.filters or any(rule.reads_body or rule.methods for rule in setup.rules)
+    has_limits = any(key.is_limited or key.models is not None for key in setup.access.keys)
     return bool(may_route or has_rules or has_limits or gateway.records or gateway.replay is not None)
 
 

@@ -3,16 +3,32 @@
 from ...providers.apis import ENDPOINTS
 from ...providers.apis.base import Endpoint, ModelEndpoint
 from ...providers.core.errors import ApiError
+from ...providers.pipeline.filtering import unfilterable
+from ..filters.chain import matching_filters
 from ..incoming import Incoming
+from ..observe.trace import Trace
 from ..routing.model_hosts import is_harmless
 from .setup import Setup
+
+
+def _holds_no_prompt(incoming: Incoming) -> bool:
+    origin = incoming.origin
+    return "upgrade" not in incoming.headers and is_harmless(origin.host, origin.port, incoming.method, incoming.path)
+
+
+def require_unfiltered(setup: Setup, incoming: Incoming, trace: Trace) -> None:
+    """For a request that would be forwarded, past the filters."""
+    is_look_up = incoming.method in ("GET", "HEAD", "OPTIONS", "DELETE") and "upgrade" not in incoming.headers
+    if is_look_up or _holds_no_prompt(incoming):
+        return
+    if matching_filters(setup.filters, incoming, trace.caller, trace.asked, setup.providers_at(incoming.origin)):
+        raise unfilterable(f"one that goes untranslated to {incoming.origin.authority}")
 
 
 def require_harmless(setup: Setup, incoming: Incoming, model: object) -> None:
     """For a request that no route takes. If the user wrote `unrouted: refuse`, none goes on."""
     origin = incoming.origin
-    may_go_on = setup.config.unrouted is None and "upgrade" not in incoming.headers
-    if may_go_on and is_harmless(origin.host, origin.port, incoming.method, incoming.path):
+    if setup.config.unrouted is None and _holds_no_prompt(incoming):
         return
     what = f"the model {model[:200]!r}" if isinstance(model, str) else ""
     what += f"{' at ' if what else ''}{incoming.method} {incoming.path[:200]!r}"

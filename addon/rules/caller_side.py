@@ -27,7 +27,7 @@ REFUSED_BY_RULE = "refused_by_rule"
 type Credential = tuple[Literal["header", "query"], str]  # where it stands, and its name
 
 
-def _is_same_host(first: Origin, second: Origin) -> bool:
+def is_same_host(first: Origin, second: Origin) -> bool:
     return (first.host.lower().rstrip("."), first.port) == (second.host.lower().rstrip("."), second.port)
 
 
@@ -84,7 +84,7 @@ class Edge:
         return [name for place, name in self._set_for_others(origin) if place == "header"]
 
     def _set_for_others(self, origin: Origin) -> list[Credential]:
-        return [each for each, own in self._credentials.items() if own and not _is_same_host(own, origin)]
+        return [each for each, own in self._credentials.items() if own and not is_same_host(own, origin)]
 
     @property
     def grants_access(self) -> bool:
@@ -233,7 +233,7 @@ class Edge:
             tls = incoming.origin.tls
         origin = Origin(tls, host, port or (443 if tls else 80))
         withheld = self._set_for_others(origin)
-        if not keeps_credentials and (incoming.direct or not _is_same_host(origin, incoming.origin)):
+        if not keeps_credentials and (incoming.direct or not is_same_host(origin, incoming.origin)):
             withheld += self._callers_credentials()
             if PROTOCOLS in incoming.headers:
                 self.request_headers.setdefault(PROTOCOLS, protocols_without_keys(incoming.headers[PROTOCOLS]))

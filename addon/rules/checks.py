@@ -123,14 +123,24 @@ def _effect_flaws(rule: Rule, earlier: list[Rule], later: list[Rule]) -> Iterato
                 yield Flaw(("request", key), cause, is_error=False)  # it still applies to what is forwarded
 
 
+def _names_flaws(match: Match, providers: list[str], callers: list[str]) -> Iterator[Flaw]:
+    yield from _name_flaws("provider", match.provider, providers, "provider")
+    yield from _name_flaws("caller", match.caller, callers, "client key")
+
+
+def check_match(match: Match, place: Place, providers: list[str], callers: list[str], document: Document) -> None:
+    """For a filter's, which would let prompts past if it named nothing."""
+    for flaw in _names_flaws(match, providers, callers):
+        raise document.error((*place, *flaw.place), flaw.cause)
+
+
 def check_rules(rules: list[Rule], providers: list[str], callers: list[str], document: Document) -> list[str]:
     """Raises at the first error, and returns the warnings."""
     warnings: list[str] = []
     for index, rule in enumerate(rules):
         flaws = [
             *_capture_flaws(rule),
-            *_name_flaws("provider", rule.match.provider, providers, "provider"),
-            *_name_flaws("caller", rule.match.caller, callers, "client key"),
+            *_names_flaws(rule.match, providers, callers),
             *_effect_flaws(rule, rules[:index], rules[index + 1 :]),
         ]
         for flaw in flaws:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..apis.passage import Native
 from ..backends.base import Provider
 from ..backends.job import Job
 from ..core.errors import ApiError, request_id
+from ..core.events import Event
 from ..core.jsonio import Json
 from ..core.outcome import TOKEN_COUNT_HEADER, Outcome
 from ..core.reply import Reply, StreamFormat
+from ..core.request import Request
 from ..core.steps import Call, Head, Steps
 from ..core.store import CallerStore, Pin, key_digest
 from ..core.thinking import ThinkingStore
@@ -49,6 +51,18 @@ class Way(NamedTuple):
 _USUAL_WAY = Way()
 
 
+class Filters(Protocol):
+    """The users' filters that match an attempt."""
+
+    sees_events: bool
+
+    def request(self, request: Request) -> Steps[Request | str]:
+        """A changed copy, or the text of an answer."""
+        ...
+
+    def events(self, events: list[Event]) -> Steps[list[Event]]: ...
+
+
 class Unchanged(Exception):
     """A remedy has found nothing to change, so the call would only be refused again."""
 
@@ -63,6 +77,7 @@ class Attempt:
     reply: Reply
     outcome: Outcome
     on_resend: Callable[[ApiError], None]  # is told of each call that follows a refusal
+    filters: Filters | None = None
     way: Way = _USUAL_WAY
     native: Native | None = None  # if the body passes through
     refusal: ApiError | None = None  # of the last call, until another is sent

@@ -49,13 +49,14 @@ class Choices:
         self._unsent = deque(Generation(attempt, request, prompt_format, writer.wants_usage) for request in requests)
         self._needs_usage = writer.requires_usage
         self._running = deque[Generation]()
-        size_of_one = attempt.job.size // len(requests) + 1
+        size_of_one = attempt.job.size // max(len(requests), 1) + 1
         self._max_running = max(min(MAX_PARALLEL_CALLS, _MAX_BYTES_IN_FLIGHT // size_of_one), 1)
         self._usages: list[Usage | None] = []
         self._finished_output_size = 0
         self.finished = False
         self._outcome = attempt.outcome
         self._changes = attempt.job.changes
+        self._filters = attempt.filters
 
     def start(self) -> Steps[None]:
         yield from self._send_more()

@@ -11,6 +11,7 @@ from ..wire.forms import dump_form, is_form
 from ..wire.framing import ServerSentEvents
 from ..wire.payloads import raise_if_error_event
 from .attempt import Attempt
+from .filtering import unfilterable
 from .reading import FrameReader
 
 _KEPT_HEADERS = ("content-disposition", "x-ratelimit-")  # how their names begin
@@ -98,6 +99,8 @@ def relay_media(attempt: Attempt, asked: Asked) -> Steps[None]:
     outcome = attempt.outcome
     endpoint = asked.endpoint
     assert isinstance(endpoint, MediaEndpoint)
+    if attempt.filters:
+        raise unfilterable(endpoint.name)
     path = attempt.provider.media_path(job, endpoint.name)
     call = yield from job.compute(lambda: _make_call(attempt, asked, path))
     yield from job.start(call)  # not the attempt's own, whose remedies are for text models

@@ -18,6 +18,7 @@ from ..text.openai_tokens import TextRequired, decode_token_arrays
 from ..text.token_counter import request_text
 from ..wire.payloads import SHAPE_ERRORS, load_payload
 from .attempt import Attempt
+from .filtering import filter_texts, filter_unanswerable
 from .media import relay_media
 from .passthrough import find_passage, native_call, pass_through
 from .preparation import Ready, make_ready, prepare
@@ -83,7 +84,7 @@ def count_tokens(attempt: Attempt, asked: Asked) -> Steps[None]:
     reply = yield from _ask_natively(attempt, endpoint, asked)
     if reply is None:
         request = yield from job.compute(lambda: endpoint.parse(asked, attempt.way.history, job.changes))
-        tokens, source = yield from _count(attempt, request)
+        tokens, source = yield from _count(attempt, (yield from filter_unanswerable(attempt, request)))
         reply = endpoint.reply(tokens)
     attempt.outcome.headers["x-dragoman-token-count"] = source
     yield from attempt.answer(orjson.dumps(reply))
@@ -132,10 +133,11 @@ def embed(attempt: Attempt, asked: Asked) -> Steps[None]:
     endpoint = asked.endpoint
     assert isinstance(endpoint, EmbeddingEndpoint)
     native = yield from attempt.provider.native(job, endpoint.name, asked.body)
-    if native:
+    if native and not attempt.filters:
         return (yield from _pass_embeddings(attempt, endpoint, asked, native.path))
     request = yield from job.compute(lambda: endpoint.parse(asked))
     job.changes.drop(endpoint.unread_fields(asked.body))
+    request.inputs = yield from filter_texts(attempt, request.inputs)
     try:
         vectors, reported_tokens = yield from attempt.provider.embed(job, request)
     except TextRequired:
@@ -167,6 +169,7 @@ def rerank(attempt: Attempt, asked: Asked) -> Steps[None]:
     endpoint = asked.endpoint
     assert isinstance(endpoint, RerankingEndpoint)
     request = yield from job.compute(lambda: endpoint.parse(asked, job.changes))
+    request.query, *request.documents = yield from filter_texts(attempt, [request.query, *request.documents])
     scores, reported_tokens, searches = yield from attempt.provider.rerank(job, request)
     job.changes.drop(request.options)
     pairs = [request.query] * len(request.documents) + request.documents

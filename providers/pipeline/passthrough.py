@@ -45,7 +45,7 @@ def _is_changed_by(quirks: Set[str], attempt: Attempt, endpoint: GenerationEndpo
 def find_passage(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked) -> Steps[Passage | None]:
     """None if the body must be translated."""
     job = attempt.job
-    if attempt.plan.needs_translation or attempt.way.translates:
+    if attempt.plan.needs_translation or attempt.filters or attempt.way.translates:
         return None
     native = yield from attempt.provider.native(job, endpoint.name, asked.body)
     if native is None or not endpoint.can_pass(asked.body, native.quirks):

@@ -10,6 +10,7 @@ from ..core.thinking import restore_thinking, without_thinking
 from ..text.prompt_format import PromptFormat
 from .attempt import Attempt
 from .choices import Choices
+from .filtering import AnsweredChoices, FilteredChoices, filter_requests
 from .preparation import drop_oldest_turns, prepare
 
 MAX_TOOLS = 2048
@@ -82,6 +83,12 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> S
     _check_limits(first)
     requests = [first, *others]
     job.size *= len(requests)  # the work grows with the number of choices, and the size decides what goes to a thread
+    reply = _stream_reply if first.stream else _write_whole_reply
+    if attempt.filters:
+        filtered = yield from filter_requests(attempt.filters, requests)
+        if isinstance(filtered, str):
+            return (yield from reply(attempt, AnsweredChoices(attempt, filtered, len(requests), writer), writer))
+        requests = filtered
     prompt_format = None
     for request in requests:
         prompt_format = yield from prepare(attempt, request)
@@ -92,9 +99,10 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> S
         elif request.tools and prompt_format is None and job.capabilities.wants_thinking_back:
             request.messages = yield from _with_thinking(attempt, request.messages)
 
-    choices = Choices(attempt, requests, prompt_format, writer)
+    kind = FilteredChoices if attempt.filters and attempt.filters.sees_events else Choices
+    choices = kind(attempt, requests, prompt_format, writer)
     try:
-        yield from (_stream_reply if first.stream else _write_whole_reply)(attempt, choices, writer)
+        yield from reply(attempt, choices, writer)
     finally:  # also when the caller hangs up: the provider bills for what it has done
         attempt.outcome.output_size = choices.output_size()
         attempt.outcome.is_cut_short = not choices.finished

@@ -1,0 +1,1 @@
+"""Users' own Python, which sees each matching call as the neutral request and its events."""

@@ -1,0 +1,104 @@
+"""Chooses the filters for a call, and runs them: in order on the request, and in reverse on the reply."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, get_args
+
+from ...providers.core.changes import Changes
+from ...providers.core.errors import ApiError
+from ...providers.core.events import Event, Finish
+from ...providers.core.filter import Filter
+from ...providers.core.jsonio import is_list
+from ...providers.core.request import Request
+from ...providers.core.steps import Steps
+from ..incoming import Incoming
+from ..rules.matching import match_head, match_model, match_provider
+from .loading import LoadedFilter
+from .threads import run_aside
+
+logger = logging.getLogger("dragoman")
+
+_EVENT_TYPES = get_args(Event.__value__)
+
+
+def matching_filters(
+    filters: list[LoadedFilter], incoming: Incoming, caller: str | None, model: str | None, providers: list[str]
+) -> list[LoadedFilter]:
+    """`providers` has the names that the call's host goes by. An unknown model may be any."""
+
+    def matches(each: LoadedFilter) -> bool:
+        rule = each.conditions
+        if rule.providers is not None and all(match_provider(rule, name) is None for name in providers):
+            return False
+        return match_head(rule, incoming, caller) is not None and (not model or match_model(rule, model) is not None)
+
+    return list(filter(matches, filters))
+
+
+def _failure(loaded: LoadedFilter, cause: str) -> ApiError:
+    return ApiError(500, f"The filter {loaded.name} {cause}, so the request was stopped.", code="filter_failed")
+
+
+def _ends(events: list[Any]) -> list[bool]:
+    """For each `Finish`, whether it is the last event."""
+    return [event is events[-1] for event in events if type(event) is Finish]
+
+
+class FilterChain:
+    """For one attempt."""
+
+    def __init__(self, filters: list[LoadedFilter], changes: Changes, may_block: bool) -> None:
+        self._filters = filters
+        self._changes = changes
+        self._may_block = may_block
+        self._instances: dict[int, Filter] = {}  # by place
+        self.sees_events = any(loaded.sees_events for loaded in filters)
+
+    def _run(self, loaded: LoadedFilter, function: Callable[[Any], Any], argument: Any) -> Steps[Any]:
+        timeout = loaded.settings.timeout
+        future = yield from run_aside(function, argument, timeout, self._may_block)
+        if future is None:
+            raise _failure(loaded, f"took longer than its timeout ({timeout:g} seconds)")
+        error = RuntimeError("cancelled") if future.cancelled() else future.exception()
+        if isinstance(error, ApiError):
+            raise error
+        if error:  # its message may quote the prompt, so only its place is logged
+            place = "".join(traceback.format_tb(error.__traceback__, -1))
+            logger.error("The filter %s raised %s:\n%s", loaded.name, type(error).__name__, place.rstrip())
+            raise _failure(loaded, f"failed with {type(error).__name__}")
+        return future.result()
+
+    def _prepare(self, request: Request) -> Request:
+        """Filters change a copy, since a fallback must begin with the caller's own request."""
+        for place, loaded in enumerate(self._filters):
+            if place not in self._instances:
+                self._instances[place] = loaded.kind(**loaded.settings.options)
+        return deepcopy(request)
+
+    def request(self, request: Request) -> Steps[Request | str]:
+        filtered: Request = yield from self._run(self._filters[0], self._prepare, request)
+        for place, loaded in enumerate(self._filters):
+            answer = yield from self._run(loaded, self._instances[place].on_request, filtered)
+            if isinstance(answer, str):
+                self._changes.inform("model", f"not called: the filter {loaded.name} answered")
+                return answer
+            if answer is not None:
+                raise _failure(loaded, "returned neither a text nor None from on_request")
+        if filtered != request:
+            self._changes.inform("messages", "changed by a filter")
+        return filtered
+
+    def events(self, events: list[Event]) -> Steps[list[Event]]:
+        for place, loaded in reversed(list(enumerate(self._filters))):
+            if not (events and loaded.sees_events):
+                continue
+            ends = _ends(events)
+            result = yield from self._run(loaded, self._instances[place].on_events, events)
+            if not (is_list(result) and all(isinstance(event, _EVENT_TYPES) for event in result)):
+                raise _failure(loaded, "returned no list of events from on_events")
+            if _ends(result) != ends:
+                raise _failure(loaded, "added, moved or dropped a Finish")
+            events = [event for event in result if getattr(event, "text", None) != ""]
+        return events
