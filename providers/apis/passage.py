@@ -13,13 +13,14 @@ from ..core.outcome import Outcome
 from ..core.request import TOKEN_LIMIT_FIELDS
 from ..core.store import CallerStore, Pin
 from ..core.thinking import ThinkingStore
-from ..fitting.body_fields import drop_fields, rename_fields
+from ..fitting.body_fields import rename_fields, without_refused_fields
+from ..fitting.openai_schemas import plain_parameters
 from ..fitting.options import fit_limit, fit_sampling
 from ..fitting.tools import without_refused_keywords
 from ..quirks.model import NO_QUIRKS, Quirks
 from ..wire.json_paths import value_at
 
-COMMON_QUIRKS = frozenset({"drop_fields", "rename_fields", "sampling", "max_output_tokens"})
+COMMON_QUIRKS = frozenset({"drop_fields", "field_values", "rename_fields", "sampling", "max_output_tokens"})
 
 
 class Native(NamedTuple):
@@ -43,6 +44,8 @@ class Passage(NamedTuple):
     thinking: ThinkingStore
     pin: Callable[[], Pin]  # where the provider keeps what it makes
     outcome: Outcome
+    drops_thinking: bool = False  # the provider has refused the earlier reasoning in this body
+    reasoning_field: str | None = None  # the route's name for it, in a reply of chat
 
 
 def fit_raw(body: Json, passage: Passage, fit: Callable[[Json, Quirks, Changes], Json]) -> Json:
@@ -51,16 +54,16 @@ def fit_raw(body: Json, passage: Passage, fit: Callable[[Json, Quirks, Changes],
         return body
     try:
         return fit(body, passage.native.quirks, passage.changes)
-    except ApiError:
+    except ApiError as error:
         # A strict route allows no change. But a table may be stale, so it is for the host to refuse the body.
-        if passage.has_own_quirks:
+        if passage.has_own_quirks or error.code != "unsupported_parameter":
             raise
         return body
 
 
 def fit_common_fields(body: Json, quirks: Quirks, changes: Changes) -> Json:
     """Returns a copy."""
-    body = dict(drop_fields(body, quirks.drop_fields, changes))
+    body = dict(without_refused_fields(body, quirks, changes))
     effort = body.get("reasoning_effort") or value_at(body, "reasoning", "effort")
     fit_sampling(body, quirks.sampling, effort != "none", changes)
     for name in TOKEN_LIMIT_FIELDS:
@@ -75,6 +78,8 @@ def _fit_function(given: Json, quirks: Quirks, changes: Changes) -> Json:
         changes.lose("tools", "dropped strict, which the model cannot enforce here")
     if is_object(function.get("parameters")):
         function["parameters"] = without_refused_keywords(function["parameters"], quirks, changes, "tools")
+        if quirks.plain_schemas:
+            function["parameters"] = plain_parameters(function["parameters"], changes)
     return function
 
 
@@ -86,5 +91,5 @@ def _fit_tool(tool: Any, quirks: Quirks, changes: Changes) -> Any:
 
 
 def fit_raw_tools(body: Json, quirks: Quirks, changes: Changes) -> None:
-    if is_list(body.get("tools")) and (quirks.drop_keywords or not quirks.strict_tools):
+    if is_list(body.get("tools")) and (quirks.drop_keywords or quirks.plain_schemas or not quirks.strict_tools):
         body["tools"] = [_fit_tool(tool, quirks, changes) for tool in body["tools"]]

@@ -24,6 +24,7 @@ def data_event(payload: Json, name: str = "") -> bytes:
 class Writer(ABC):
     wants_usage = True
     requires_usage = True  # its API's callers cannot do without counts, so they get estimates if need be
+    reasoning_field = "reasoning_content"  # in a reply of chat; a route may name another
 
     def __init__(self) -> None:
         self._extra_fields: Json = {}

@@ -87,7 +87,7 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
         native = yield from super().native(job, endpoint, body)
         if native and body.get("tools") and body.get("tool_choice") != "none":
             yield from self._require_tools(job)
-        return native and native._replace(usage_per_choice=True)
+        return native
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:
         parts = (part for message in request.messages for part in message.parts)

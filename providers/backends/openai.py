@@ -2,26 +2,27 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
 
 from ..apis.chat.encode import CHAT, COMPLETIONS
-from ..apis.chat.thinking import CHAT_STATE
+from ..apis.chat.thinking import CHAT_STATE, takes_thinking
 from ..apis.decoder import Decoder
 from ..apis.passage import Native
 from ..apis.responses.decode import RESPONSES_STATE
 from ..apis.responses.encode import RESPONSES
 from ..core.errors import ApiError
-from ..core.jsonio import Json, read_count, without_none
+from ..core.jsonio import Json, is_list, read_count, without_none
 from ..core.ranking import Ranked, RerankRequest
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
 from ..core.steps import Call, Head, Steps, immediately
 from ..fitting.body_fields import drop_fields
 from ..fitting.capabilities import Capabilities, Wants
-from ..quirks.hosts import RAW_CHAT_ROWS
+from ..quirks.hosts import LLAMA_SERVER, RAW_CHAT_ROWS
 from ..quirks.model import Quirks, Rows, quirks_for
 from ..quirks.openai import RAW_RESPONSES_ROWS, needs_responses
 from ..quirks.refusal_wordings import USE_CHAT, Mend
@@ -55,6 +56,15 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
     settings_model = OpenAISettings
     preset: ClassVar[Preset] = Preset(None)
 
+    def __init__(self, settings: S, folder: Path = Path()) -> None:
+        super().__init__(settings, folder)
+        if settings.type == "openai" and not self.at_vendor:
+            self.learnt.server = ""  # its first reply tells
+
+    @property
+    def _is_llama_server(self) -> bool:
+        return self.learnt.server == LLAMA_SERVER or self.settings.type == "llamacpp"
+
     def _keeps_responses(self) -> bool:
         if self.settings.keeps_responses is not None:
             return self.settings.keeps_responses
@@ -81,6 +91,8 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         for known in (self.settings.responses, self.learnt.endpoints.get("responses")):
             if known is not None:
                 return known
+        if self._is_llama_server:  # its streams lack fields that OpenAI's SDK needs
+            return False
         if self.preset.responses and not self.at_vendor:
             return None
         return self.preset.responses
@@ -111,14 +123,13 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
             return f"{like}/{job.model}"
         if like and like.partition("/")[0] in PRESETS:
             return like
-        return f"{self.settings.type}/{like or job.model}"
+        return f"{'llamacpp' if self._is_llama_server else self.settings.type}/{like or job.model}"
 
     def _chat_quirks(self, job: Job, rows: Rows) -> Quirks:
         """OpenAI's own rows are only for bodies that the proxy writes for OpenAI itself."""
         is_left_alone = self.settings.type in _OPENAI_TYPES and (rows is RAW_CHAT_ROWS or not self.at_vendor)
-        return quirks_for(
-            rows, "" if is_left_alone and not job.quirks.get("like") else self._table_name(job), job.quirks
-        )
+        is_unknown = is_left_alone and not (job.quirks.get("like") or self._is_llama_server)
+        return quirks_for(rows, f"compatible/{job.model}" if is_unknown else self._table_name(job), job.quirks)
 
     def _uses_responses(self, job: Job, quirks: Quirks, has_tools: bool, effort: object) -> bool:
         api = quirks.api or self.settings.api
@@ -129,15 +140,20 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
             quirks_for(RESPONSES.rows, self._table_name(job), job.quirks), has_tools, effort
         )
 
+    @property
+    def _state_format(self) -> str:
+        """One host cannot read another's reasoning items."""
+        return RESPONSES_STATE if self.settings.type in _OPENAI_TYPES else f"{RESPONSES_STATE}:{self.settings.type}"
+
     def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
         if wants.prompt:
             return immediately(Capabilities(COMPLETIONS, self._chat_quirks(job, COMPLETIONS.rows)))
         quirks = self._chat_quirks(job, CHAT.rows)
         if self._uses_responses(job, quirks, wants.tools, wants.effort):
             quirks = quirks_for(RESPONSES.rows, self._table_name(job), job.quirks)
-            return immediately(Capabilities(RESPONSES, quirks, RESPONSES_STATE, wants_thinking_back=True))
+            return immediately(Capabilities(RESPONSES, quirks, self._state_format, wants_thinking_back=True))
         limit_field = self.preset.limit_field if self.at_vendor else "max_tokens"
-        return immediately(Capabilities(CHAT, quirks, CHAT_STATE, bool(quirks.thinking_field), model_info=limit_field))
+        return immediately(Capabilities(CHAT, quirks, CHAT_STATE, takes_thinking(quirks), model_info=limit_field))
 
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
         speaks = self._speaks(endpoint)
@@ -151,7 +167,9 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         quirks = self._chat_quirks(job, RAW_CHAT_ROWS)
         has_tools = bool(body.get("tools") or body.get("functions"))
         needs_translation = self._uses_responses(job, quirks, has_tools, body.get("reasoning_effort"))
-        return immediately(None if needs_translation else Native(path, quirks))
+        if needs_translation:
+            return immediately(None)
+        return immediately(_on_llama_server(job, body, path, quirks) if self._is_llama_server else Native(path, quirks))
 
     def remedies(self, job: Job, error: ApiError, refused: Call, callers_body: Json) -> list[list[Mend]]:
         if error.lacks_endpoint and refused.path.endswith("/responses") and self._speaks_responses() is None:
@@ -196,6 +214,16 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
 
     def media_path(self, job: Job, endpoint: str) -> str:
         return self._path(job.model, endpoint)
+
+
+def _on_llama_server(job: Job, body: Json, path: str, quirks: Quirks) -> Native | None:
+    if body.get("echo"):  # it would ignore that
+        return None
+    prompt = body.get("prompt")
+    has_token_ids = is_list(prompt) and not all(isinstance(each, str) for each in prompt)
+    if (has_token_ids or body.get("logprobs")) and "several_choices" not in job.quirks:  # parallel calls have neither
+        quirks = quirks.model_copy(update={"several_choices": True})
+    return Native(path, quirks, usage_per_choice=True)
 
 
 def with_preset(name: str) -> type[Provider[Any]]:

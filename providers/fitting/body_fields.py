@@ -73,5 +73,12 @@ def rename_fields(body: Json, names: dict[str, str], changes: Changes) -> Json:
     return renamed
 
 
+def without_refused_fields(body: Json, quirks: Quirks, changes: Changes) -> Json:
+    refused = quirks.drop_fields
+    if quirks.field_values:
+        refused = refused + [name for name, values in quirks.field_values.items() if body.get(name) not in values]
+    return drop_fields(body, refused, changes)
+
+
 def fit_fields(body: Json, quirks: Quirks, changes: Changes) -> Json:
-    return rename_fields(drop_fields(body, quirks.drop_fields, changes), quirks.rename_fields, changes)
+    return rename_fields(without_refused_fields(body, quirks, changes), quirks.rename_fields, changes)

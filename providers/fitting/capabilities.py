@@ -16,7 +16,8 @@ CLAUDES_QUIRKS = ("claude", "takes_budget", "thinking_off", "caches_tool_turns",
 SPECIAL_QUIRKS = frozenset(
     {
         *("api", "tools_in_chat", "several_choices", "stream_options", "developer_role", "thinking_field"),
-        *("json_parameter", *CLAUDES_QUIRKS),
+        *("takes_reasoning", "think_tags", "named_tool_choice", "strict_turns", "media_form"),
+        *("strict_needs_required", "plain_schemas", "json_parameter", *CLAUDES_QUIRKS),
     }
 )
 
@@ -34,6 +35,7 @@ class Format:
     max_stops: int | None = None
     # Thinking is a field of its own, schemas are compiled, temperature ends at 1, and earlier calls need their tools.
     follows_claude: bool = False
+    follows_openai: bool = False  # an object's schema has `properties`, and JSON must also be asked for in words
     has_strict_turns: bool = False  # the user's is first, no text is blank, and a tool's parameters are an object
     has_plain_ids: bool = False  # a call's id is unique, and in the alphabet of names
     has_speakers: bool = False

@@ -12,6 +12,7 @@ from .cache_marks import add_cache_marks, drop_cache_marks
 from .capabilities import Capabilities
 from .history import History
 from .names import safe_name
+from .openai_schemas import strict_form
 from .options import fit_limit, fit_sampling, fit_temperature
 from .reasoning import fit_claudes_reasoning, fit_effort
 from .tools import ToolFitter, without_refused_keywords
@@ -104,19 +105,41 @@ class _Fitter:
         if self._format.follows_claude:
             if wanted.schema and self._hold_claudes_answer(wanted, wanted.schema):
                 return
-        elif quirks.structured_output and (quirks.json_beside_tools or not request.tools):
-            schema = wanted.schema and without_refused_keywords(wanted.schema, quirks, self._changes, "response_format")
-            request.json_format = replace(wanted, schema=schema)
+        elif (quirks.structured_output and (quirks.json_beside_tools or not request.tools)) or (
+            self._format.has_json_mode and not wanted.schema
+        ):
+            self._keep_answer_format(wanted)
             return
-        elif self._format.has_json_mode and not wanted.schema:
-            return
-        request.json_format = JsonFormat() if self._format.has_json_mode else None
+        may_be_object = not (self._format.follows_openai and value_at(wanted.schema, "type") == "array")
+        request.json_format = JsonFormat() if self._format.has_json_mode and may_be_object else None
         if request.prompt is not None:
             self._changes.lose("response_format", "dropped: the model cannot enforce it")
             return
         self._changes.note("response_format", "asked for in the system prompt, but not enforced")
         self._instruct(wanted.instruction())
         self._asks_for_json = request.json_format is None
+
+    def _can_hold_answer(self, wanted: JsonFormat) -> bool:
+        if self._quirks.structured_output and (self._quirks.json_beside_tools or not self._request.tools):
+            return True
+        return self._format.has_json_mode and not wanted.schema
+
+    def _keep_answer_format(self, wanted: JsonFormat) -> None:
+        request = self._request
+        quirks = self._quirks
+        schema = wanted.schema and without_refused_keywords(wanted.schema, quirks, self._changes, "response_format")
+        request.json_format = replace(wanted, schema=schema)
+        if not self._format.follows_openai:
+            return
+        request.json_format.name = safe_name(wanted.name)
+        if schema is None and not any("json" in message.text.lower() for message in request.messages):
+            self._instruct(wanted.instruction())
+        if schema and wanted.strict and quirks.strict_needs_required:
+            enforced = strict_form(schema)
+            request.json_format.schema = enforced or schema
+            request.json_format.strict = enforced is not None
+            if enforced is None:
+                self._changes.note("response_format", "sent without strict, as the provider cannot enforce this schema")
 
     def _hold_claudes_answer(self, wanted: JsonFormat, schema: Json) -> bool:
         """Returns whether it can be held to its schema, by the provider or through a forced tool."""
@@ -151,6 +174,9 @@ class _Fitter:
             request.tool_choice = None
         request.tools = self._tools.tools(request.tools)
         request.forced_tool = request.forced_tool and self._tools.name(request.forced_tool)
+        if request.forced_tool and not quirks.named_tool_choice:
+            request.tools = [tool for tool in request.tools if tool.name == request.forced_tool]
+            request.forced_tool = None
         if request.tool_choice != "required" or (quirks.forced_tools and self._thinking_type != "enabled"):
             return
         if quirks.thinking_off and self._format.stops_thinking_for_calls:
@@ -168,7 +194,7 @@ class _Fitter:
         request = self._request
         if history_has_marks or "cache_control" in request.options or any(tool.cache for tool in request.tools):
             drop_cache_marks(request, self._quirks, self._changes)
-        elif adds_marks and self._format.follows_claude and self._quirks.caching != "none":
+        elif adds_marks and self._quirks.caching != "none" and self._format.encode:
             add_cache_marks(request, self._quirks)
 
     def _fit_ends(self) -> None:

@@ -22,13 +22,14 @@ from ..core.request import (
     text_message,
 )
 from .capabilities import Capabilities
-from .names import nine_character_id, rename_keys, safe_name
+from .names import ID_FORMS, kimi_id, rename_keys, safe_name
 from .tools import ToolFitter
 
 # What the proxy says where a model needs a turn that the conversation lacks.
 AFTER_RESULTS = "I have the results."
 CONTINUE = "Continue."
 BEGIN = "Begin."
+NOTHING = "(empty)"
 
 
 def as_reminder(text: str) -> str:
@@ -52,11 +53,9 @@ class History:
         self._quirks = capabilities.quirks
         self._tools = tools
         self._changes = changes
-        self._drops_blanks = self._format.has_strict_turns
+        self._drops_blanks = self._format.has_strict_turns or self._quirks.strict_turns
         self._calls_are_text = self._format.follows_claude and not has_tools
-        self._fit_id = safe_name if self._format.has_plain_ids else None
-        if self._quirks.call_ids == "nine_characters":
-            self._fit_id = nine_character_id
+        self._fit_id = ID_FORMS.get(self._quirks.call_ids, safe_name if self._format.has_plain_ids else None)
         self._begin()
 
     def _begin(self) -> None:
@@ -65,6 +64,7 @@ class History:
         self._has_turn = False  # a message that is no part of the system prompt
         self._joined: Message | None = None  # a copy that is this object's to extend
         self._used_ids: set[str] = set()
+        self._call_count = 0
         self._open_calls: deque[tuple[ToolCall, ToolCall]] = deque()  # as given and as sent; they await results
         self._moved_media: list[Block] = []  # taken out of those results
 
@@ -126,12 +126,15 @@ class History:
             self._changes.note("messages", "wrote earlier calls and results as text, as no tools are offered")
             return TextPart(f"[Called the tool {call.name} with {call.arguments or '{}'}]")
         call_id = call.id
-        if self._fit_id:
+        name = self._tools.name(call.name)
+        if self._quirks.call_ids == "kimi":
+            call_id = kimi_id(call_id, name, self._call_count)
+            self._call_count += 1
+        elif self._fit_id:
             call_id = self._fit_id(call_id)
             while call_id in self._used_ids:  # some clients number each turn's calls from zero
                 call_id = self._fit_id(f"{call_id}#{len(self._used_ids)}")
             self._used_ids.add(call_id)
-        name = self._tools.name(call.name)
         sent = call if call_id is call.id and name is call.name else replace(call, id=call_id, name=name)
         if name in self._tools.property_names and load_object(call.arguments) is not None:
             sent = replace(sent, arguments=rename_keys(call.arguments, self._tools.property_names[name]))
@@ -151,7 +154,7 @@ class History:
         if self._calls_are_text and self._open_calls:  # the signatures were for the calls
             message = replace(message, blocks=[*message.parts])
         is_only_thinking = not self._open_calls and all(type(block) is Thinking for block in message.blocks)
-        if not (is_only_thinking and self._format.has_strict_turns):
+        if not (is_only_thinking and (self._drops_blanks or self._format.follows_openai)):
             self._has_turn = True
             self._append(message, self._quirks.alternating_roles)
 
@@ -166,6 +169,8 @@ class History:
     def _add_user(self, message: Message) -> None:
         if self._format.has_strict_turns and not message.blocks:
             return
+        if self._quirks.strict_turns and not message.blocks:
+            message = text_message("user", NOTHING)
         if not self._may_follow_results(message) and self._follows_results():
             self._changes.note("messages", "added an assistant turn between tool results and what follows them")
             self.messages.append(text_message("assistant", AFTER_RESULTS))
@@ -174,6 +179,8 @@ class History:
 
     def _add_system(self, message: Message) -> None:
         takes_only_one = self._quirks.one_system_message or not self._quirks.system
+        if self._quirks.strict_turns and not message.blocks:
+            return
         if not (self._has_turn and takes_only_one):
             self._append(message, takes_only_one)
         elif message.blocks:
@@ -220,7 +227,8 @@ class History:
         messages = self.messages
         first = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
         begins_with_user = first < len(messages) and messages[first].role == "user"
-        if self._format.has_strict_turns and not begins_with_user:
+        lacks_user = self._quirks.strict_turns and not any(message.role == "user" for message in messages)
+        if lacks_user or (self._format.has_strict_turns and not begins_with_user):
             self._changes.note("messages", "added a user turn at the start")
             messages.insert(first, text_message("user", BEGIN))
             begins_with_user = True

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..core.jsonio import compact, load_object
 
 _REFUSED_CHARACTER = re.compile(r"[^A-Za-z0-9_-]")
 _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+_KIMI_ID = re.compile(r"functions\.[\w.-]+:\d+")
 _JSON_STRING = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+"?)(?P<colon>\s*+:)?', re.DOTALL)
 
 
@@ -27,6 +28,17 @@ def safe_name(name: str, max_length: int = 64) -> str:
 def nine_character_id(call_id: str) -> str:
     """The only form that Mistral's tokenizer takes."""
     return call_id if _NINE_CHARACTERS.fullmatch(call_id) else _digest(call_id)[:9]
+
+
+def kimi_id(call_id: str, tool_name: str, number: int) -> str:
+    """Kimi reads a call's name from its id, and counts the calls of a conversation from zero."""
+    return call_id if _KIMI_ID.fullmatch(call_id) else f"functions.{tool_name}:{number}"
+
+
+ID_FORMS: dict[str, Callable[[str], str]] = {
+    "nine_characters": nine_character_id,
+    "forty_characters": lambda call_id: call_id if len(call_id) <= 40 else safe_name(call_id, 40),
+}
 
 
 def rename_keys(text: str, names: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ from ..core.jsonio import Json
 from ..core.request import Tool
 from ..quirks.model import Quirks
 from .capabilities import Capabilities
+from .openai_schemas import plain_parameters, strict_form
 from .schemas import UNIONS, has_safe_properties, with_safe_properties, without_keywords, without_root_union
 from .strict_schemas import CompilerBudget, enforceable
 
@@ -61,6 +62,10 @@ class ToolFitter:
             if "type" in schema:
                 self._changes.note("tools", "made the type of a tool's parameters an object")
             schema = schema | {"type": "object"}
+        if quirks.plain_schemas and self._format.follows_openai:
+            schema = plain_parameters(schema, self._changes)
+        elif self._format.follows_openai and "properties" not in schema:
+            schema = {"type": "object"} | schema | {"properties": {}}
         if quirks.claude and not _UNIONS.isdisjoint(schema):
             self._changes.note("tools", "merged a union at the top of a tool's parameters into one object")
             schema = without_root_union(schema)
@@ -76,6 +81,8 @@ class ToolFitter:
         if enforced is not None and self._format.follows_claude:
             closed = schema if schema.get("properties") else {"additionalProperties": False} | schema
             enforced = self.enforced(closed, "tools")
+        elif enforced is not None and self._quirks.strict_needs_required and self._format.follows_openai:
+            enforced = strict_form(schema)
         if enforced is None:
             self._changes.lose("tools", "dropped strict, which the model cannot enforce here")
         return enforced

@@ -16,6 +16,7 @@ from ..core.request import Request
 from ..core.steps import Call, Head, Steps
 from ..core.store import CallerStore, Pin, key_digest
 from ..core.thinking import ThinkingStore
+from ..quirks.hosts import LLAMA_MISHANDLES, LLAMA_SERVER
 from ..text.prompt_format import Prompting
 from ..text.token_counter import TokenCounter
 
@@ -32,6 +33,7 @@ class Plan:
     counter: TokenCounter | None = None
     context: str | None = None
     keeps_media: bool = False  # a refused image or file is for a fallback to take, so it is never dropped
+    reasoning_field: str | None = None  # in replies of chat
 
     @property
     def needs_translation(self) -> bool:
@@ -46,9 +48,11 @@ class Way(NamedTuple):
     learnt: tuple[Json, ...] = ()  # overrides of quirks
     translates: bool = False  # even for a provider that seems to speak the endpoint
     drops_thinking: bool = False
+    drops_media: tuple[str, ...] = ()  # the kinds that the model has refused
 
 
 _USUAL_WAY = Way()
+SERVER_RECOGNISED = "server_recognised"
 
 
 class Filters(Protocol):
@@ -83,6 +87,7 @@ class Attempt:
     refusal: ApiError | None = None  # of the last call, until another is sent
     sent: list[tuple[str, bytes]] = field(default_factory=list[tuple[str, bytes]])  # the first call of each way
     answering_call: Call | None = None  # the latest whose reply was to be the answer
+    assumed_server: str | None = None  # what the provider's server was taken for, when the request was fitted
 
     @property
     def thinking(self) -> ThinkingStore:
@@ -99,7 +104,8 @@ class Attempt:
                 raise Unchanged
             self.sent.append((call.path, call.body))
         if self.refusal:
-            self.on_resend(self.refusal)
+            if self.refusal.upstream:
+                self.on_resend(self.refusal)
             self.refusal = None
         return self.job.start(call)
 
@@ -109,8 +115,18 @@ class Attempt:
         provider_request_id = request_id(head.headers)
         if provider_request_id:
             self.outcome.headers["x-request-id"] = provider_request_id
+        if self.assumed_server == "" and head.headers.get("server") == LLAMA_SERVER:
+            self._recognise_llama_server(call)
         yield from self.reply.provider_answered()
         return head
+
+    def _recognise_llama_server(self, call: Call) -> None:
+        """It answers some requests wrongly, and with no error. Such a one is sent again, with its quirks."""
+        self.provider.learnt.server = self.assumed_server = LLAMA_SERVER
+        is_guess = self.native is not None and self.native.is_guess
+        if not self.reply.started and (is_guess or LLAMA_MISHANDLES.search(call.body)):
+            self.sent.clear()
+            raise ApiError(400, "The provider is a llama-server.", code=SERVER_RECOGNISED, upstream=True)
 
     def _reply_headers(self) -> dict[str, str]:
         changes = self.job.changes

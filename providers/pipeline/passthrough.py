@@ -68,6 +68,8 @@ def find_passage(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked) -> S
         thinking=attempt.thinking,
         pin=attempt.pin,
         outcome=attempt.outcome,
+        drops_thinking=attempt.way.drops_thinking,
+        reasoning_field=attempt.plan.reasoning_field,
     )
 
 

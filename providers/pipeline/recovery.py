@@ -1,7 +1,6 @@
 """The one loop of an attempt: send the request, and if the provider refuses it, change it and send it again."""
 
 import logging
-import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,15 +12,16 @@ from ..backends.base import first_model
 from ..core.errors import ApiError
 from ..core.steps import Call, HangUp, Reserve, Steps, memory_for
 from ..quirks.learnt import Scope
+from ..quirks.media import refused_media, unreadable_media
 from ..quirks.model import LEARNT
 from ..quirks.refusal_wordings import Loss, Mend
-from .attempt import Attempt, Unchanged, Way
+from ..quirks.refusals import refuses_thinking
+from .attempt import SERVER_RECOGNISED, Attempt, Unchanged, Way
 from .operations import OPERATIONS
 
 logger = logging.getLogger("dragoman")
 
 MAX_CALLS = 6  # in one attempt
-_SIGNATURE_REFUSAL = re.compile(r"signature|thinking|invalid_encrypted_content", re.IGNORECASE)
 _NO_THINKING = Loss("reasoning_content", "dropped earlier thinking and its signature", {}, lasts=False)
 
 
@@ -44,20 +44,30 @@ def _passthrough_remedies(attempt: Attempt, asked: Asked, error: ApiError, nativ
     return []
 
 
+def _media_remedies(attempt: Attempt, error: ApiError) -> list[Remedy]:
+    way = attempt.way
+    kind = refused_media(error) or unreadable_media(error)
+    if kind is None or kind in way.drops_media or attempt.plan.keeps_media or attempt.job.changes.strict:
+        return []
+    return [Remedy(way._replace(translates=True, drops_media=(*way.drops_media, kind)))]
+
+
 def _remedies(attempt: Attempt, asked: Asked, error: ApiError, refused: Call) -> Steps[list[Remedy]]:
     """The likeliest comes first."""
     job = attempt.job
     way = attempt.way
+    if error.code == SERVER_RECOGNISED:
+        return [Remedy(way)]
     remedies = (yield from _passthrough_remedies(attempt, asked, error, attempt.native)) if attempt.native else []
     for mends in (yield from job.compute(lambda: attempt.provider.remedies(job, error, refused, asked.body))):
         if job.changes.strict:
             mends = [mend for mend in mends if mend.keeps_meaning or _is_our_addition(mend, asked)]
         if mends:
             remedies.append(Remedy(way._replace(learnt=(*way.learnt, *(mend.quirks for mend in mends))), mends))
-    if error.status == 400 and _SIGNATURE_REFUSAL.search(f"{error.code} {error.message}"):
-        # The app has changed what came before a signature. The thinking is lost, but not the request.
+    if refuses_thinking(error, is_translated=attempt.native is None):
+        # Another host or key made it, or the app changed what came before it. It is lost, but not the request.
         remedies.append(Remedy(way._replace(drops_thinking=True), [_NO_THINKING]))
-    return remedies
+    return remedies + _media_remedies(attempt, error)
 
 
 class _Recovery:
@@ -75,23 +85,29 @@ class _Recovery:
 
     def _take_refusal(self, error: ApiError) -> Steps[None]:
         attempt = self._attempt
-        refused = attempt.answering_call
-        if refused is None or not error.upstream or attempt.reply.started or len(attempt.sent) >= MAX_CALLS:
+        refused = attempt.answering_call if error.upstream else None
+        if (refused is None and not refused_media(error)) or attempt.reply.started or len(attempt.sent) >= MAX_CALLS:
             raise error
         if error.message == self._last_message:
             self._helpful.pop()
         self._last_message = error.message
         self._refused_reasons = attempt.job.changes.reasons
-        self._untried = deque((yield from _remedies(attempt, self._asked, error, refused)))
+        if refused:
+            self._untried = deque((yield from _remedies(attempt, self._asked, error, refused)))
+        else:  # the proxy knows by itself that the model takes none
+            self._untried = deque(_media_remedies(attempt, error))
         attempt.refusal = error.with_traceback(None)
         attempt.answering_call = None
         yield HangUp()
+
+    def _is_further_media(self, error: ApiError) -> bool:
+        return refused_media(error) not in (None, *self._attempt.way.drops_media)
 
     def choose_next_way(self, error: ApiError | Unchanged) -> Steps[None]:
         """Raises the error that the caller is to get, if no way is left."""
         attempt = self._attempt
         changes = attempt.job.changes
-        if isinstance(error, ApiError) and (error.upstream or attempt.refusal is None):
+        if isinstance(error, ApiError) and (error.upstream or attempt.refusal is None or self._is_further_media(error)):
             yield from self._take_refusal(error)
         else:  # the remedy gave nothing that could be sent
             self._applied.pop()
@@ -152,6 +168,7 @@ def _take_way(attempt: Attempt, size: int) -> Steps[None]:
     way = attempt.way
     job.size = size
     attempt.native = None
+    attempt.assumed_server = attempt.provider.learnt.server
     if way.learnt or LEARNT in job.quirks:
         job.quirks = job.quirks | {LEARNT: way.learnt}
     if way.history is not None:  # it takes memory and time just as if the caller had sent it

@@ -1,14 +1,18 @@
 """A translated request: from an endpoint's parser, through a provider, to the endpoint's writer."""
 
-from ..apis.base import Asked, GenerationEndpoint
+from functools import partial
+
+from ..apis.base import Asked, GenerationEndpoint, Translation
 from ..apis.reply_io import Writer
+from ..apis.token_ids import TokenIdsGiven
 from ..core.errors import bad_request
 from ..core.events import Event
 from ..core.request import Message, Request
 from ..core.steps import Delegate, Offload, Steps
 from ..core.thinking import restore_thinking, without_thinking
+from ..fitting.refused_media import without_media
 from ..text.prompt_format import PromptFormat
-from .attempt import Attempt
+from .attempt import Attempt, Unchanged
 from .choices import Choices
 from .filtering import AnsweredChoices, FilteredChoices, filter_requests
 from .preparation import drop_oldest_turns, prepare
@@ -74,13 +78,33 @@ def _with_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Mess
     return restored or messages
 
 
+def _parse(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> Steps[Translation]:
+    job = attempt.job
+    try:
+        return (yield from job.compute(lambda: endpoint.parse(asked, attempt.way.history, attempt.store, job.changes)))
+    except TokenIdsGiven as given:
+        if attempt.plan.counter is None:
+            raise
+        body = yield Offload(partial(given.decoded_body, attempt.plan.counter.decode))
+    return (yield from _parse(attempt, endpoint, asked._replace(body=body)))
+
+
+def _drop_media(attempt: Attempt, request: Request) -> None:
+    """Only for an agent, which would send the same history again on every later turn."""
+    kinds = attempt.way.drops_media
+    messages = without_media(request.messages, kinds)
+    if not request.tools or messages == request.messages:
+        raise Unchanged
+    attempt.job.changes.lack("messages", f"left out each earlier {' and '.join(kinds)}, which the model refuses")
+    request.messages = messages
+
+
 def translate(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> Steps[None]:
     job = attempt.job
     way = attempt.way
-    first, writer, others = yield from job.compute(
-        lambda: endpoint.parse(asked, way.history, attempt.store, job.changes)
-    )
+    first, writer, others = yield from _parse(attempt, endpoint, asked)
     _check_limits(first)
+    writer.reasoning_field = attempt.plan.reasoning_field or writer.reasoning_field
     requests = [first, *others]
     job.size *= len(requests)  # the work grows with the number of choices, and the size decides what goes to a thread
     reply = _stream_reply if first.stream else _write_whole_reply
@@ -91,6 +115,8 @@ def translate(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> S
         requests = filtered
     prompt_format = None
     for request in requests:
+        if way.drops_media:
+            _drop_media(attempt, request)
         prompt_format = yield from prepare(attempt, request)
         if "max_prompt_tokens" in request.options:
             yield from _apply_prompt_limit(attempt, request, prompt_format, writer)

@@ -19,6 +19,7 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 EFFORTS_TO_HIGH = ["low", "medium", "high"]
 
 type Table = list[tuple[str, Json]]  # every row whose pattern is found in HOST/MODEL applies, in order
+type ReasoningForm = Literal["reasoning_content", "reasoning", "reasoning_details", "thinking_part", "think_tags"]
 type Names = Annotated[list[str], BeforeValidator(listed)]
 
 
@@ -38,6 +39,8 @@ class Quirks(Section):
     """Fields that it refuses. A dotted path, like `messages.name`, reaches into objects and lists."""
     rename_fields: dict[str, str] = Field({})
     """Fields that it knows by other names."""
+    field_values: dict[str, list[str]] = Field({})
+    """The only values that it takes in these fields. A field with another is dropped."""
     sampling: Literal["none", "without_reasoning", "either", "both"] = "both"
     """Whether it takes temperature and top_p, and together."""
     max_output_tokens: int | None = None
@@ -61,15 +64,26 @@ class Quirks(Section):
     thinking_field: Literal["reasoning_content", "thought_signature"] | None = None
     """What an OpenAI-compatible host wants back with each earlier call."""
 
+    takes_reasoning: list[ReasoningForm] = Field([])
+    """The forms in which an OpenAI-compatible host takes earlier reasoning back."""
+    think_tags: bool = False
+    """An OpenAI-compatible host may begin its answer with <think>. That is moved out of a reply that passes through."""
+
     forced_tools: bool = True
+    named_tool_choice: bool = True
+    """If false, an OpenAI-compatible host is offered only the named tool, and must call one."""
     structured_output: bool = True
     """Holds an answer to a JSON Schema. Claude and Bedrock also need this for strict tools."""
     strict_tools: bool = True
+    strict_needs_required: bool = False
+    """As at OpenAI, a strict schema must require every property, and allow no others."""
+    plain_schemas: bool = False
+    """As at OpenAI, a tool's parameters must be one object, and every array must describe its items."""
     drop_keywords: Names = Field([])
     """JSON Schema keywords that it refuses. They move into descriptions."""
     rename_properties: Literal["none", "top", "all"] = "none"
     """Where in a tool's parameters it refuses names like `filter[id]`."""
-    call_ids: Literal["any", "nine_characters", "none"] = "any"
+    call_ids: Literal["any", "forty_characters", "nine_characters", "kimi", "none"] = "any"
     """The form of a call's id. Older Geminis take none."""
     json_beside_tools: bool = True
     """Holds an answer to JSON in a request that also offers tools."""
@@ -86,12 +100,16 @@ class Quirks(Section):
     """Takes only one, at the top."""
     alternating_roles: bool = False
     """Refuses two user or assistant messages in a row."""
+    strict_turns: bool = False
+    """An OpenAI-compatible host needs a turn of the user's, and refuses empty ones."""
     results_alone: bool = False
     """Allows nothing beside tool results in a turn."""
     files_beside_results: bool = True
     """Allows a document in a turn that holds tool results."""
     media_in_results: list[Literal["image", "file"]] = Field(["image", "file"])
     """What a tool result may hold besides text. The rest follows the results."""
+    media_form: Literal["openai", "openrouter", "mistral", "images"] = "openai"
+    """How an OpenAI-compatible host takes files and sounds. With `images`, it takes neither."""
 
     caching: Literal["none", "messages", "all"] = "all"
     """Where it takes cache marks; `messages` leaves out tools."""

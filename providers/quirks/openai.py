@@ -39,7 +39,9 @@ _RESPONSES: Table = [
 ]
 
 
-RESPONSES_ROWS = Rows(_RESPONSES, fixed={"caching": "none", "stop_sequences": False})
+_TRANSLATED: Table = [(r"^(openai|azure|openrouter|groq)/", {"strict_needs_required": True})]
+
+RESPONSES_ROWS = Rows([*_TRANSLATED, *_RESPONSES], fixed={"caching": "none", "stop_sequences": False})
 RAW_RESPONSES_ROWS = Rows(_RESPONSES)  # for a body that passes through
 
 

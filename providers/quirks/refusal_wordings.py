@@ -91,6 +91,19 @@ MESSAGE_MENDS = [
         (r"only supported in /?v1/responses", _USE_RESPONSES),
         (r"'user': string too long", Loss("user", "dropped", {"drop_fields": ["user"]}, lasts=False)),
         (r"encrypted content is not supported", Loss("include", "dropped", {"drop_fields": ["include"]}, is_ours=True)),
+        (
+            r"for function.{0,300}(schema missing (properties|items)|must have type 'object'|of 'type: .?\"object"
+            r"|is not of type 'object', 'boolean')",
+            Mend("tools", "restated a schema", {"plain_schemas": True}, lasts=False),
+        ),
+        (
+            r"for response_format.{0,300}(schema missing|must have type 'object'|of 'type: .?\"object)",
+            _NO_SCHEMA._replace(lasts=False),
+        ),
+        (
+            r"for function.{0,300}('(required|additionalProperties)' is required to be|must have a 'type' key)",
+            _NO_STRICT._replace(lasts=False),
+        ),
         (r"use /?v1/responses", _USE_RESPONSES._replace(lasts=False)),
         (
             r"verified to generate reasoning summaries",
@@ -147,6 +160,12 @@ MESSAGE_MENDS = [
         ),
         (r"system messages? (must|should|can only) (be|appear|come)|(only one|multiple) system messages?", _ONE_SYSTEM),
         (r"unexpected role 'system' after", _ONE_SYSTEM),
+        (
+            r"no user query found|(at least one|must (contain|include|have) an?) (user|non-system) message"
+            r"|contents is not specified|must have either content or tool_calls|must have non-empty content"
+            r"|(with role \W?\w+\W?|content) (must not|cannot) be empty",
+            Mend("messages", "filled or left out empty turns", {"strict_turns": True}, lasts=False),
+        ),
         (
             r"system role not supported|developer instruction is not enabled",
             Mend("messages", "moved the system prompt", {"system": False}),
@@ -251,6 +270,13 @@ DROPPABLE_KEYWORDS = frozenset(
     | {"minItems", "maxItems", "uniqueItems", "contains", "minProperties", "maxProperties", "propertyNames"}
     | {"patternProperties", "additionalProperties", "dependentRequired", "pattern", "format", "default", "examples"}
     | {"$schema", "$id", "$comment", "title", "const", "deprecated", "readOnly", "nullable", "discriminator"}
+)
+
+# Refusals of earlier reasoning, from Anthropic, Gemini, OpenAI, Azure, xAI and OpenRouter.
+REFUSED_STATE = _regex(
+    r"signature|redacted_thinking|thinking\W+ blocks.{0,60} cannot be modified|encrypted.content|reasoning.details"
+    r"|could not decrypt|item with id 'rs_|type 'reasoning' was provided without|required 'reasoning' item"
+    r"|input\[\d+\]\.content': array too long"
 )
 
 # Claude cannot compile a schema, for a reason that no keyword explains.

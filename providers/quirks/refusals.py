@@ -28,6 +28,7 @@ from .refusal_wordings import (
     REFUSED_LEVEL,
     REFUSED_REGEX,
     REFUSED_SCHEMA,
+    REFUSED_STATE,
     UNCOMPILED_SCHEMA,
     UNENFORCED,
     UNSUPPORTED_KEYWORDS,
@@ -211,6 +212,14 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
         field = "response_format" if "format" in message.partition(":")[0] else "tools"
         findings.append(Finding(UNENFORCED._replace(field=field), message))
     return findings
+
+
+def refuses_thinking(error: ApiError, is_translated: bool) -> bool:
+    """Whether the request might do without its earlier reasoning."""
+    words = f"{error.code} {error.message}"
+    if error.status not in (400, 404, 422):
+        return False
+    return bool(REFUSED_STATE.search(words)) or (is_translated and error.status == 400 and "thinking" in words.lower())
 
 
 def mends_for(error: ApiError, sent_text: bytes, callers_body: Json) -> list[Mend]:

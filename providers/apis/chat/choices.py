@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from dataclasses import replace
 
-from ...core.errors import bad_request
+from ...core.errors import ApiError, bad_request
 from ...core.events import Event, Finish, Usage, new_id
 from ...core.jsonio import Json, is_object
 from ...core.request import Request
@@ -96,3 +96,12 @@ class ChoiceWriter(Writer):
         if usage:
             reply["usage"] = usage_fields(usage)
         return reply | self._extra_fields
+
+
+def wants_scored_prompt(body: Json) -> bool:
+    return body.get("echo") is True and body.get("logprobs") is not None and body["logprobs"] is not False
+
+
+def cannot_score_prompt() -> ApiError:
+    """An evaluation would take the missing scores for zeros, and report chance."""
+    return bad_request("echo", "with `logprobs`, it asks for scores of the prompt, which this route cannot give.")

@@ -15,9 +15,17 @@ from ...core.store import CallerStore
 from ..base import Asked, Translation
 from ..fields import Body, Count, Items, base_request, stop_list, validate, with_context
 from ..passage import Passage
-from .choices import TEXT_PLACEHOLDER, ChoiceWriter, check_choice_count, one_request_per_choice
+from ..token_ids import TokenIdsGiven
+from .choices import (
+    TEXT_PLACEHOLDER,
+    ChoiceWriter,
+    cannot_score_prompt,
+    check_choice_count,
+    one_request_per_choice,
+    wants_scored_prompt,
+)
 from .endpoints import ChoicesEndpoint
-from .passthrough import native_body
+from .passthrough import is_prompt_list, native_body
 
 
 class _Completion(Body):
@@ -92,8 +100,10 @@ class Completions(ChoicesEndpoint):
         body = asked.body
         completion = validate(_Completion, without_none(body))
         prompts = [completion.prompt] if isinstance(completion.prompt, str) else completion.prompt
+        if wants_scored_prompt(body):
+            raise cannot_score_prompt()
         if not all(isinstance(prompt, str) for prompt in prompts):
-            raise bad_request("prompt", "this route takes text, not token ids.")
+            raise TokenIdsGiven(body, prompts if is_prompt_list(prompts) else [prompts])
         check_choice_count(len(prompts), "prompt")
         if completion.suffix:
             raise bad_request("suffix", "this route cannot fill in the middle of a text.")

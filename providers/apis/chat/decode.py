@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from ...core.events import FinishReason
-from ...core.jsonio import Json, is_list
+from ...core.jsonio import Json, is_list, objects_in
 from ..decoder import Decoder
 from .facts import finish_reason, raise_if_failed_choice, read_usage
 from .streamed_calls import StreamedCalls, tidy_whole_calls
-from .thinking import CHAT_STATE, thought_signature
+from .think_tags import ThinkTags
+from .thinking import CHAT_STATE, joined_details, thought_signature
 
 
 @dataclass(slots=True)
@@ -29,11 +30,25 @@ class ChatDecoder(Decoder):
         self._calls: list[_WaitingCall] = []
         self._is_first_call_open = False
         self._has_choice = False
+        self._tags: ThinkTags | None = ThinkTags()  # until the answer has begun
+        self._details: list[Json] = []  # OpenRouter's reasoning_details that are not passed on yet
 
     def reason_at_done(self) -> FinishReason | None:
         return "stop" if self._has_choice else None
 
+    def _add_split(self, reasoning: str, text: str) -> None:
+        self.reasoning(reasoning)
+        self.text(text)
+
+    def _end_reasoning(self) -> None:
+        if self._tags:
+            self._add_split(*self._tags.end())
+        if self._details and self._calls:  # they are needed only to go on after a call
+            self.signed({"reasoning_details": joined_details(self._details)})
+            self._details = []
+
     def _open_call_with(self, call: _WaitingCall) -> None:
+        self._end_reasoning()
         self.call(call.id, call.name, {"thought_signature": call.signature} if call.signature else None)
         self.arguments("".join(call.arguments))
 
@@ -59,11 +74,17 @@ class ChatDecoder(Decoder):
         raise_if_failed_choice(choice)
         self._has_choice = True
         self.reasoning(message.get("reasoning_content") or message.get("reasoning"))
+        if "reasoning_details" in message:
+            self._details += objects_in(message["reasoning_details"])
         content = message.get("content")
         if is_list(content):  # Mistral's reasoning models
             for part in content:
                 self.text(part.get("text"))
                 self.reasoning("".join(each["text"] for each in part.get("thinking") or ()))
+        elif self._tags and content:
+            self._add_split(*self._tags.feed(content))
+            if self._tags.is_over:
+                self._tags = None
         else:
             self.text(content or choice.get("text") or message.get("refusal"))
         reason = choice.get("finish_reason")
@@ -103,4 +124,5 @@ class ChatDecoder(Decoder):
                 self._streamed_calls.check_complete()
             for call in self._calls[1:] if self._is_first_call_open else self._calls:
                 self._open_call_with(call)
+            self._end_reasoning()
         super().end()

@@ -30,7 +30,7 @@ from ..fields import (
 from ..passage import Passage
 from .choices import one_request_per_choice
 from .parse import parse_messages
-from .passthrough import is_prompt_list, native_body
+from .passthrough import has_files_or_sounds, is_prompt_list, native_body
 from .thinking import with_stored_thinking
 from .watch import ChoicesWatcher, PerChoiceWatcher
 from .write import ChatWriter
@@ -100,10 +100,15 @@ class ChoicesEndpoint(GenerationEndpoint):
     """Chat, or text completions."""
 
     passthrough_quirks = frozenset(Quirks.model_fields) - {
-        *("rename_properties", "media_in_results", "files_beside_results", "caching", "json_beside_tools")
+        *("rename_properties", "media_in_results", "files_beside_results", "caching", "json_beside_tools"),
+        "strict_needs_required",
     }
 
     def can_pass(self, body: Json, quirks: Quirks) -> bool:
+        if quirks.media_form in ("mistral", "images") and has_files_or_sounds(body):
+            return False
+        if "web_search_options" in body and "web_search_options" in quirks.drop_fields:  # a guess is no search
+            return False
         wants_several = body.get("n") not in (None, 1) or is_prompt_list(body.get("prompt"))
         return (quirks.stop_sequences or not body.get("stop")) and (quirks.several_choices or not wants_several)
 

@@ -1,6 +1,7 @@
 """Watches an untranslated reply of chat or text completions. What is already tidy passes byte for byte."""
 
 from dataclasses import dataclass, field, replace
+from operator import add
 from typing import Any
 
 from ...core.errors import cut_short
@@ -9,15 +10,18 @@ from ...core.events import Usage
 from ...core.jsonio import Json, compact, is_list, is_object, read_count
 from ...core.steps import Steps
 from ...core.thinking import ThinkingRecorder
+from ...wire.json_paths import value_at
 from ...wire.payloads import SurrogateJoiner, load_payload, raise_if_error_event
 from ..base import Asked
 from ..callers import is_mistrals_sdk
 from ..passage import Passage
 from ..reply_io import DONE, ReplyWatcher
-from .facts import finish_reason, raise_if_failed_choice, read_usage, tidy_finish_reason
+from .choices import cannot_score_prompt, wants_scored_prompt
+from .facts import finish_reason, raise_if_failed_choice, read_usage, tidy_finish_reason, usage_fields
 from .passthrough import is_prompt_list
 from .streamed_calls import StreamedCalls, tidy_whole_calls
-from .thinking import thinking_events
+from .think_tags import ThinkTags
+from .thinking import keeps_thinking, reasoning_in, thinking_events
 
 _COMPLETE_REASONS = ("stop", "tool_calls", "function_call")
 _OPENAIS_REASONS = (*_COMPLETE_REASONS, "length", "content_filter")
@@ -30,6 +34,7 @@ class _Choice:
     has_custom_call: bool = False  # only OpenAI itself sends those, so nothing needs tidying
     is_finished: bool = False
     thinking: ThinkingRecorder | None = None
+    tags: ThinkTags = field(default_factory=ThinkTags)
 
 
 def _essentials(piece: Json) -> tuple[Any, ...]:
@@ -71,17 +76,27 @@ class ChoicesWatcher(ReplyWatcher):
         super().__init__(passage)
         body = asked.body
         self._names_every_piece = is_mistrals_sdk(asked.headers)
-        self._keeps_thinking = passage.native.quirks.thinking_field is not None
+        self._keeps_thinking = keeps_thinking(body, passage.native.quirks)
+        self._moves_reasoning = bool(passage.reasoning_field or passage.native.quirks.think_tags)
         self._unsaved: list[ThinkingRecorder] = []
         options = body.get("stream_options")
         self._wants_usage = is_object(options) and bool(options.get("include_usage"))
         self._is_chat = "prompt" not in body
+        self._awaits_scores = wants_scored_prompt(body)
+        self._token_limit = read_count(body.get("max_tokens"))
         self._names_a_tool = is_object(body.get("tool_choice"))  # OpenAI then ends a call with `stop`
         self._choices: dict[int, _Choice] = {}  # by the index of each that has begun
         self._last_chunk: Json = {}
         self._surrogates = SurrogateJoiner()
         self._saw_done = False
         self.is_opening = True
+
+    def _check_scores(self, choice: Json) -> None:
+        """Many hosts ignore `echo`, or score only what they write. A prompt's first token has no score."""
+        self._awaits_scores = False
+        scores = value_at(choice, "logprobs", "token_logprobs")
+        if not (is_list(scores) and scores and (not scores[0] or len(scores) > (self._token_limit or 16))):
+            raise cannot_score_prompt()
 
     def _tidy_reason(self, choice: Json, has_calls: bool) -> bool:
         is_misnamed = has_calls and choice.get("finish_reason") == "stop" and not self._names_a_tool
@@ -90,6 +105,24 @@ class ChoicesWatcher(ReplyWatcher):
         if choice.get("finish_reason"):
             self._outcome.ended(finish_reason(choice["finish_reason"]), has_calls)
         return is_misnamed
+
+    def _tidy_reasoning(self, message: Json, tags: ThinkTags, is_last: bool) -> bool:
+        before = dict(message)
+        name = self._passage.reasoning_field
+        content = message.get("content") or ""
+        if self._passage.native.quirks.think_tags and not tags.is_over and isinstance(content, str):
+            reasoning, text = tags.feed(content)
+            if is_last:
+                reasoning, text = map(add, (reasoning, text), tags.end())
+            if text != content:
+                message["content"] = text
+            if reasoning:
+                message["reasoning_content"] = reasoning_in(message) + reasoning
+        if name and reasoning_in(message):
+            reasoning = reasoning_in(message)
+            message.pop("reasoning" if name == "reasoning_content" else "reasoning_content", None)
+            message[name] = reasoning
+        return message != before
 
     def _record_thinking(self, state: _Choice, message: Json, is_last: bool) -> None:
         state.thinking = state.thinking or ThinkingRecorder()
@@ -117,6 +150,8 @@ class ChoicesWatcher(ReplyWatcher):
             message["tool_calls"] = calls
             changed = True
         changed |= _join_content(message)
+        if self._moves_reasoning:
+            changed |= self._tidy_reasoning(message, ThinkTags(), is_last=True)
         if self._keeps_thinking:
             self._record_thinking(_Choice(), message, is_last=True)
         return self._tidy_reason(choice, bool(calls)) or changed
@@ -124,6 +159,8 @@ class ChoicesWatcher(ReplyWatcher):
     def whole(self, reply: Json) -> None:
         choices: list[Json] = reply["choices"]
         raise_if_failed_choice(choices[0])
+        if self._awaits_scores:
+            self._check_scores(choices[0])
         self._outcome.usage = read_usage(reply)
         changed = [self._tidy_whole_choice(choice) for choice in choices]
         if any(changed):
@@ -167,10 +204,11 @@ class ChoicesWatcher(ReplyWatcher):
         delta: Json = choice.get("delta") or {}
         if type(delta.get("content")) is list:
             changed |= _join_content(delta)
-        self._outcome.output_size += len(
-            delta.get("content") or delta.get("reasoning_content") or choice.get("text") or ""
-        )
+        self._outcome.output_size += len(delta.get("content") or choice.get("text") or reasoning_in(delta))
         reason = choice.get("finish_reason")
+        if self._moves_reasoning and self._tidy_reasoning(delta, state.tags, is_last=bool(reason)):
+            choice["delta"] = delta
+            changed = True
         if not (reason or delta.get("tool_calls")):
             if self._keeps_thinking:
                 self._record_thinking(state, delta, is_last=False)
@@ -185,8 +223,9 @@ class ChoicesWatcher(ReplyWatcher):
             state.is_finished = True
         return self._tidy_reason(choice, state.calls.count > 0) or changed
 
-    def _read_usage(self, chunk: Json) -> None:
+    def _read_usage(self, chunk: Json) -> bool:
         self._outcome.usage = read_usage(chunk)
+        return False
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
@@ -199,14 +238,16 @@ class ChoicesWatcher(ReplyWatcher):
             data = self._surrogates.join(data)
         chunk = load_payload(data)
         choices: list[Json] = chunk.get("choices") or []
+        changed = False
         if chunk.get("usage"):
-            self._read_usage(chunk)
+            changed = self._read_usage(chunk)
             if not (choices or self._wants_usage):
                 return False  # the proxy asked for this chunk, and the caller may not expect one without choices
-        changed = False
         for choice in choices:
             self._last_chunk = chunk
             changed = self._tidy_streamed_choice(choice) or changed
+        if self._awaits_scores and choices and (choices[0].get("text") or choices[0].get("logprobs")):
+            self._check_scores(choices[0])
         if self.is_opening:
             self.is_opening = all(map(_is_opening, choices))
         self._pass_on(name, compact(chunk).encode() if changed else data)
@@ -249,7 +290,7 @@ def _prompt_tokens(prompt: Any) -> int:
 
 
 class PerChoiceWatcher(ChoicesWatcher):
-    """The caller gets the host's own figures. The totals are for logs, costs and limits."""
+    """Puts totals in place of the figures of single choices."""
 
     def __init__(self, asked: Asked, passage: Passage) -> None:
         super().__init__(asked, passage)
@@ -269,13 +310,14 @@ class PerChoiceWatcher(ChoicesWatcher):
         self._outcome.usage = replace(
             first, prompt=max(first.prompt, prompt), completion=max(first.completion, completion)
         )
-        self._outcome.usage_is_estimate = True
+        self._outcome.mark_as_estimate()
+        self._output = [compact(reply | {"usage": usage_fields(self._outcome.usage)}).encode()]
 
-    def _read_usage(self, chunk: Json) -> None:
+    def _read_usage(self, chunk: Json) -> bool:
         """A stream has each choice's usage. As at OpenAI, a prompt counts once, however many choices it has."""
         usage = read_usage(chunk)
         if usage is None:
-            return
+            return False
         choices: list[Json] = chunk.get("choices") or [{}]
         prompt_index = choices[0].get("index", 0) // self._choices_per_prompt
         total = self._outcome.usage or Usage(0, 0)
@@ -286,3 +328,7 @@ class PerChoiceWatcher(ChoicesWatcher):
             if usage.cached is not None:
                 total.cached = (total.cached or 0) + usage.cached
         self._outcome.usage = total
+        if total.completion == usage.completion:
+            return False
+        chunk["usage"] = usage_fields(total)
+        return True

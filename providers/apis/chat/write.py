@@ -60,7 +60,7 @@ class ChatWriter(ChoiceWriter):
 
     def _stream_reasoning(self, text: str) -> bytes:
         if self._around_reasoning is None:
-            self._around_reasoning = self._chunk_around_text({"delta": {"reasoning_content": TEXT_PLACEHOLDER}})
+            self._around_reasoning = self._chunk_around_text({"delta": {self.reasoning_field: TEXT_PLACEHOLDER}})
         return orjson.dumps(text).join(self._around_reasoning)
 
     def _stream_finish(self, finish: Finish) -> bytes:
@@ -112,7 +112,7 @@ class ChatWriter(ChoiceWriter):
         calls = self._whole_calls(events)
         message: Json = {"role": "assistant", "content": None if calls and not text else text, "refusal": None}
         if reasoning:
-            message["reasoning_content"] = reasoning
+            message[self.reasoning_field] = reasoning
         if calls and self._as_functions:
             message["function_call"] = calls[0]["function"]
         elif calls:

@@ -72,7 +72,7 @@ class _MessagesEndpoint(PassingEndpoint):
         return PathParts() if path.removesuffix("/").endswith(f"/v1/{self.name}") else None
 
     def passthrough_body(self, body: Json, passage: Passage) -> Json:
-        return super().passthrough_body(native_body(body, passage.context), passage)
+        return super().passthrough_body(native_body(body, passage.context, passage.drops_thinking), passage)
 
 
 class Messages(_MessagesEndpoint, GenerationEndpoint):

@@ -195,7 +195,7 @@ def parse_messages(body: Json, changes: Changes) -> ParsedMessages:
         request.parallel_calls = False
     json_format = output.format or parsed.output_format
     if json_format:
-        request.json_format = JsonFormat(json_format.definition)
+        request.json_format = JsonFormat(json_format.definition, strict=True)
     if parsed.metadata and parsed.metadata.user_id:
         request.options["user"] = _user(parsed.metadata.user_id)
     # A route's override has removed the effort at the top, and must beat those of the messages too.

@@ -1,5 +1,6 @@
 """The little that changes in a body of /v1/messages on its way to a provider that speaks that API."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ...core.changes import Changes
@@ -9,20 +10,24 @@ from .parse import ATTRIBUTION_START, PROVIDER_OPTIONS
 from .signatures import is_foreign_thinking
 
 
-def _has_foreign_thinking(message: Any) -> bool:
+def _is_thinking(block: object) -> bool:
+    return is_object(block) and block.get("type") in ("thinking", "redacted_thinking")
+
+
+def _has_block(message: Any, is_wanted: Callable[[object], bool]) -> bool:
     if not is_object(message) or message.get("role") != "assistant":
         return False
     content = message.get("content")
-    return is_list(content) and any(map(is_foreign_thinking, content))
+    return is_list(content) and any(map(is_wanted, content))
 
 
-def _without_foreign_thinking(messages: list[Any]) -> list[Any]:
+def _without_blocks(messages: list[Any], is_dropped: Callable[[object], bool]) -> list[Any]:
     kept: list[Any] = []
     for message in messages:
-        if not _has_foreign_thinking(message):
+        if not _has_block(message, is_dropped):
             kept.append(message)
             continue
-        content = [block for block in message["content"] if not is_foreign_thinking(block)]
+        content = [block for block in message["content"] if not is_dropped(block)]
         if content:
             kept.append(message | {"content": content})
     return kept
@@ -53,12 +58,12 @@ def _effort_fields(body: Json, effort: Any) -> Json:
     return {"output_config": output_config | {"effort": "low" if effort in ("none", "minimal") else effort}}
 
 
-def native_body(body: Json, context: str | None) -> Json:
+def native_body(body: Json, context: str | None, drops_thinking: bool = False) -> Json:
     messages = body.get("messages")
     if not is_list(messages):
         raise bad_request("messages", "is required, as a list.")
     sent = {name: value for name, value in body.items() if name not in (PROVIDER_OPTIONS, "max_prompt_tokens")}
-    sent["messages"] = _without_foreign_thinking(messages)
+    sent["messages"] = _without_blocks(messages, _is_thinking if drops_thinking else is_foreign_thinking)
     sent |= _effort_fields(body, _options(body).get("reasoning_effort"))
     if isinstance(body.get("stop_sequences"), str):  # as a route's `stop` may be
         sent["stop_sequences"] = [body["stop_sequences"]]
@@ -69,7 +74,7 @@ def native_body(body: Json, context: str | None) -> Json:
 
 def report_native_changes(body: Json, changes: Changes) -> None:
     """Say what `native_body` has left out."""
-    if any(map(_has_foreign_thinking, body["messages"])):
+    if any(_has_block(message, is_foreign_thinking) for message in body["messages"]):
         changes.omit("messages", "dropped thinking that another provider wrote")
     for name in _options(body):
         if name != "reasoning_effort":

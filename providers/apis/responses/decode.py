@@ -47,10 +47,9 @@ class _Item:
 class ResponsesDecoder(Decoder):
     """An item's deltas are passed on as they come. What they lacked is taken from the finished item."""
 
-    state_format = RESPONSES_STATE
-
-    def __init__(self, token_limit: int | None) -> None:
+    def __init__(self, token_limit: int | None, state_format: str = RESPONSES_STATE) -> None:
         super().__init__()
+        self.state_format = state_format
         self._token_limit = token_limit
         self._ends_in_whole_call = False
         self._items: dict[Any, _Item] = {}  # by index, or by id on a host that sends no indices

@@ -18,7 +18,7 @@ from ...fitting.capabilities import Capabilities, Format
 from ...fitting.names import safe_name
 from ...quirks.openai import RESPONSES_ROWS
 from ..decoder import Decoder
-from .decode import RESPONSES_STATE, ResponsesDecoder
+from .decode import ResponsesDecoder
 
 _MIN_TOKEN_LIMIT = 16
 _SAME_OPTIONS = (
@@ -56,14 +56,14 @@ def _is_whole_reasoning(item: Json) -> bool:
     return item.get("type") == "reasoning" and (bool(item.get("encrypted_content")) or "id" not in item)
 
 
-def _assistant_items(message: Message) -> list[Json]:
+def _assistant_items(message: Message, state_format: str) -> list[Json]:
     """Some hosts want outputs straight after their calls, so text that followed a call moves before the first."""
     before_calls: list[Json] = []
     from_first_call: list[Json] = []
     reasoning: list[Json] = []  # goes just before the item that it led to; with none, the API refuses it
     for block in message.blocks:
         if type(block) is Thinking:
-            if block.state and block.state.format == RESPONSES_STATE and _is_whole_reasoning(block.state.data):
+            if block.state and block.state.format == state_format and _is_whole_reasoning(block.state.data):
                 reasoning.append(block.state.data)
         elif type(block) is ToolCall:
             call = {"call_id": block.id, "name": block.name, "arguments": block.arguments or "{}"}
@@ -77,14 +77,14 @@ def _assistant_items(message: Message) -> list[Json]:
     return before_calls + from_first_call
 
 
-def _input(messages: list[Message]) -> list[Json]:
+def _input(messages: list[Message], state_format: str) -> list[Json]:
     items: list[Json] = []
     for message in messages:
         result = message.result
         if result:
             items.append(_output(result))
         elif message.role == "assistant":
-            items += _assistant_items(message)
+            items += _assistant_items(message, state_format)
         else:
             items.append({"role": message.role, "content": _content(message.parts)})
     return items
@@ -128,7 +128,7 @@ def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> t
     takes_include = reasons and "include" not in capabilities.quirks.drop_fields
     answer_format = request.json_format and _answer_format(request.json_format)
     body: Json = {
-        "input": _input(request.messages),
+        "input": _input(request.messages, capabilities.state_format),
         "store": False,
         "stream": request.stream or None,
         "include": ["reasoning.encrypted_content"] if takes_include else None,
@@ -139,14 +139,15 @@ def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> t
     }
     if request.tools:
         body |= _tool_fields(request)
-    return without_none(body), ResponsesDecoder(body["max_output_tokens"])
+    return without_none(body), ResponsesDecoder(body["max_output_tokens"], capabilities.state_format)
 
 
 RESPONSES = Format(
     "Responses",
     RESPONSES_ROWS,
     _encode,
-    ("api", "tools_in_chat"),
+    ("api", "tools_in_chat", "strict_needs_required", "plain_schemas"),
+    follows_openai=True,
     fit_name=safe_name,
     has_plain_ids=True,
     has_json_mode=True,

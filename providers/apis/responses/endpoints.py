@@ -23,7 +23,7 @@ from .write import ResponsesWriter
 class _TakesItems(PassingEndpoint):
     """An endpoint whose body may refer to earlier responses and their items."""
 
-    passthrough_quirks = COMMON_QUIRKS | {"thinking", "efforts", "strict_tools", "drop_keywords"}
+    passthrough_quirks = COMMON_QUIRKS | {"thinking", "efforts", "strict_tools", "drop_keywords", "plain_schemas"}
 
     def pinned_to(self, body: Json, store: CallerStore) -> Steps[Pin | None]:
         return find_pin(body, store)

@@ -20,6 +20,7 @@ from .references import is_reference
 from .storage import find_responses
 
 _MAX_CONVERSATION_ID_LENGTH = 256
+_FOLLOW_REASONING = ("message", "function_call", "custom_tool_call")
 # An item with one of these holds all that it says. A provider may fill in any other from its own store, by the id.
 _SELF_CONTAINED_FIELDS = ("content", "encrypted_content", "call_id", "arguments", "tools")
 
@@ -105,7 +106,17 @@ def _fit_body(body: Json, quirks: Quirks, changes: Changes) -> Json:
     return body
 
 
+def _without_reasoning(items: list[Any]) -> list[Any]:
+    """By a call's or a message's id, the provider would know that it had reasoning, and ask for that."""
+    kept = [item for item in items if value_at(item, "type") != "reasoning"]
+    if len(kept) == len(items):
+        return items
+    return [with_value(item, ("id",), None) if value_at(item, "type") in _FOLLOW_REASONING else item for item in kept]
+
+
 def native_body(body: Json, passage: Passage) -> Json:
+    if passage.drops_thinking and is_list(body.get("input")):
+        body = body | {"input": _without_reasoning(body["input"])}
     if not passage.native.keeps_state:
         if body.get("previous_response_id"):  # the host might answer without the history
             message = "previous_response_id: No such response is stored: it expired, was deleted or was never stored."

@@ -122,7 +122,7 @@ def test_fields_are_renamed(name):
 
 
 def test_no_quirk_is_left_out_of_this_file():
-    assert {*CASES, *MEDIA_CASES, *SPECIAL_QUIRKS, "rename_fields", "like"} == set(Quirks.model_fields)
+    assert {*CASES, *MEDIA_CASES, *SPECIAL_QUIRKS, "rename_fields", "field_values", "like"} == set(Quirks.model_fields)
 
 
 @pytest.mark.parametrize(
