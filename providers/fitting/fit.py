@@ -101,13 +101,10 @@ class _Fitter:
 
     def _fit_answer(self, wanted: JsonFormat) -> None:
         request = self._request
-        quirks = self._quirks
         if self._format.follows_claude:
             if wanted.schema and self._hold_claudes_answer(wanted, wanted.schema):
                 return
-        elif (quirks.structured_output and (quirks.json_beside_tools or not request.tools)) or (
-            self._format.has_json_mode and not wanted.schema
-        ):
+        elif self._can_hold_answer(wanted):
             self._keep_answer_format(wanted)
             return
         may_be_object = not (self._format.follows_openai and value_at(wanted.schema, "type") == "array")
