@@ -117,7 +117,9 @@ class Route(Section):
     prefill: bool | list[Annotated[str, Field(min_length=1)]] = False
     """Arch-Function's second request. A list gives the openers."""
     tokenizer: str | None = None
-    """A tokenizer.json or a name on Hugging Face, for usage and max_prompt_tokens."""
+    """A tokenizer.json or a name on Hugging Face, for usage, max_prompt_tokens and prompts of token ids."""
+    reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
+    """The name of reasoning in replies of chat. By default the host's own, or reasoning_content if translated."""
     quirks: Quirks | None = None
     """What the model accepts, where the built-in table is wrong."""
     prompt_cache: Annotated[Literal["auto", "none"], BeforeValidator(lower)] = "auto"

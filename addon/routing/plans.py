@@ -133,6 +133,8 @@ class PlanBuilder:
             openers=_OPENERS if given.prefill is True else tuple(given.prefill or ()),
             counter=load("tokenizer", lambda: self._counter(given.tokenizer)),
             context=load("context", lambda: self._context(given.context)),
+            reasoning_field=given.reasoning_field,
+            keeps_media="unsupported" in given.fallback_on,
         )
         if plan.openers and not given.tools:
             raise self._document.error((*place, "prefill"), "needs a dialect; add `tools: hermes`")
