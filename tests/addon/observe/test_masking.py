@@ -1,0 +1,119 @@
+"""Keys stay out of records, however they are cut, and words stay in."""
+
+import base64
+import json
+import random
+import re
+
+import pytest
+from dragoman.addon.observe.credential_fields import credentials_in
+from dragoman.addon.observe.records import Message, parse_record
+from dragoman.addon.observe.secrets import Masker
+from dragoman.addon.observe.stream_masking import mask_across_events
+from support.fakes import claude, frame, text, use
+from support.recorded import recording
+
+KEY = "a-key/of-no-known-shape-42"
+VENDORS_KEY = "sk-ant-api03-Zq81LmXw72KpRt55VbNc09Hs"
+EVENTS = {
+    "chat": lambda index, piece: {"choices": [{"index": 0, "delta": {"tool_calls": [{"index": index, "x": piece}]}}]},
+    "messages": lambda index, piece: {"type": "content_block_delta", "index": index, "delta": {"x": piece}},
+    "responses": lambda index, piece: {"sequence_number": len(piece), "output_index": index, "x": piece},
+    "converse": lambda index, piece: {"contentBlockIndex": index, "delta": {"toolUse": {"x": piece}}, "p": "ab"},
+}
+AWS = "application/vnd.amazon.eventstream"
+
+
+def wrapped(event):
+    return frame("chunk", {"bytes": base64.b64encode(json.dumps(event).encode()).decode()})
+
+
+def on_several_lines(event):
+    return "".join(f"data: {line}\r\n" for line in json.dumps(event, indent=1).split("\n")).encode() + b"\r\n"
+
+
+FRAMINGS = {
+    "events": ("text/event-stream", lambda event: f": note\nevent: e\ndata: {json.dumps(event)}\n\n".encode()),
+    "long events": ("text/event-stream", on_several_lines),
+    "lines": ("application/x-ndjson", lambda event: f"{json.dumps(event)}\n".encode()),
+    "aws": (AWS, lambda event: frame("contentBlockDelta", event)),
+    "wrapped": (AWS, wrapped),
+}
+
+
+def cut(words, chance):
+    ends = sorted(chance.sample(range(1, len(words)), chance.randrange(len(words) - 1)))
+    return [words[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True)]
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+@pytest.mark.parametrize("api", EVENTS)
+def test_a_key_is_masked_however_parallel_calls_are_cut(api, framing):
+    content_type, framed = FRAMINGS[framing]
+    for seed in range(10):
+        chance = random.Random(seed)
+        queues = [cut(f"A={KEY} é {KEY}", chance), cut(f"B=\\n{VENDORS_KEY}\\n", chance)]
+        order = [index for index, pieces in enumerate(queues) for _ in pieces]
+        chance.shuffle(order)
+        body = b"".join(framed(EVENTS[api](index, queues[index].pop(0))) for index in order)
+        masked = mask_across_events(body, content_type, Masker([KEY]))
+        message = Message(headers={"content-type": content_type}, body_base64=base64.b64encode(masked).decode())
+        said = ["", ""]
+        for index, event in zip(order, message.payloads(), strict=True):
+            said[index] += json.loads(re.search(r'"x": (".*?")[,}]', json.dumps(event))[1])
+        assert said == ["A=[masked] é [masked]", "B=\\n[masked]\\n"]
+
+
+def test_a_stream_that_is_one_array_is_masked_and_one_without_keys_is_untouched():
+    events = [{"candidates": [{"content": {"parts": [{"text": piece}]}}]} for piece in (KEY[:9], KEY[9:])]
+    body = json.dumps(events, indent=1).encode()
+    assert b"shape" not in mask_across_events(body, "application/json", Masker([KEY]))
+    assert mask_across_events(body, "application/json", Masker([])) == body
+
+
+def test_a_translated_stream_is_masked_on_both_sides():
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude(text(VENDORS_KEY), use("write", {"text": VENDORS_KEY})))
+    assert proxy.chat(stream=True).text == VENDORS_KEY
+    record = parse_record(json.dumps(proxy.gateway.records[0]).encode())
+    for answer in (record.answer(), record.answering_call.answer()):
+        assert [block.text for block in answer.blocks] == ["[masked]", '{"text": "[masked]"}']
+
+
+def test_an_older_record_is_masked_as_it_is_read():
+    events = [{"choices": [{"index": 0, "delta": {"content": letter}}]} for letter in VENDORS_KEY]
+    body = json.dumps({"mcp_servers": [{"authorization_token": "of-the-tools"}]})
+    request = {"method": "POST", "url": "http://h/v1/chat/completions", "body": body}
+    reply = {"status": 200, "body": "".join(f"data: {json.dumps(event)}\n\n" for event in events)}
+    line = {"version": 1, "time": "", "endpoint": "chat/completions", "status": 200, "total_ms": 1, "upstream": []}
+    record = parse_record(json.dumps(line | {"request": request, "reply": reply}).encode())
+    assert record.answer().blocks[0].text == "[masked]" and "of-the-tools" not in record.request.body
+
+
+def test_credentials_are_found_in_settings_but_not_in_what_was_said():
+    server = {"server_url": "https://h.invalid/?team=a&token=one", "headers": {"X-Api-Key": "two", "Accept": "json"}}
+    call = {"role": "assistant", "content": [{"type": "tool_use", "input": {"api_key": "an example"}}]}
+    body = {"tools": [server | {"authorization": "Bearer three"}], "messages": [call]}
+    assert credentials_in(json.dumps(body)) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("word", ["anything", "placeholder", "not-needed", "lm-studio", "sk-no-key-required"])
+def test_a_placeholder_is_no_secret(word):
+    assert Masker([word]).data(word.encode()) == word.encode() and Masker([word]).message(word) == word
+
+
+def test_a_word_is_a_secret_only_if_it_was_configured():
+    assert Masker([]).knowing(["swordfish", "qzvkxjwpt"]).text("swordfish qzvkxjwpt") == "swordfish [masked]"
+    assert Masker(["swordfish"]).knowing(["swordfish"]).text("swordfish") == "[masked]"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "task-0123456789abcdef0123456789",
+        "sk-fading-circle-of-some-length-2",
+        "sk-" + "X" * 40,
+        "b/AKIA" + "QW12" * 9,
+    ],
+)
+def test_what_only_resembles_a_key_stays(words):
+    assert Masker([]).data(words.encode()) == words.encode()
