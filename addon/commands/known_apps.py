@@ -128,6 +128,18 @@ CLAUDE_CODE = KnownApp(
         Adjustment(When.REFUSING, settings={"skipWebFetchPreflight": True}),  # which tells Anthropic each site's name
     ),
 )
+GEMINI_CLI = KnownApp(
+    names=("gemini", "@google/gemini-cli"),
+    any_model="gemini-of-any-name",
+    draws=True,
+    settings_files=("~/.gemini/.env", ".gemini/.env"),
+    adjustments=(
+        # For no other command: many apps choose their vendor by the keys that they find.
+        Adjustment(When.ITS_MODELS_ROUTED | When.IS_COMMAND, {"GEMINI_API_KEY": "$key"}),
+        # With one of these, it would want Google's credentials.
+        Adjustment(When.ALL_ROUTED | When.IS_COMMAND, cleared=("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")),
+    ),
+)
 COPILOT = KnownApp(
     names=("copilot", "@github/copilot"),
     draws=True,
@@ -169,6 +181,7 @@ OPENAI_LIBRARIES = KnownApp(
 APPS = (
     CODEX,
     CLAUDE_CODE,
+    GEMINI_CLI,
     COPILOT,
     QWEN_CODE,
     KIMI_CODE,
@@ -177,7 +190,6 @@ APPS = (
     KnownApp(("cline",), draws=True, settings_files=("~/.cline/data/settings/providers.json",)),
     KnownApp(("cn", "@continuedev/cli"), draws=True, settings_files=("~/.continue/config.*",)),
     KnownApp(("crush",), draws=True, settings_files=("~/.config/crush/crush.json", "crush.json", ".crush.json")),
-    KnownApp(("gemini", "@google/gemini-cli"), draws=True, settings_files=("~/.gemini/.env", ".gemini/.env")),
     KnownApp(("kilo", "@kilocode/cli"), draws=True, settings_files=("~/.config/kilo/*.json*", "kilo.json*")),
     KnownApp(("opencode", "opencode-ai"), draws=True, settings_files=("~/.config/opencode/*.json*", "opencode.json*")),
     KnownApp(("openhands",), draws=True, settings_files=("~/.openhands/*settings.json",)),

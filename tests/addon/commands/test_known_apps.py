@@ -74,6 +74,11 @@ def test_claude_code_keeps_its_login_unless_all_its_models_are_routed():
     assert settings_for(["claude"], routes=["claude-*"]).variables["ANTHROPIC_AUTH_TOKEN"] == PLACEHOLDER_KEY
 
 
+def test_only_gemini_cli_gets_a_key_for_gemini():
+    assert settings_for(["gemini"], routes=["gemini-*"]).variables["GEMINI_API_KEY"] == PLACEHOLDER_KEY
+    assert "GEMINI_API_KEY" not in settings_for(["aider"], "up/x").variables
+
+
 def test_a_script_that_starts_claude_code_gets_its_variables_but_no_flags():
     settings = settings_for(["sh", "-c", "claude"], "up/x", window=9000)
     expected = {"ANTHROPIC_MODEL": "x", "CLAUDE_CODE_AUTO_MODE_SERVER": "0", "CLAUDE_CODE_MAX_CONTEXT_TOKENS": "9000"}

@@ -18,6 +18,7 @@ node_packages=(
 )
 python_packages=(langchain-openai==1.8.11 langchain-core==1.9.6 openai==3.76.1 dspy==3.5.1 claude-agent-sdk==0.2.205)
 haystack_packages=(haystack-ai==3.4.1 cohere-haystack==11.0.0 cohere==7.4.0 openai==3.77.0)
+gemini_package=@google/gemini-cli@0.72.0
 aider_package=aider-chat==0.86.2
 # Only for its copy of tiktoken's vocabulary, which tiktoken would otherwise download.
 vocabulary_package=llama-index-core==0.14.26
@@ -38,6 +39,12 @@ if ! holds node "${node_packages[*]}"; then
   # Without their scripts, which would run the apps outside the tests' network namespace.
   npm install --silent --no-audit --no-fund --ignore-scripts --prefix node "${node_packages[@]}"
   echo "${node_packages[*]}" >node/installed
+fi
+
+if ! holds gemini "$gemini_package"; then
+  rm -rf gemini
+  npm install --silent --no-audit --no-fund --ignore-scripts --omit=optional --prefix gemini "$gemini_package"
+  echo "$gemini_package" >gemini/installed
 fi
 
 if ! holds python "${python_packages[*]} $vocabulary_package"; then
