@@ -80,6 +80,8 @@ def serve(setup: Setup, launch: Launch, workers: int) -> int:
     host, port = parse_listen(setup.config.listen)
     hosts = listening_hosts(setup, host)
     setup.require_guarded(hosts)
+    if host in ("127.0.0.1", "localhost", "0.0.0.0", "::"):
+        setup.require_no_loop(port)
     if workers > 1 and (launch.web or len(hosts) > 1 or "@" in str(setup.config.mitmproxy.get("mode"))):
         raise ConfigError("--workers cannot be combined with --web, or with a mitmproxy mode that has its own address.")
     allow_many_files()

@@ -1,6 +1,6 @@
 """The requests that Dragoman serves, as against those that it forwards: it finds the route, and makes the attempts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from ..incoming import Incoming
 from ..routing.attempts import Attempts, Caller
 from ..routing.balancing import Affinity
 from ..routing.catalog import MAX_MODEL_NAME_LENGTH, RouteCatalog
+from ..routing.fallback_causes import refusing_losses
 from ..routing.routes import Target
 from ..routing.upstreams import Replica
 from ..rules.caller_side import Edge
@@ -103,11 +104,11 @@ class Service:
         return FilterChain(filters, changes, self.gateway.assumptions is not None) if filters else None
 
     def _new_attempt(
-        self, request: ModelRequest | None, first: Target, target: Target, replica: Replica, key: str | None
+        self, request: ModelRequest | None, targets: list[Target], target: Target, replica: Replica, key: str | None
     ) -> Attempt:
         route = target.route
         provider = replica.provider
-        is_fallback = target is not first
+        is_fallback = target is not targets[0]
         headers = self._forwarded_headers(provider) | provider.settings.headers
         rules = self._provider_rules(route.upstream.name, replica, request)
         job = Job(
@@ -127,11 +128,15 @@ class Service:
             offline=self.gateway.offline,
             assumptions=self.gateway.assumptions,
         )
+        plan = route.plan
+        if request and target is not targets[-1] and "unsupported" in target.fallback_on(targets[0]):
+            plan = replace(plan, keeps_media=True)
+            job.authorize = refusing_losses(job.authorize, request.asked.endpoint.routine_losses(request.asked.body))
         attempt = Attempt(
             job=job,
             provider=provider,
             provider_name=route.upstream.name,
-            plan=route.plan,
+            plan=plan,
             store=self._store(),
             reply=self.reply,
             filters=self._filters(request, route.upstream.name, job.changes) if self.setup.filters else None,
@@ -200,7 +205,7 @@ class Service:
         if len(targets) > 1 or upstream.has_replicas or upstream.has_key_pool:
             affinity = yield from self._affinity(asked, targets)
         self.reply.framing = asked.framing
-        start = partial(self._new_attempt, request, first)
+        start = partial(self._new_attempt, request, targets)
         run = partial(self._run_attempt, asked, first)
         yield from Attempts(start, run, affinity, self.reply, self.report, self.gateway.offline, self._caller()).run(
             targets
@@ -232,7 +237,7 @@ class Service:
             message = f"The provider {resource.provider!r}, which keeps this, is no longer configured."
             raise ApiError(404, message, code="response_not_found")
         attempts = Attempts(
-            start=partial(self._new_attempt, None, target),
+            start=partial(self._new_attempt, None, [target]),
             serve=lambda _, attempt: pass_resource(attempt, resource, self.incoming.method, self.incoming.query),
             affinity=Affinity(pin=resource.pin),
             reply=self.reply,

@@ -93,6 +93,15 @@ class Setup:
                     "Set client_keys in mitm.conf, or `allow_anonymous: true` if something else guards the port."
                 )
 
+    def require_no_loop(self, port: int) -> None:
+        for route in [each for given in self.router.routes for each in given.destinations]:
+            origins = [replica.provider.origin for replica in route.upstream.replicas]
+            if any(origin.port == port and is_loopback(origin.host) for origin in origins):
+                raise ConfigError(
+                    f"The provider {route.upstream.name} is at port {port}, where Dragoman is to listen, so it would "
+                    "call itself. Give that provider another base_url, or listen on another port."
+                )
+
     def problems(self) -> list[str]:
         """What is probably not meant, or will make calls fail, though the configuration is valid."""
         routes = [self.router.forced] if self.router.forced else self.router.routes

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 from ...providers.core.errors import ApiError
-from ...providers.core.overflow import OVERFLOW_CODE
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Sleep, Steps
 from ...providers.pipeline.attempt import Attempt
@@ -20,6 +19,7 @@ from ..observe.secrets import Masker
 from ..rules.caller_side import REFUSED_BY_RULE
 from . import ejection, retrying, watchdog
 from .balancing import Affinity, Balancer
+from .fallback_causes import cause_of
 from .routes import Target
 from .upstreams import Replica
 
@@ -55,12 +55,6 @@ class Failure(NamedTuple):
 def _cannot_take_request(error: ApiError) -> bool:
     """Of a fallback, for which that is not the caller's mistake."""
     return not error.upstream and (error.status == 400 or error.code in (REFUSED_BY_RULE, "price_unknown"))
-
-
-def _fallback_cause(error: ApiError) -> FallbackCause | None:
-    if error.code == OVERFLOW_CODE:
-        return "overflow"
-    return "error" if error.upstream and retrying.suits_a_fallback(error) else None
 
 
 @dataclass(slots=True)
@@ -100,7 +94,7 @@ class Attempts:
         while in_turn or full or down:
             is_first_round = bool(in_turn)
             target = (in_turn or full or down).pop(0)
-            causes = (target if target.route.settings.fallback else targets[0]).route.settings.fallback_on
+            causes = target.fallback_on(targets[0])
             may_pass_over = is_first_round and "error" in causes and not self._is_pinned(target)
             if may_pass_over and not self._seems_up(target):
                 self.report.target_left(target, "down")
@@ -118,7 +112,7 @@ class Attempts:
                 if self.reply.started:
                     raise
                 is_fallback = target is not targets[0]
-                cause = _fallback_cause(error)
+                cause = cause_of(error)
                 if is_fallback and _cannot_take_request(error):
                     remarks += f" (The fallback {target.asked_as} cannot take the request: {error.message})"
                 elif cause in causes or (error.upstream and is_fallback and (full or down)):

@@ -44,6 +44,10 @@ class Target(NamedTuple):
     model: str  # as the provider knows it
     asked_as: str
 
+    def fallback_on(self, first: "Target") -> list[schema.FallbackCause]:
+        """A fallback without fallbacks of its own is left for the same causes as the first target."""
+        return (self if self.route.settings.fallback else first).route.settings.fallback_on
+
     def share_for(self, conversation: bytes, pinned_provider: str | None) -> "Target":
         """By weighted rendezvous hashing: every proxy chooses alike, and a new weight moves only what it must."""
         shares = self.route.shares

@@ -10,6 +10,7 @@ from dragoman.addon.incoming import Incoming
 from dragoman.providers.core.steps import Call, Origin, Respond, Wait
 from support.fakes import claude, claude_error, openai_host
 from support.offline import Offline, assistant, user
+from support.process import command
 from support.upstream import as_json
 
 OWN, HOSTED = "http://own.invalid", "http://hosted.invalid"
@@ -158,3 +159,37 @@ def test_the_list_has_the_smallest_window_of_a_routes_targets():
     proxy = team({"to": {HAIKU: 1, "own/llm": 1}})
     proxy.play(as_json({"data": [{"id": "llm", "max_model_len": 8192}]}))
     assert proxy.request("GET", "/v1/models", headers={"api-key": "key-ann"}).json["data"][0]["context_length"] == 8192
+
+
+PICTURE = {"type": "input_image", "image_url": "data:image/png;base64,iVBORw0KGgo="}
+NO_VISION = as_json({"error": {"message": "llm is not a multimodal model"}}, 400)
+
+
+@pytest.mark.parametrize(
+    ("route", "fields", "own_calls"),
+    [
+        ({}, {"input": [user([PICTURE])]}, 1),
+        ({}, {"input": [user([PICTURE]), assistant("A dot."), user("Sure?")]}, 1),
+        ({"template": "chatml"}, {"input": [user([PICTURE])]}, 0),
+    ],
+)
+def test_what_a_model_lacks_goes_whole_to_the_fallback(route, fields, own_calls):
+    proxy = team({"fallback": HAIKU, "fallback_on": "unsupported"} | route, responses=False)
+    proxy.play(lambda asked: claude("ok")(asked) if "messages" in asked.path else NO_VISION)
+    answer = proxy.post("responses", {"api-key": "key-ann"}, model="m", **fields)
+    assert (answer.status, proxy.hosts) == (200, [OWN] * own_calls + [HOSTED])
+    assert b"iVBOR" in proxy.last.body
+
+
+@pytest.mark.parametrize("others", [[], [{"name": "f", "input_schema": {"type": "object"}}]])
+def test_a_hosted_tool_goes_to_the_fallback_that_has_it(others):
+    proxy = team({"fallback": HAIKU, "fallback_on": "unsupported"})
+    proxy.play(as_json({"content": [], "stop_reason": "end_turn"}))
+    tools = [{"type": "web_search_20250305", "name": "web_search"}, *others]
+    proxy.post("messages", {"api-key": "key-ann"}, model="m", max_tokens=9, messages=[user("News?")], tools=tools)
+    assert (proxy.hosts, proxy.sent["tools"][0]["type"]) == ([HOSTED], "web_search_20250305")
+
+
+def test_a_proxy_that_would_call_itself_does_not_start():
+    done = command("serve", "--to", "ollama/qwen3", "--listen", "127.0.0.1:11434", cwd="/")
+    assert done.returncode == 2 and "call itself" in done.stderr
