@@ -10,7 +10,7 @@ from .api import Api
 from .base import Endpoint, ModelEndpoint, PathParts
 from .chat import Chat
 from .converse import ConverseApi, InvokeApi
-from .gemini import Gemini
+from .gemini import CodeAssist, Gemini
 from .media import Media
 from .messages import MessagesApi
 from .ollama import Ollama
@@ -24,6 +24,7 @@ APIS: tuple[Api, ...] = (
     ConverseApi(),
     MessagesApi(),
     Gemini(),
+    CodeAssist(),
     Ollama(),
     ResponsesApi(),
     RerankApi(),

@@ -123,7 +123,7 @@ class _Embeddings(Shape):
     output_dimension: Count | None = None
     embedding_types: list[Literal["float"]] | None = None
     titans_types: list[Literal["float"]] | None = Field(None, alias="embeddingTypes")
-    normalize: Literal[True] = True
+    normalize: bool = True
     images: None = None
     image: None = Field(None, alias="inputImage")
 
@@ -147,6 +147,8 @@ class InvokeEmbeddings(Action, EmbeddingEndpoint):
         if texts is None:
             raise bad_request("inputText", "is required, or else `texts`.")
         hints = without_none(parsed.model_extra or {})
+        if not parsed.normalize:
+            hints["normalize"] = False
         return EmbeddingRequest(texts, parsed.dimensions or parsed.output_dimension, hints=hints)
 
     def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:

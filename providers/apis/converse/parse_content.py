@@ -152,12 +152,12 @@ def _document_parts(document: _Media, place: Place) -> list[Part]:
 
 def _mark_last(blocks: list[Block], mark: Json) -> bool:
     """Returns whether a block could take it."""
-    for block in reversed(blocks):
-        target = block.parts[-1] if type(block) is ToolResult else block
-        if isinstance(target, TextPart | MediaPart | ToolCall):
-            target.cache = mark
-            return True
-    return False
+    last = blocks[-1] if blocks else None
+    target = last.parts[-1] if type(last) is ToolResult else last
+    if not isinstance(target, TextPart | MediaPart | ToolCall):
+        return False
+    target.cache = mark
+    return True
 
 
 class ContentReader:
@@ -251,7 +251,7 @@ class ContentReader:
             elif not _mark_last(
                 blocks or (self.messages[-1].blocks if self.messages else []), block.cache_point.mark()
             ):
-                self._changes.omit("cache_control", "dropped one that follows no content")
+                self._changes.omit("cache_control", "dropped one that follows no text, file, call or result")
         # Each result is a message of its own, and comes before whatever else the user says.
         self.messages += [Message("tool", [block], index) for block in blocks if type(block) is ToolResult]
         others = [block for block in blocks if type(block) is not ToolResult]

@@ -4,6 +4,13 @@ from collections.abc import Mapping
 
 from ...core.errors import ApiError
 from ..api import Api, ErrorReply
+from .code_assist import (
+    WrappedCountTokens,
+    WrappedFacts,
+    WrappedGenerateContent,
+    WrappedStreamGenerateContent,
+    WrappedTranscript,
+)
 from .embed_endpoints import BatchEmbedContents, EmbedContent, PredictEmbeddings
 from .endpoints import CountTokens, GeminiModels, GenerateContent, StreamGenerateContent
 from .errors import error_body
@@ -31,3 +38,9 @@ class Gemini(Api):
 
     def error_reply(self, error: ApiError) -> ErrorReply:
         return ErrorReply(error.status, error_body(error))
+
+
+class CodeAssist(Gemini):
+    endpoints = (WrappedGenerateContent(), WrappedStreamGenerateContent(), WrappedCountTokens())
+    facts = WrappedFacts
+    transcript = WrappedTranscript()

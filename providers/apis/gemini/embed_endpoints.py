@@ -116,4 +116,10 @@ class PredictEmbeddings(_EmbeddingAction):
         return self._request(asked.body, "instances", parsed.instances, parsed.parameters)
 
     def reply(self, asked: Asked, request: EmbeddingRequest, vectors: list[list[float]], tokens: int | None) -> Json:
-        return {"predictions": [{"embeddings": {"values": vector}} for vector in vectors]}
+        """Vertex's older SDK needs a count for each text, and providers give only the total."""
+        tokens_per_character = (tokens or 0) / sum(map(len, request.inputs))
+        predictions: list[Json] = []
+        for text, vector in zip(request.inputs, vectors, strict=True):
+            statistics = {"token_count": round(len(text) * tokens_per_character), "truncated": False}
+            predictions.append({"embeddings": {"values": vector, "statistics": statistics}})
+        return {"predictions": predictions}

@@ -196,6 +196,7 @@ NATIVE_ACTIONS = {
     "streamGenerateContent": "streamGenerateContent?alt=sse",
     "countTokens": "countTokens",
 }
+NATIVE_ACTIONS |= {f"v1internal:{name}": action for name, action in NATIVE_ACTIONS.items()}
 
 
 def generate_action(request: Request) -> str:

@@ -210,10 +210,10 @@ def parse_contents(body: Json, stream: bool, changes: Changes) -> ParsedContents
     for name in unread(parsed):
         changes.lose(name, "dropped: the provider has no such setting")
     messages = ContentsReader(changes).read(parsed.contents)
-    if not messages:
-        raise bad_request("contents", "no entry has any content.")
     if system := _system_blocks(parsed.system_instruction, changes):
         messages.insert(0, Message("system", system))
+    if not messages:
+        raise bad_request("contents", "no entry has any content.")
 
     request = Request(messages, stream=stream, options=without_none(parsed.provider_options or {}))
     request.parallel_calls = validate(_RouteOptions, request.options, PROVIDER_OPTIONS).parallel_tool_calls

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core.changes import Changes
 from ...core.errors import ApiError, cut_short
-from ...core.jsonio import Json, is_list, is_object, object_in, objects_in, text_in
+from ...core.jsonio import Json, compact, is_list, is_object, object_in, objects_in, text_in
 from ...core.reply import Framing
 from ...fitting.body_fields import fit_fields
 from ...fitting.options import fit_limit
@@ -107,6 +107,8 @@ class GeminiWatcher(ReplyWatcher):
         if not is_reply(reply):
             raise ValueError("not a reply of Gemini's")
         self._facts.see(reply)
+        if self._chunks.is_wrapped:
+            self._output.append(compact({"response": reply}).encode())
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)

@@ -1,5 +1,6 @@
 """The shapes of a request to Gemini. Each name may be in camel case or in snake case, and clients mix the two."""
 
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -11,12 +12,14 @@ from ..fields import Items, Shape
 
 type Path = tuple[str, ...]
 
+_snake_case = lru_cache(maxsize=64)(to_snake)
+
 
 def spelt(body: Json, *names: str) -> Path:
     """A path that is given in camel case, as this body spells it."""
     path: list[str] = []
     for name in names:
-        if name not in body and (snake := to_snake(name)) in body:
+        if name not in body and (snake := _snake_case(name)) in body:
             name = snake
         path.append(name)
         body = object_in(body.get(name))

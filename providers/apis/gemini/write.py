@@ -16,13 +16,14 @@ from .errors import error_body
 from .signatures import Carried, sign
 
 EVENTS = Framing("text/event-stream")  # without comments, at which Google's SDKs stop reading
+WRAPPED_EVENTS = Framing("text/event-stream; charset=utf-8")  # Code Assist's, which has each reply in `response`
 ARRAY = Framing("application/json")  # a stream that was asked for without `alt=sse`
 _FINISH_REASONS = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
 _EMPTY_CHUNK = b'data: {"candidates":[{"content":{"role":"model","parts":[{"text":""}]},"index":0}]}\r\n\r\n'
 
 
 def keep_alive(framing: Framing) -> bytes:
-    return b"\n" if framing is ARRAY else _EMPTY_CHUNK
+    return _EMPTY_CHUNK if framing is EVENTS else b"\n"
 
 
 class Chunks:
@@ -30,11 +31,15 @@ class Chunks:
 
     def __init__(self, framing: Framing) -> None:
         self._is_array = framing is ARRAY
+        self.is_wrapped = framing is WRAPPED_EVENTS
         self._separator = b"["
+
+    def wrapped(self, data: bytes) -> bytes:
+        return b'{"response":%b}' % data if self.is_wrapped else data
 
     def chunk(self, data: bytes) -> bytes:
         if not self._is_array:
-            return b"data: %b\r\n\r\n" % data.replace(b"\n", b" ")
+            return b"data: %b\r\n\r\n" % self.wrapped(data).replace(b"\n", b" ")
         piece = self._separator + data
         self._separator = b",\r\n"
         return piece
@@ -173,7 +178,8 @@ class GeminiWriter(Writer):
     def whole(self, events: list[Event]) -> Json:
         finish = events[-1]
         assert type(finish) is Finish
-        return self._reply(self._builder.parts(events), finish)
+        reply = self._reply(self._builder.parts(events), finish)
+        return {"response": reply} if self._chunks.is_wrapped else reply
 
     def failure(self, error: ApiError) -> bytes:
         return self._chunks.failure(error)

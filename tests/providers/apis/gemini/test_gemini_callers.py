@@ -238,6 +238,19 @@ def test_a_record_reads_as_a_conversation(stream):
     assert (answer.facts.finish_reason, answer.facts.usage.completion) == ("tool_calls", 7)
 
 
+@pytest.mark.parametrize("kind", ["anthropic", "google"])
+def test_code_assist_wraps_requests_and_replies(kind, stream):
+    proxy = routed(kind, "any", claude("A heron.") if kind == "anthropic" else gemini({"text": "A heron."}))
+    path = "/v1internal:streamGenerateContent?alt=sse" if stream else "/v1internal:generateContent"
+    body = {"model": "m", "project": "their-project", "request": {"contents": HI, "session_id": "their-session"}}
+    answer = proxy.request("POST", path, body)
+    api = find_recorded(path, {}).api
+    assert all(each.keys() == {"response"} for each in answer.events) and b"their-" not in proxy.last.body
+    read = read_answer(api, answer.events)
+    assert (read.blocks[0].text, read.facts.finish_reason) == ("A heron.", "stop")
+    assert Prompt(api, body).blocks(0)[0].text == "Hi"
+
+
 FUZZED = {
     "streamGenerateContent?alt=sse": FULL_REQUEST,
     "countTokens": {"generateContentRequest": FULL_REQUEST},
