@@ -334,11 +334,12 @@ class MediaEndpoint(_OtherEndpoint):
 
     operation = "media"
     facts: type[Facts]
+    answers_in_audio = False
 
     def answers_in_json(self, body: Json) -> bool:
         """Unless it streams."""
         return True
 
-    def usage_of_request(self, body: Json) -> Usage | None:
-        """For a reply that has no place for its usage."""
+    def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
+        """For a reply without usage. Plain text and audio have no place for it."""
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from .errors import ApiError
-from .steps import KeepAlive, Respond, Steps, Write
+from .steps import BreakOff, KeepAlive, Respond, Steps, Write
 
 _JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -30,7 +30,7 @@ class StreamFormat(Protocol):
     """How the caller's API reports a failure inside a stream."""
 
     def failure(self, error: ApiError) -> bytes:
-        """The last piece of a stream that broke."""
+        """The last piece of a stream that broke. If it is empty, the stream is broken off."""
         ...
 
 
@@ -89,10 +89,11 @@ class Reply:
             yield from self.provider_answered()
         yield Write(piece)
 
-    def end_with(self, error: ApiError) -> Write | None:
+    def end_with(self, error: ApiError) -> Write | BreakOff | None:
         """The event that ends a stream in failure. None if no stream is open, and an HTTP error can still be sent."""
         if self._stream and self._sent_headers is not None:
-            return Write(self._stream.failure(error))
+            last_piece = self._stream.failure(error)
+            return Write(last_piece) if last_piece else BreakOff()
         return None
 
     def _open_stream(self) -> Respond:

@@ -4,9 +4,10 @@ import orjson
 
 from ..apis.base import Asked, MediaEndpoint
 from ..apis.facts import Facts
-from ..core.errors import ApiError, cut_short, unintelligible
+from ..core.errors import ApiError, cut_short, request_id, unintelligible
 from ..core.jsonio import load_object
-from ..core.steps import Call, Delegate, Steps, compute
+from ..core.reply import SERVER_SENT_EVENTS, Framing
+from ..core.steps import Call, Delegate, Read, Steps, compute
 from ..wire.forms import dump_form, is_form
 from ..wire.framing import ServerSentEvents
 from ..wire.payloads import raise_if_error_event
@@ -15,6 +16,18 @@ from .filtering import unfilterable
 from .reading import FrameReader
 
 _KEPT_HEADERS = ("content-disposition", "x-ratelimit-")  # how their names begin
+
+
+def _endpoint_of(asked: Asked) -> MediaEndpoint:
+    assert isinstance(asked.endpoint, MediaEndpoint)
+    return asked.endpoint
+
+
+def _estimate_usage(attempt: Attempt, asked: Asked, reply_size: int) -> None:
+    outcome = attempt.outcome
+    if outcome.usage is None:
+        outcome.usage = _endpoint_of(asked).estimate_usage(asked.body, reply_size)
+        outcome.usage_is_estimate = outcome.usage is not None
 
 
 def _make_call(attempt: Attempt, asked: Asked, path: str) -> Call:
@@ -68,9 +81,9 @@ def _relay_events(attempt: Attempt, call: Call, facts: Facts) -> Steps[None]:
     outcome = attempt.outcome
     relay = _EventRelay(facts)
     frames = FrameReader(call, attempt.job.timeout, ServerSentEvents(attempt.plan.max_event_size))
+    attempt.reply.framing = SERVER_SENT_EVENTS
     attempt.expect_stream(relay)
     yield from attempt.reply.provider_answered()
-    outcome.is_cut_short = True
     while not frames.ended:
         data = yield frames.read
         frames.feed(data, relay.feed)
@@ -79,17 +92,35 @@ def _relay_events(attempt: Attempt, call: Call, facts: Facts) -> Steps[None]:
             raise frames.failure
     if not attempt.reply.started or (relay.awaits_ending and not outcome.finish_reason):
         raise cut_short()
-    outcome.is_cut_short = False
-    outcome.finish_reason = "stop"
 
 
-def _relay_whole(attempt: Attempt, call: Call, facts: Facts, content_type: str, must_be_json: bool) -> Steps[None]:
+class _Audio:
+    def failure(self, error: ApiError) -> bytes:
+        return b""  # audio has no words for it
+
+
+def _relay_audio(attempt: Attempt, call: Call, content_type: str) -> Steps[None]:
+    """As it comes, so that it can play while the rest is made."""
+    audio = _Audio()
+    read = Read(call, attempt.job.timeout)
+    attempt.reply.framing = Framing(content_type)
+    while data := (yield read):
+        yield from attempt.send(data, audio)
+    if not attempt.reply.started:
+        raise unintelligible(b"")
+
+
+def _relay_whole(attempt: Attempt, asked: Asked, call: Call, content_type: str) -> Steps[None]:
+    endpoint = _endpoint_of(asked)
+    must_be_json = endpoint.answers_in_json(asked.body)
     body = yield from attempt.job.body(call)
-    may_be_json = must_be_json or "json" in content_type
-    is_json = may_be_json and (yield from compute(len(body), lambda: _see(facts, body)))
-    is_silence = not body and content_type.startswith("audio/")
-    if (must_be_json and not is_json) or ("html" in content_type and body.lstrip().startswith(b"<")) or is_silence:
+    if must_be_json or "json" in content_type:
+        is_json = yield from compute(len(body), lambda: _see(endpoint.facts(attempt.outcome), body))
+        if must_be_json and not is_json:
+            raise unintelligible(body)
+    elif "html" in content_type and body.lstrip().startswith(b"<"):  # some servers call plain text HTML
         raise unintelligible(body)
+    _estimate_usage(attempt, asked, len(body))
     attempt.outcome.headers["content-type"] = "application/json" if must_be_json else content_type
     yield from attempt.answer(body)
 
@@ -97,8 +128,7 @@ def _relay_whole(attempt: Attempt, call: Call, facts: Facts, content_type: str, 
 def relay_media(attempt: Attempt, asked: Asked) -> Steps[None]:
     job = attempt.job
     outcome = attempt.outcome
-    endpoint = asked.endpoint
-    assert isinstance(endpoint, MediaEndpoint)
+    endpoint = _endpoint_of(asked)
     if attempt.filters:
         raise unfilterable(endpoint.name)
     path = attempt.provider.media_path(job, endpoint.name)
@@ -106,12 +136,19 @@ def relay_media(attempt: Attempt, asked: Asked) -> Steps[None]:
     yield from job.start(call)  # not the attempt's own, whose remedies are for text models
     head = yield from job.head(call)
     outcome.headers |= {name: value for name, value in head.headers.items() if name.startswith(_KEPT_HEADERS)}
+    if provider_request_id := request_id(head.headers):
+        outcome.headers["x-request-id"] = provider_request_id
     content_type = head.headers.get("content-type", "application/octet-stream")
-    facts = endpoint.facts(outcome)
-    if "text/event-stream" in content_type:
-        yield Delegate(_relay_events(attempt, call, facts))
-    else:
-        yield from _relay_whole(attempt, call, facts, content_type, endpoint.answers_in_json(asked.body))
-    if outcome.usage is None:
-        outcome.usage = endpoint.usage_of_request(asked.body)
-        outcome.usage_is_estimate = outcome.usage is not None
+    is_events = "text/event-stream" in content_type
+    is_audio = endpoint.answers_in_audio and not any(kind in content_type for kind in ("json", "html"))
+    if not (is_events or is_audio):
+        return (yield from _relay_whole(attempt, asked, call, content_type))
+    try:
+        if is_events:
+            yield Delegate(_relay_events(attempt, call, endpoint.facts(outcome)))
+        else:
+            yield Delegate(_relay_audio(attempt, call, content_type))
+        outcome.finish_reason = "stop"
+    finally:  # also when the caller hangs up
+        if attempt.reply.started:
+            _estimate_usage(attempt, asked, outcome.output_size)

@@ -7,34 +7,23 @@ import orjson
 
 from ..apis.base import Asked, CountingEndpoint, EmbeddingEndpoint, GenerationEndpoint, Operation, RerankingEndpoint
 from ..core.errors import ApiError, bad_gateway, bad_request, unintelligible
-from ..core.estimates import TOKENS_PER_MEDIA_PART, tokens_in
+from ..core.estimates import tokens_in
 from ..core.events import Usage
 from ..core.jsonio import Json
+from ..core.outcome import TOKEN_COUNT_HEADER
 from ..core.ranking import Ranked
-from ..core.request import MediaPart, Request
+from ..core.request import Request
 from ..core.steps import HangUp, Offload, Steps, compute
 from ..core.vectors import packed, shortened, size_of, unpacked
 from ..text.openai_tokens import TextRequired, decode_token_arrays
-from ..text.token_counter import request_text
 from ..wire.payloads import SHAPE_ERRORS, load_payload
 from .attempt import Attempt
+from .estimates import estimated_tokens, media_tokens
 from .filtering import filter_texts, filter_unanswerable
 from .media import relay_media
 from .passthrough import find_passage, native_call, pass_through
 from .preparation import Ready, make_ready, prepare
 from .translation import translate
-
-_TOKENS_PER_MESSAGE = 4  # for its role and separators
-
-
-def _media_tokens(request: Request) -> int:
-    parts = (part for message in request.messages for part in message.parts)
-    return TOKENS_PER_MEDIA_PART * sum(type(part) is MediaPart for part in parts)
-
-
-def _estimate(request: Request) -> int:
-    text_tokens = tokens_in(len(request_text(request).encode()))  # bytes, as other scripts take more tokens
-    return text_tokens + _TOKENS_PER_MESSAGE * len(request.messages) + _media_tokens(request)
 
 
 def _unless_unserved[T](asking: Steps[T]) -> Steps[T | None]:
@@ -70,9 +59,9 @@ def _count(attempt: Attempt, given: Request) -> Steps[tuple[int, str]]:
         return tokens, "provider"
     counter = attempt.plan.counter
     if counter:
-        tokens = yield Offload(lambda: counter.count_request(request) + _media_tokens(request))
+        tokens = yield Offload(lambda: counter.count_request(request) + media_tokens(request))
         return tokens, "tokenizer"
-    tokens = yield from attempt.job.compute(lambda: _estimate(request))
+    tokens = yield from attempt.job.compute(lambda: estimated_tokens(request))
     return tokens, "estimate"
 
 
@@ -86,7 +75,7 @@ def count_tokens(attempt: Attempt, asked: Asked) -> Steps[None]:
         request = yield from job.compute(lambda: endpoint.parse(asked, attempt.way.history, job.changes))
         tokens, source = yield from _count(attempt, (yield from filter_unanswerable(attempt, request)))
         reply = endpoint.reply(tokens)
-    attempt.outcome.headers["x-dragoman-token-count"] = source
+    attempt.outcome.headers[TOKEN_COUNT_HEADER] = source
     yield from attempt.answer(orjson.dumps(reply))
 
 
@@ -104,7 +93,7 @@ def _settle_usage(attempt: Attempt, reported: int | None, inputs: Sequence[str |
         return sum(once(entry) if isinstance(entry, str) else len(entry) for entry in inputs)
 
     if tokens is None:
-        outcome.headers["x-dragoman-token-count"] = "tokenizer" if counter else "estimate"
+        outcome.headers[TOKEN_COUNT_HEADER] = "tokenizer" if counter else "estimate"
         outcome.usage_is_estimate = counter is None
         if counter:
             tokens = yield Offload(lambda: count(counter.count))

@@ -2,6 +2,7 @@
 
 import email
 import random
+import threading
 
 import openai
 import pytest
@@ -126,6 +127,37 @@ def test_a_failure_inside_a_200_is_an_error(client, host, reply):
     for call in (speak, transcribe):
         with pytest.raises(openai.InternalServerError):
             call(client)
+
+
+def test_speech_can_play_before_its_end_is_made(client, host):
+    heard = threading.Event()
+    host.play(Reply([b"start", heard, SOUND], headers={"content-type": "audio/wav"}))
+    with client.audio.speech.with_streaming_response.create(model="m", voice="alloy", input="Hi") as reply:
+        pieces = reply.iter_bytes()
+        assert (next(pieces), reply.headers["content-type"]) == (b"start", "audio/wav")
+        heard.set()
+        assert b"".join(pieces) == SOUND
+
+
+@pytest.mark.parametrize("way", ["direct", "h1", "h2"])
+def test_speech_that_breaks_off_does_not_look_whole(proxy, host, way):
+    host.play(Reply([SOUND], headers={"content-type": "audio/wav"}, end="drop"))
+    with proxy.sdk(way) as client, pytest.raises(openai.APIConnectionError):
+        speak(client)
+
+
+def test_audio_is_priced_by_its_length_and_speech_by_its_characters(proxy, client, host):
+    host.play(
+        as_json({"text": "High water.", "usage": {"type": "duration", "seconds": 600}}),
+        Reply([b"High water. " * 750], headers={"content-type": "text/plain"}),
+        Reply([SOUND], headers={"content-type": "audio/mpeg"}),
+    )
+    create = client.audio.transcriptions.with_raw_response.create
+    counted = create(model="own/whisper-1", file=b"RIFF")
+    estimated = create(model="own/whisper-1", file=b"RIFF", response_format="text")
+    spoken = speak(client, "own/tts-1").response
+    costs = [proxy.logged(reply)["cost"] for reply in (counted, estimated, spoken)]
+    assert costs == pytest.approx([0.06, 0.06, 11 * 15e-6])
 
 
 @pytest.mark.parametrize("model", ["claude/claude-haiku-4-5", "box/small"])

@@ -8,6 +8,10 @@ from ...core.jsonio import Json, text_in
 from ..base import Asked, MediaEndpoint, PathParts
 from .facts import MediaFacts
 
+# Of ordinary speech, roughly.
+_CHARACTERS_PER_SECOND = 15
+_AUDIO_TOKENS_PER_SECOND = 20
+
 
 class _OpenAIMedia(MediaEndpoint):
     facts = MediaFacts
@@ -35,14 +39,25 @@ class Transcriptions(_OpenAIMedia):
     def answers_in_json(self, body: Json) -> bool:
         return text_in(body.get("response_format") or "json").endswith("json")
 
+    def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
+        seconds = reply_size / _CHARACTERS_PER_SECOND
+        audio_tokens = round(seconds * _AUDIO_TOKENS_PER_SECOND)
+        return Usage(audio_tokens, tokens_in(reply_size), audio_input=audio_tokens, seconds=seconds)
+
 
 class Speech(_OpenAIMedia):
+    answers_in_audio = True
+
+    def keep_alive(self, asked: Asked) -> bytes:
+        return b""  # it might land in the audio
+
     def answers_in_json(self, body: Json) -> bool:
         return False
 
-    def usage_of_request(self, body: Json) -> Usage | None:
+    def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
         characters = len(text_in(body.get("input")))
-        return Usage(tokens_in(characters), 0)
+        audio_tokens = round(characters / _CHARACTERS_PER_SECOND * _AUDIO_TOKENS_PER_SECOND)
+        return Usage(tokens_in(characters), audio_tokens, audio_output=audio_tokens, characters=characters)
 
 
 class Images(_OpenAIMedia):

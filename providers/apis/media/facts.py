@@ -1,10 +1,10 @@
 """Usage and endings of transcripts, speech and images."""
 
-import math
 import re
 
 from ...core.events import Usage
 from ...core.jsonio import Json, object_in, read_count, text_in
+from ...wire.json_paths import value_at
 from ..facts import Facts, output_fields
 
 _MAX_SECONDS = 1e7
@@ -18,7 +18,7 @@ def _seconds(value: object) -> float | None:
         seconds = float(value)
     except ValueError:
         return None
-    return seconds if math.isfinite(seconds) and 0 <= seconds < _MAX_SECONDS else None
+    return seconds if 0 <= seconds < _MAX_SECONDS else None
 
 
 def _read_usage(payload: Json) -> Usage | None:
@@ -27,9 +27,14 @@ def _read_usage(payload: Json) -> Usage | None:
     seconds = _seconds(fields.get("seconds") or fields.get("prompt_audio_seconds") or payload.get("duration"))
     if prompt is None and seconds is None:
         return None
+    inputs = object_in(fields.get("input_tokens_details") or fields.get("input_token_details"))
     return Usage(
         prompt or 0,
         read_count(fields.get("output_tokens", fields.get("completion_tokens"))) or 0,
+        audio_input=read_count(inputs.get("audio_tokens")),
+        image_input=read_count(inputs.get("image_tokens")),
+        image_output=read_count(value_at(fields, "output_tokens_details", "image_tokens")),
+        seconds=seconds,
     )
 
 

@@ -10,11 +10,12 @@ import orjson
 
 from ...core.changes import Changes
 from ...core.errors import bad_gateway, cut_short, error_from_payload
+from ...core.estimates import tokens_in
 from ...core.events import FinishReason
 from ...core.jsonio import Json, is_list, load_object
 from ...wire.payloads import SHAPE_ERRORS, usage_from_counts
 from ..decoder import Decoder
-from .models import TextModel
+from .models import TOKEN_COUNT_FLAGS, TextModel
 
 _REASONS: dict[str, FinishReason] = {"stop": "stop", "eos": "stop", "length": "length"}
 _FAILED_REASONS = ("abort", "error", "cancelled", "timeout")
@@ -96,6 +97,7 @@ class TritonDecoder(Decoder):
         """`streams` is what the model was asked to do. `top_logprobs` is None if no logprobs were asked for."""
         super().__init__()
         self.echoes_prompt = model.echoes_prompt
+        self.gives_usage = TOKEN_COUNT_FLAGS[1] in model.inputs
         self._changes = changes
         self._limit = limit
         self._top_logprobs = top_logprobs
@@ -107,6 +109,7 @@ class TritonDecoder(Decoder):
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._text_tail = ""
         self._event_count = 0
+        self._output_size = 0
         self._input_tokens: int | None = None
         self._output_tokens: int | None = None
         self._reports_reason = False
@@ -144,6 +147,7 @@ class TritonDecoder(Decoder):
             data = self._deltas.new_part(data)
         if self._may_break_characters and _REPLACEMENT in output:
             self._changes.inform("stream", _BROKEN_CHARACTERS)
+        self._output_size += len(data)
         return self._utf8.decode(data)
 
     def _read_counts(self, payload: Json) -> None:
@@ -183,8 +187,10 @@ class TritonDecoder(Decoder):
 
     def _guess_reason(self) -> None:
         written = self._output_tokens or (self._event_count if self._has_event_per_token else 0)
-        self.reason = "length" if self._limit and written >= self._limit else "stop"
         self.guessed = not (self._limit and written)
+        if not (written or self.echoes_prompt):
+            written = tokens_in(self._output_size)
+        self.reason = "length" if self._limit and written >= self._limit else "stop"
 
     def end(self) -> None:
         if not self._event_count:

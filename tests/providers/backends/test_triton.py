@@ -440,3 +440,8 @@ def test_embeddings_on_the_vllm_backend():
     assert [entry["embedding"] for entry in answer.json["data"]] == [[0.6, 0.8]] * 2
     assert answer.json["usage"]["prompt_tokens"] == 4 and json.loads(proxy.sent["embedding_request"])["input"] == [3, 4]
     assert "25.11" in embed(triton(VLLM), "a").error["message"]
+
+
+@pytest.mark.parametrize(("text", "finish"), [("High water.", "stop"), ("High water is at six, and low", "length")])
+def test_an_answer_without_counts_or_reason_is_judged_by_its_size(text, finish):
+    assert triton(ENSEMBLE, as_json({"text_output": text})).chat(max_tokens=7).finish == finish
