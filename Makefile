@@ -1,18 +1,21 @@
-.PHONY: demo test lint test-pythons servers test-real schema benchmark
+.PHONY: demo test coverage lint test-pythons servers test-real schema benchmark
 
-# The first Python of these versions that can make an environment, on the PATH or under pyenv.
-find_python = $(shell for version in $(1); do \
-	for python in python$$version "$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/$$version*/bin/python; do \
-		"$$python" -c 'import ensurepip, sys; print(sys.executable)' 2>/dev/null && exit; \
-	done; done)
-PYTHON ?= $(call find_python,3.13 3.12 3.14 3.15)
+PYTHON ?= $(shell tests/find_python.sh 3.13 3.12 3.14 3.15)
+VENV_SUITS = .venv/bin/python -c 'import pip, sys; assert (3, 12) <= sys.version_info < (3, 16)' 2>/dev/null
+TEST_OPTIONS = --quiet --numprocesses 2 --dist loadfile
 INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 demo: .venv/has-dragoman
 	.venv/bin/dragoman demo
 
 test: .venv/has-test
-	.venv/bin/pytest --quiet --numprocesses 2 --dist loadfile
+	.venv/bin/pytest $(TEST_OPTIONS)
+
+coverage: .venv/has-dev
+	rm -rf build/coverage
+	.venv/bin/coverage run -m pytest $(TEST_OPTIONS)
+	.venv/bin/coverage combine --quiet
+	.venv/bin/coverage report
 
 lint: .venv/has-dev
 	.venv/bin/ruff check
@@ -25,7 +28,7 @@ test-pythons:
 	tests/on_python.sh 3.15
 
 servers: .venv/has-dev
-	TRITON_PYTHON="$(call find_python,3.11 3.12)" tests/real/servers/install.sh
+	TRITON_PYTHON="$$(tests/find_python.sh 3.11 3.12)" tests/real/servers/install.sh
 	tests/real/apps/install.sh
 
 test-real: .venv/has-dev
@@ -33,22 +36,33 @@ test-real: .venv/has-dev
 
 schema: .venv/has-dragoman
 	.venv/bin/python tests/support/schema.py > docs/mitm.schema.json
+	.venv/bin/python tests/support/reference.py > docs/reference/settings.md
 
 benchmark: .venv/has-test
 	.venv/bin/python -m benchmarks.compare
 
-.venv/bin/python:
-	@test -n "$(PYTHON)" || { \
-		echo "Dragoman needs Python 3.12 to 3.15 with its venv module. Install one, for example with" \
-			"'apt install python3.13-venv', 'brew install python@3.13' or 'pyenv install 3.13'," \
-			"or name yours: make PYTHON=/path/to/python" >&2; exit 1; }
-	"$(PYTHON)" -m venv .venv
+# A .venv that an unsuitable Python has left behind is made anew.
+ifneq (yes,$(shell $(VENV_SUITS) && echo yes))
+.PHONY: .venv/made
+endif
 
-.venv/has-dragoman: pyproject.toml constraints.txt | .venv/bin/python
+# Without a suitable Python, uv or conda-forge provides one.
+.venv/made:
+	@python="$(PYTHON)"; \
+	if $(VENV_SUITS); then :; \
+	elif [ -n "$$python" ]; then "$$python" -m venv --clear .venv; \
+	elif command -v uv >/dev/null && uv venv --quiet --clear --seed --python 3.13 .venv; then :; \
+	elif command -v micromamba >/dev/null; then rm -rf .venv && \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.venv" --channel conda-forge python=3.13 pip; \
+	else echo "Dragoman needs Python 3.12 to 3.15 with its venv module. Install that, or uv, which fetches it" \
+		"(pipx install uv), or name yours: make PYTHON=/path/to/python" >&2; exit 1; fi
+	@touch $@
+
+.venv/has-dragoman: pyproject.toml constraints.txt .venv/made
 	$(INSTALL) . && touch $@
 
-.venv/has-test: pyproject.toml constraints.txt | .venv/bin/python
+.venv/has-test: pyproject.toml constraints.txt .venv/made
 	$(INSTALL) '.[test,onnx,otel,redis,vertex]' && touch $@
 
-.venv/has-dev: pyproject.toml constraints.txt | .venv/bin/python
+.venv/has-dev: pyproject.toml constraints.txt .venv/made
 	$(INSTALL) '.[test,onnx,otel,redis,vertex,dev]' && touch $@

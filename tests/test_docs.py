@@ -13,12 +13,22 @@ from dragoman.addon.exchange.setup import Setup
 from dragoman.providers.backends import PROVIDERS
 from dragoman.providers.text.dialects import DIALECTS
 from ruamel.yaml import YAML
+from support.fakes import claude
 from support.offline import WEATHER, routed, user
-from support.process import ROOT, ask, serving
+from support.process import ROOT, ask, chat, claude_at, serving
+from support.reference import settings_page
 from support.schema import config_schema
 from support.upstream import as_events, as_json
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    path: path.read_text()
+    for path in [
+        ROOT / "README.md",
+        *sorted((ROOT / "docs").glob("**/*.md")),
+        ROOT / "CONTRIBUTING.md",
+        ROOT / "SECURITY.md",
+    ]
+}
 MANUAL = "\n".join(PAGES.values())
 MANIFESTS = list(YAML(typ="safe").load_all((ROOT / "deploy" / "kubernetes.yaml").read_text()))
 EXAMPLES = [
@@ -26,6 +36,7 @@ EXAMPLES = [
     (ROOT / "mitm.conf").read_text(),
     MANIFESTS[0]["data"]["mitm.conf"],
 ]
+POLICY = re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs" / "filters.md"], re.DOTALL)[1]
 SCHEMA = json.loads((ROOT / "docs" / "mitm.schema.json").read_text())
 
 
@@ -33,6 +44,7 @@ SCHEMA = json.loads((ROOT / "docs" / "mitm.schema.json").read_text())
 def test_each_configuration_example_loads_and_fits_the_schema(example, tmp_path, monkeypatch, private_ca):
     for name in ("tls.crt", "tls.key"):
         shutil.copy(private_ca.server, tmp_path / name)
+    (tmp_path / "policy.py").write_text(POLICY)
     for name in re.findall(r"\$\{(\w+)", example):
         monkeypatch.setenv(name, "redis://localhost" if "REDIS" in name else f"value-of-{name}")
     (path := tmp_path / "mitm.conf").write_text(example)
@@ -42,6 +54,8 @@ def test_each_configuration_example_loads_and_fits_the_schema(example, tmp_path,
 
 def test_the_schema_is_current_and_finds_mistakes():
     assert config_schema() == SCHEMA, "run `make schema`"
+    assert settings_page() == PAGES[ROOT / "docs" / "reference" / "settings.md"], "run `make schema`"
+    assert "|  |\n" not in settings_page(), "each setting needs a docstring"
     for wrong in ({"rotes": []}, {"providers": {"a": {"type": "triton", "region": "x"}}}, {"routes": [{"model": "m"}]}):
         assert not jsonschema.Draft202012Validator(SCHEMA).is_valid(wrong)
 
@@ -50,6 +64,20 @@ def test_every_key_and_name_is_in_the_manual():
     keys = {key for section in (SCHEMA, *SCHEMA["$defs"].values()) for key in section.get("properties", ())}
     names = {*keys, *PROVIDERS.built_in, *DIALECTS.built_in, *dragoman.providers.__all__}
     assert {name for name in names if f"`{name}`" not in MANUAL and f" {name}: " not in MANUAL} == set()
+
+
+def test_the_version_is_the_changelogs():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"## (.*)", (ROOT / "CHANGELOG.md").read_text())[1] == version
+
+
+def test_the_first_example_of_a_filter(tmp_path, upstream):
+    (tmp_path / "policy.py").write_text(POLICY)
+    filters = [{"use": "policy.py:Policy", "options": {"banned": "Bluebird"}}]
+    upstream.play(claude("Gladly!"))
+    with serving(tmp_path, claude_at(upstream, filters=filters)) as proxy:
+        assert ask(proxy.sdk(), "m", True).choices[0].message.content == "Gladly."
+        assert proxy.http().post("/v1/chat/completions", json=chat(content="On Bluebird")).status_code == 403
 
 
 def anchors_of(text):

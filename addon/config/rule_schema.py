@@ -14,32 +14,41 @@ _STATUSES_WITHOUT_BODY = (204, 205, 304)
 
 class Match(Section):
     host: Many[HostPattern] | None = None
+    """Globs, each with or without a port."""
     path: Annotated[str, checked_by(path_matcher)] | None = None
     """A template, in which {name} takes one segment and {name*} any number; or ~regex."""
     method: Many[str] | None = None
+    """One or a list."""
     header: dict[HeaderName, TextPattern] = Field(default={})
-    """A glob or ~regex for each header's value."""
+    """A glob or ~regex for each header's value. The header must be present."""
     query: dict[str, TextPattern] = Field(default={})
     """A glob or ~regex for each parameter's value."""
     model: ModelPattern | None = None
+    """A glob or ~regex for the model that is asked for, be it in the body, the path or a form."""
     caller: Many[ModelPattern] | None = None
     """A glob or ~regex for the name of the client key."""
     provider: Many[ModelPattern] | None = None
-    """A glob or ~regex for the name of the provider that the call goes to."""
+    """A glob or ~regex for the provider's name. It is tested for each attempt, so a fallback gets its own."""
 
 
 class HeaderChanges(Section):
     set_headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
+    """By name. `response` has only this key and the next."""
     remove_headers: Many[HeaderName] = Field(default=[])
+    """Their names."""
 
 
 class CallChanges(HeaderChanges):
     path: str | None = None
+    """The new path, with the match's captures."""
     set_query: dict[str, str] = Field(default={})
+    """By name."""
     remove_query: Many[str] = Field(default=[])
+    """Their names."""
     set_body: dict[str, Any] = Field(default={})
-    """JSON fields. A dot reaches into an object."""
+    """Fields of JSON or of a form. A dot reaches into an object."""
     remove_body: Many[str] = Field(default=[])
+    """Their names."""
 
     @model_validator(mode="after")
     def _check_path(self) -> "CallChanges":
@@ -53,9 +62,10 @@ class CallChanges(HeaderChanges):
 
 class RequestChanges(CallChanges):
     host: str | None = None
-    """Send the request here: a host, host:port, or an address with http:// or https://."""
+    """In `request` alone: send it there untranslated. With no scheme, an intercepted request keeps its own, and one to
+    the base URL uses HTTPS unless the port is not 443."""
     keep_credentials: bool = False
-    """Let the caller's own key and cookies go to the new host."""
+    """In `request` alone: let the caller's own keys and cookies go to the new host."""
 
     @model_validator(mode="after")
     def _check_address(self) -> "RequestChanges":
@@ -70,6 +80,7 @@ class RequestChanges(CallChanges):
 
 class DirectReply(Section):
     status: Annotated[int, Field(ge=200, le=599)]
+    """From 200 to 599."""
     message: str | None = None
     """An error's message, sent in the form of the caller's API."""
     body: Any = None
@@ -88,6 +99,7 @@ class DirectReply(Section):
 
 class Rule(Section):
     match: Match = Field(default_factory=Match)
+    """All of its keys must hold."""
     request: RequestChanges = Field(default_factory=RequestChanges)
     """Edits the caller's request, before the translation."""
     upstream: CallChanges | None = None

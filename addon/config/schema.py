@@ -51,21 +51,24 @@ class Limits(Section):
     """Each is an amount for a period, like 60/m, or a list of such."""
 
     requests: Many[RateValue] = []
+    """Routed requests, and those that a rule gives a host or a credential. Retries and fallbacks don't count again."""
     tokens: Many[RateValue] = []
-    """Of input and output together."""
+    """Of input and output together, cached input included."""
     cost: Many[RateValue] = []
-    """In dollars."""
+    """In dollars, by the route's `price` or the published one."""
     concurrent: Annotated[int, Field(ge=1)] | None = None
     """The most calls under way, as a plain number. Further ones wait."""
 
 
 class ClientKey(Section):
     key: Key = Field(repr=False)
+    """What the caller presents. An entry may also be just this."""
     name: Annotated[str, AfterValidator(_caller_name)] | None = None
     """Who holds the key. It stands for the caller in logs, metrics and rules."""
     models: Many[ModelPattern] | None = None
     """The models that this key may ask for. The default is all."""
     limits: Limits | None = None
+    """The default is none."""
 
     @model_validator(mode="before")
     @classmethod
@@ -77,7 +80,9 @@ class Price(Section):
     """In dollars for a million tokens."""
 
     input: Annotated[float, Field(ge=0)]
+    """Dollars for a million tokens, as are the others."""
     output: Annotated[float, Field(ge=0)] = 0
+    """Reasoning included."""
     cache_read: Annotated[float, Field(ge=0)] | None = None
     """The default is the price of input."""
     cache_write: Annotated[float, Field(ge=0)] | None = None
@@ -90,6 +95,7 @@ class Route(Section):
     to: Annotated[dict[str, Weight], BeforeValidator(_with_weights, json_schema_input_type=str | dict[str, Weight])]
     """PROVIDER/MODEL, or several with weights. PROVIDER alone keeps the caller's name; `auto` is the server's first."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
+    """How often a call that failed is tried again. SDKs also retry by themselves."""
     fallback: Many[str] = []
     """Model names to try next, each by its own route."""
     fallback_on: Many[Annotated[FallbackCause, BeforeValidator(lower)]] = ["error"]
@@ -101,9 +107,9 @@ class Route(Section):
     strict: bool = False
     """Refuse with 400 what would otherwise be dropped or changed."""
     defaults: RequestFields = {}
-    """Request fields for callers that leave them out."""
+    """Request fields for callers that leave them out. All names for the token limit count as one field."""
     overrides: RequestFields = {}
-    """Request fields that replace the caller's. null removes one."""
+    """Request fields that replace the caller's. null removes one. They are reported, but `strict` allows them."""
     context: ExistingFile | None = None
     """A text file, put before the conversation as a system message."""
     template: str | None = None
@@ -156,7 +162,9 @@ class Tls(Section):
 
 class Log(Section):
     format: Annotated[Literal["text", "json"], BeforeValidator(lower)] = "text"
+    """Of each line."""
     level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lower)] = "info"
+    """The least that is logged."""
     prompts: bool = False
     """Put the start of each request's body in its log line."""
 
@@ -165,49 +173,53 @@ class Config(Section):
     """mitm.conf, the configuration of Dragoman. Every key is optional."""
 
     listen: Annotated[str, checked_by(parse_listen)] = "127.0.0.1:8080"
+    """One port is both the base URL and the proxy."""
     tls: Tls | None = None
     """The proxy's own certificate, for `listen: https://HOST:PORT`."""
     intercept: Many[HostPattern] = ["api.openai.com"]
-    """The hosts whose TLS is opened (globs). All others are tunnelled untouched."""
+    """The hosts whose TLS is opened: globs, with or without a port. All others are tunnelled untouched."""
     other_hosts: Many[HostPattern] = ["*"]
-    """Which of those others a caller may reach through the proxy (globs). [] is none."""
+    """Which of those others a caller may reach through the proxy (globs). Any other gets 403, and [] is none."""
     unrouted: Annotated[Literal["pass", "refuse"], BeforeValidator(lower)] | None = None
     """What becomes of a request to an intercepted host that no route takes. By default, `--to` refuses it."""
     direct_models: bool = True
-    """Whether a caller may get past the routes by naming a model as PROVIDER/MODEL."""
+    """Whether a caller may get past the routes by naming a model as PROVIDER/MODEL. A `fallback` always may."""
     client_keys: Many[ClientKey] = []
     """If there are any, a caller must present one."""
     allow_anonymous: bool = False
     """Serve other machines without client_keys."""
     allowed_origins: Many[str] = []
-    """The web pages that may call the proxy (globs), like http://localhost:3000."""
+    """The web pages that may call the proxy (globs), like http://localhost:3000. Any other `Origin` gets 403."""
     allowed_hosts: Many[HostPattern] = []
     """Names besides localhost under which a proxy without client_keys may be called."""
     max_request_size: Size = 64 * MEGABYTE
-    """Before and after decompression."""
+    """Before and after decompression. Beyond it, 413. An upload that is forwarded unread has no limit."""
     max_header_size: Size = 64 * 1024
+    """Beyond it, 431."""
     max_json_depth: Annotated[int, Field(ge=8, le=200)] = 128
+    """Beyond it, 400."""
     max_json_values: Annotated[int, Field(ge=1000)] = 2_000_000
-    """In one request. The numbers in an embedding request don't count."""
+    """In one request, but for the numbers in an embedding request. Beyond it, 413."""
     max_request_memory: Size = 640 * MEGABYTE
     """What all requests of one process may hold together, counting what parsing and translating multiply."""
     max_connections: Annotated[int, Field(ge=1)] = 10_000
-    """Callers' connections to one process. It is lowered to what the process's file limit allows."""
+    """Callers' connections to one process, at most 4/9 of its limit on files. Beyond it, the longest idle is closed."""
     overload_timeout: Seconds = 5
-    """How long a request waits for memory or a connection before it gets 503."""
+    """How long a request waits for memory, a connection or a file before it gets 503 with `retry-after`."""
     header_timeout: Seconds = 30
-    """How long a request's headers may take to arrive."""
+    """How long a request's headers may take from their first byte, or from a new connection's start. Then 408."""
     body_timeout: Seconds = 60
-    """How long the body of a request that Dragoman reads may take to arrive."""
+    """How long a body that Dragoman reads may take, not counting Dragoman's own delays. Then 408."""
     keep_alive_interval: Seconds = 10
-    """The silence after which a streaming caller gets a keep-alive."""
+    """The silence after which a stream's caller gets the headers and a keep-alive. Later failures are error events."""
     max_reply_size: Size = 64 * MEGABYTE
-    """Of one reply from a provider, streamed or whole, after decompression."""
+    """Of one reply from a provider, streamed or whole, after decompression. Beyond it, 502."""
     max_event_size: Size = 16 * MEGABYTE
+    """Of one event in a provider's stream. Beyond it, 502."""
     max_buffer_size: Size = MEGABYTE
     """What may wait for a slow reader of a stream. Beyond it, the provider is not read."""
     reader_timeout: Seconds = 60
-    """How long a caller with a full buffer may read nothing."""
+    """How long a caller with a full buffer may read nothing. Its stream then ends with an error event, or a reset."""
     max_record_size: Size = 512 * MEGABYTE
     """The bytes of bodies that a record keeps of one call. By default, 8 times max_request_size or max_reply_size."""
     drain_timeout: Seconds = 25
@@ -217,11 +229,13 @@ class Config(Section):
     store_size: Size = 64 * MEGABYTE
     """The whole of the memory store, or one entry in Redis."""
     store_ttl: Seconds = 86400
+    """How long the store keeps an entry."""
     fast_path: bool = True
     """Let `serve` read plain HTTP/1.1 requests without making mitmproxy flows of them."""
     log: Log = Field(default_factory=Log)
+    """What goes to standard error."""
     mitmproxy: dict[str, str | list[str] | None] = {}
-    """mitmproxy's own options."""
+    """mitmproxy's own options, such as `confdir`, `mode` and `scripts`."""
     providers: dict[Annotated[str, Field(pattern=r"^[\w.-]+$")], dict[str, Any]] = Field({}, repr=False)
     """By name. Without this key, they come from the usual environment variables."""
     routes: list[Route] = []

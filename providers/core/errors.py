@@ -90,7 +90,9 @@ def unintelligible(body: bytes) -> ApiError:
 
 
 def missing_extra(feature: str, extra: str) -> ApiError:
-    return ApiError(500, f"{feature} needs the `{extra}` extra. In Dragoman's folder, run: pip install '.[{extra}]'")
+    return ApiError(
+        500, f"{feature} needs the `{extra}` extra. Install Dragoman with it, as in: pip install '.[{extra}]'"
+    )
 
 
 def excerpt(text: str, size: int) -> str:

@@ -87,6 +87,7 @@ class Settings(Section):
     redundant_path: ClassVar[str] = "/v1"  # a pattern for what people leave at the end of base_url
 
     type: str
+    """The kind of host. It may be left out if the provider's name is one."""
     # For a list, one provider is made for each address, so a provider's own settings hold just one.
     base_url: Annotated[str | None, WithJsonSchema(_ONE_OR_MORE_TEXTS)] = None
     """The address, as the vendor's SDK takes it, or a list of replicas."""
