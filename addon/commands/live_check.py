@@ -159,7 +159,7 @@ def _find(router: Router, name: str) -> list[Target]:
         return [Target(direct.route, model, name)]
     if target := router.find(name):
         return _destinations(target.route, name)
-    raise ConfigError(RouteCatalog(router, None, direct=True).unknown_model(name).message)
+    raise ConfigError(RouteCatalog(router, None, direct=True, offline=True).unknown_model(name).message)
 
 
 def _every_target(router: Router) -> list[Target]:

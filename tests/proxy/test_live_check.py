@@ -76,3 +76,8 @@ def test_no_fallback_hides_a_refusal(check, upstream):
     done = check("m")
     assert (done.returncode, verdicts(done)) == (1, [("chat", "FAILED")])
     assert "is no key." in done.stdout and "`api_key`" in done.stdout and KEY not in done.stdout + done.stderr
+
+
+def test_an_unknown_name_is_refused_before_any_call(tmp_path):
+    done = command("check", "--live", "nobody", cwd=tmp_path)
+    assert done.returncode == 2 and "No route matches the model 'nobody'" in done.stderr

@@ -7,7 +7,7 @@ from ...core.errors import ApiError
 from ..api import Api, ErrorReply
 from .endpoints import OllamaChat, OllamaEmbed, OllamaEmbedding, OllamaGenerate
 from .facts import OllamaFacts
-from .models import Heartbeat, Loaded, Show, Tags, Version
+from .models import Heartbeat, Loaded, Pull, Show, Tags, Version
 from .transcript import OllamaTranscript
 from .write import error_body
 
@@ -17,7 +17,7 @@ _PATH = re.compile(r"/api/(chat|generate|embed|embeddings|show|tags|version|ps|p
 class Ollama(Api):
     endpoints = (
         *(OllamaChat(), OllamaGenerate(), OllamaEmbed(), OllamaEmbedding()),
-        *(Show(), Tags(), Loaded(), Version(), Heartbeat()),
+        *(Show(), Pull(), Tags(), Loaded(), Version(), Heartbeat()),
     )
     facts = OllamaFacts
     transcript = OllamaTranscript()

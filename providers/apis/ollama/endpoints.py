@@ -32,8 +32,9 @@ _ROUTE_FIELDS: dict[str, tuple[str, ...]] = {
 
 class OllamaEndpoint(Endpoint):
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
-        """Only at the root: many a web app has an /api/chat of its own below some path."""
-        return PathParts() if path[1:] == self.name else None
+        """An Ollama behind a gateway has a prefix. OpenAI's SDKs come to /api/embeddings if their base URL is /api."""
+        is_mine = path[1:] == self.name if direct else path.endswith(f"/{self.name}")
+        return PathParts() if is_mine and "x-stainless-lang" not in headers else None
 
 
 class _Generation(OllamaEndpoint, GenerationEndpoint):

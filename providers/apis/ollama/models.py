@@ -76,15 +76,30 @@ class Heartbeat(_Page):
         return {"status": "Ollama is running"}
 
 
+def _routed_name(request: ResourceRequest) -> str | None:
+    """The model that the body names. None if the Ollama that the app called is to answer."""
+    body = object_in(request.body)
+    name = text_in(body.get("model") or body.get("name"))
+    if request.direct and not name:
+        raise bad_request("model", "is required, in the body of a POST.")
+    return name if name and request.catalog.model(name) else None
+
+
+class Pull(OllamaEndpoint, ResourceEndpoint):
+    """Many apps fetch their model when they start. One that has a route is there already."""
+
+    name = "api/pull"
+
+    def answer(self, request: ResourceRequest) -> Steps[Json | None]:
+        return immediately({"status": "success"} if _routed_name(request) else None)
+
+
 class Show(OllamaEndpoint, ResourceEndpoint):
     name = "api/show"
 
     def answer(self, request: ResourceRequest) -> Steps[Json | None]:
-        body = object_in(request.body)
-        name = text_in(body.get("model") or body.get("name"))
-        if request.direct and not name:
-            raise bad_request("model", "is required, in the body of a POST.")
-        if not name or request.catalog.model(name) is None:
+        name = _routed_name(request)
+        if name is None:
             return None
         window = yield from request.catalog.window(name)
         info = {"general.architecture": _FAMILY, "general.basename": name, f"{_FAMILY}.context_length": window}

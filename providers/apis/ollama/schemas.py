@@ -46,20 +46,22 @@ class _Restater:
 
     def _merged(self, schema: Json, open_references: tuple[str, ...]) -> tuple[Json, tuple[str, ...]]:
         """The schema with what it refers to written out, unless that would never end."""
+        opened = list(open_references)
         while True:
             parts = schema.get("allOf")
             reference = text_in(schema.get("$ref"))
-            may_copy = self._copies_left > 0 and len(open_references) < _MAX_OPEN_REFERENCES
+            may_copy = self._copies_left > 0 and len(opened) < _MAX_OPEN_REFERENCES
             if is_list(parts) and len(parts) == 1:
                 keyword, meant = "allOf", parts[0]
-            elif reference and may_copy and reference not in open_references:
+            elif reference and may_copy and reference not in opened:
                 keyword, meant = "$ref", resolve(self._root, reference)
-                open_references = (*open_references, reference)
+                opened.append(reference)
             else:
-                return schema, open_references
+                break
             if not is_object(meant):
-                return schema, open_references
+                break
             schema = meant | {name: value for name, value in schema.items() if name != keyword}
+        return schema, tuple(opened)
 
     def restate(self, given: Any, open_references: tuple[str, ...] = ()) -> Json:
         schema, open_references = self._merged(object_in(given), open_references)

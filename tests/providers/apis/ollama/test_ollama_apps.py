@@ -88,6 +88,7 @@ def test_a_menu_of_models_and_loading_one(client, upstream):
     shown = client.show("m")
     assert "tools" in shown.capabilities and shown.modelinfo[f"{shown.details.family}.context_length"] == 5000
     assert client.generate("m").done_reason == "load" and client.chat("m", keep_alive=0).done_reason == "unload"
+    assert [step.status for step in client.pull("m", stream=True)] == ["success"]
     assert upstream.asked == []
     with pytest.raises(ollama.ResponseError, match="No route matches"):
         client.show("unknown")
