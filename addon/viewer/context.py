@@ -5,6 +5,7 @@ import re
 # Only these count, since people write their prompts in tags too.
 _AGENTS_TAGS = (
     "system-reminder",
+    "system_reminder",
     "available-deferred-tools",
     "local-command-caveat",
     "ide_opened_file",

@@ -129,10 +129,9 @@ def _compare(items: list[_Item], previous: _Call) -> tuple[list[int], str]:
     missing = sent_before.total() - sum(sent_before[key] for key in set(previous.system_keys))
     count = len(previous.keys) - len(previous.system_keys)
     if missing:
-        what = "was replaced" if 2 * missing > count and not has_reply else "was edited"
-        lost = f"{missing} of the {count} messages" if count > 1 else "the message"
-        reply = "" if has_reply else ", nor its reply"
-        return added, f"The history {what}: the model no longer sees {lost} of call {previous.number}{reply}."
+        what = "replaced, as in a compaction" if 2 * missing > count else "edited"
+        lost = f"{missing} of its {count} messages" + ("" if has_reply else ", and its reply")
+        return added, f"The history was {what}. Changed or left out since call {previous.number}: {lost}."
     if has_reply:
         return added, ""
     if all(items[index].role == "system" for index in added):

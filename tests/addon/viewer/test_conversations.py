@@ -185,8 +185,8 @@ def test_a_cache_that_reports_no_writes(read, cached, opening, is_broken):
         ("a one B", "goes on from call 1, and not from call 3.$"),
         ("a one b two c", "request of call 3 was sent again"),
         ("a one b two c THREE d", "reply of call 3 was changed"),
-        ("a one B two c three d", "edited: .* 1 of the 5 messages of call 3.$"),
-        ("summary", "replaced: .* 5 of the 5 messages of call 3, nor its reply"),
+        ("a one B two c three d", "edited.* call 3: 1 of its 5 messages.$"),
+        ("summary", "replaced.* call 3: 5 of its 5 messages, and its reply"),
     ],
 )
 def test_a_history_that_does_not_simply_go_on_is_told_of(history, expected):
