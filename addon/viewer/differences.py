@@ -69,7 +69,7 @@ def _item_text(prompt: Prompt, index: int) -> str:
 
 def _item_differences(before: Prompt, after: Prompt) -> Iterator[Difference]:
     count = len(before.items)
-    if after.previous_response_id:  # the provider has the history, and only instructions are sent again
+    if after.continued_id:  # the provider has the history, and only instructions are sent again
         count = 1 if before.body.get("instructions") or after.body.get("instructions") else 0
     for index in range(min(count, len(before.items))):
         if index >= len(after.items):

@@ -170,6 +170,8 @@ class Grouper:
 
     def __init__(self) -> None:
         self._items: dict[int, _Item] = {}  # by the hash of their JSON
+        self._last_transcript: Transcript | None = None
+        self._last_items: list[tuple[Any, _Item]] = []
         self._calls: dict[int, _Call] = {}
         self._by_response_id: dict[str, _Call] = {}
         self._scopes: dict[tuple[str, Session | None], _Scope] = {}
@@ -188,6 +190,17 @@ class Grouper:
             marks = _marks(blocks) if role == "assistant" else frozenset[int]()
             item = self._items[raw_key] = _Item(hash(tuple(blocks)), role, marks)
         return item
+
+    def _read_items(self, prompt: Prompt) -> list[_Item]:
+        """Comparing with the last request's items is faster still than looking them up."""
+        last = self._last_items if prompt.transcript is self._last_transcript else []
+        items = [
+            last[index][1] if index < len(last) and last[index][0] == raw else self._item(prompt.transcript, raw)
+            for index, raw in enumerate(prompt.items)
+        ]
+        self._last_transcript = prompt.transcript
+        self._last_items = list(zip(prompt.items, items, strict=True))
+        return items
 
     def _by_shared_history(self, scope: _Scope, turns: list[_Item], histories: list[int]) -> _Call | None:
         """The call whose whole history this one begins with. Failing that, the one whose reply it holds."""
@@ -241,8 +254,8 @@ class Grouper:
         if request.is_cut:
             longest = self._longest_calls.get((request.caller, request.logged_id))
             return longest and self._calls[longest.conversation.last_call]
-        if prompt.previous_response_id:
-            previous = self._by_response_id.get(prompt.previous_response_id)
+        if prompt.continued_id:
+            previous = self._by_response_id.get(prompt.continued_id)
         else:
             previous = self._by_shared_history(scope, turns, histories)
         if previous is None and request.session:
@@ -251,7 +264,7 @@ class Grouper:
 
     def place(self, request: CallRequest, answer: Answer) -> Placement:
         scope = self._scopes.setdefault((request.caller, request.session), _Scope())
-        items = [self._item(request.prompt.transcript, raw) for raw in request.prompt.items]
+        items = self._read_items(request.prompt)
         turns = [item for item in items if item.role != "system"]  # apps rewrite their system prompts as they go
         histories = _histories(turns)
         previous = self._find_previous(scope, request, items, turns, histories)
@@ -271,7 +284,7 @@ class Grouper:
             return Placement(call.conversation, None, list(range(len(items))))
         added: list[int] = []
         loss = ""
-        if request.prompt.previous_response_id:  # it repeats only its instructions
+        if request.prompt.continued_id:  # it repeats only its instructions
             repeated = set(previous.keys)
             added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in repeated]
         elif items:

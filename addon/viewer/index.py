@@ -1,5 +1,6 @@
-"""A record file's calls, grouped and checked. It keeps no bodies: a call is read again when it is wanted."""
+"""A record file's calls, grouped and checked. It keeps few bodies: a call is read again when it is wanted."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -24,6 +25,8 @@ _MAX_CALLS_BACK = 20  # to find one that has usage
 _MAX_DIFFERENCES = 20
 _MAX_TOOL_NAMES = 32
 _MAX_LISTED_SKIPS = 20
+_KEPT_RECORDS = 2
+_ROUNDED_INTEGER = re.compile(r"\de\+?\d\d")  # what the fast parser makes of one beyond 64 bits
 
 
 @dataclass(slots=True)
@@ -62,6 +65,8 @@ class RecordIndex:
         self._skipped = skipped
         self._grouper = Grouper()
         self._entries: dict[int, _Entry] = {}
+        self._recent: dict[int, Record] = {}
+        self._last_differences: tuple[int, list[Difference]] = (0, [])  # a turn and its details both need them
         self._line_number = 1  # of the next line, which is also its call's number
         self.offset = 0  # how far the file has been read
         self.calls: list[CallSummary] = []
@@ -93,7 +98,7 @@ class RecordIndex:
             except ValueError as error:
                 self._skip(number, str(error))
                 continue
-            yield self._add(number, record, offset)
+            yield self._add(number, self._keep(number, record), offset)
 
     def _skip(self, number: int, reason: str) -> None:
         self.skipped_count += 1
@@ -174,24 +179,42 @@ class RecordIndex:
         return self._entries[number].departure
 
     def record(self, number: int) -> Record:
-        return self._reader.at(self._entries[number].offset)
+        return self._keep(number, self._recent.get(number) or self._reader.at(self._entries[number].offset))
+
+    def _keep(self, number: int, record: Record) -> Record:
+        """A call is mostly compared with the one just before it."""
+        self._recent[number] = record
+        if len(self._recent) > _KEPT_RECORDS:
+            del self._recent[next(iter(self._recent))]
+        return record
 
     def differences(self, number: int, record: Record) -> list[Difference]:
         """From the call before it."""
         previous = self.summary(number).previous
         if previous is None:
             return []
-        return list(islice(all_differences(self.record(previous), record), _MAX_DIFFERENCES))
+        if self._last_differences[0] != number:
+            found = all_differences(self.record(previous), record)
+            self._last_differences = number, list(islice(found, _MAX_DIFFERENCES))
+        return self._last_differences[1]
 
     def turn(self, number: int, record: Record) -> Turn:
         entry = self._entries[number]
         if entry.summary.conversation is None:
             return Turn([], [], [], {}, "")
-        prompt = record.prompt()
+        turn = self._turn(entry, record, exact=False)
+        blocks = [*turn.sent, *turn.calls.values(), *turn.reply]
+        if any(block.text[:1] in "{[" and _ROUNDED_INTEGER.search(block.text) for block in blocks):
+            return self._turn(entry, record, exact=True)
+        return turn
+
+    def _turn(self, entry: _Entry, record: Record, exact: bool) -> Turn:
+        number = entry.summary.number
+        prompt = record.prompt(exact)
         systems = {prompt.place(index): index for index in entry.added if _is_system(prompt.blocks(index))}
         edits = [each for each in self.differences(number, record) if each.place in systems] if systems else []
         added = set(entry.added) - {systems[edit.place] for edit in edits}
         previous = entry.summary.previous
-        stored = self.record(previous).answer().blocks if previous and prompt.previous_response_id else []
+        stored = self.record(previous).answer(exact).blocks if previous and prompt.continued_id else []
         sent, calls = paired_blocks(prompt, added, stored)
-        return Turn(edits, sent, record.answer().blocks, calls, entry.departure)
+        return Turn(edits, sent, record.answer(exact).blocks, calls, entry.departure)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..core.jsonio import Json, is_list, text_in
+from ..core.jsonio import Json, is_list, object_in, text_in
 from ..core.outcome import Outcome
 from .api import Api
 from .transcript import Block, Draft
@@ -49,6 +49,11 @@ class Prompt:
     @property
     def previous_response_id(self) -> str:
         return text_in(self.body.get("previous_response_id"))
+
+    @property
+    def continued_id(self) -> str:
+        """The id of the reply that this goes on from, if the provider keeps the history."""
+        return self.previous_response_id or text_in(object_in(self.body.get("thread")).get("previous_message_id"))
 
     def tools(self) -> dict[str, Json]:
         """By name."""

@@ -1,11 +1,11 @@
 """`dragoman view` and `--web`, in headless Chromium."""
 
 import contextlib
-import json
 import re
 from urllib.parse import quote
 
 import pytest
+from dragoman.addon.observe.records import read_records
 from playwright.sync_api import expect, sync_playwright
 from support.fakes import claude, thought, use, vllm_on_triton
 from support.long_session import BIG_NUMBER, FILES, SIDE_CALLS, TAGGED, record_session
@@ -109,7 +109,7 @@ def test_a_conversation_is_read_by_keyboard(page, url, record):
         expect(dialog.get_by_role("group", name=side)).to_contain_text("Take a coat.")
     sent = dialog.get_by_role("group", name="To the provider")
     sent.get_by_text("The body as it was").click()
-    recorded = json.loads(record.read_text().splitlines()[2])["upstream"][0]["request"]["body"]
+    recorded = dict(read_records(record, pytest.fail))[3].upstream[0].request.body
     assert sent.locator("details[open] > pre").text_content() == recorded
     sent.get_by_text("Headers").click()
     expect(sent).to_contain_text("x-api-key: [masked]")
@@ -404,6 +404,25 @@ def test_colour_codes_are_not_shown(page, session_url):
     opened(page, session_url)
     expect(card(page, 3).locator(".is-result pre")).to_have_text("FAILED test_total cart")
     hits(page, '"FAILED test_total"', 1)
+
+
+def test_a_reruns_answer_stands_beside_the_original(page, session, upstream, tmp_path):
+    upstream.play(claude(use("read", {"path": "west.py"})), claude(MARKUP))
+    again = tmp_path / "again.jsonl"
+    target = ["--config", session.with_name("mitm.conf"), "--to", "up/claude-sonnet-4-5"]
+    done = command("rerun", *target, "--record", again, session, 2, 3)
+    assert done.returncode == 0, done.stderr
+    assert command("view", again, "--output", tmp_path / "again.html").returncode == 0
+    with viewing(again, tmp_path) as served:
+        for url in (served, (tmp_path / "again.html").as_uri()):
+            page.goto(url)
+            original, rerun = (card(page, 1).get_by_role("region", name=name) for name in ("Original", "Rerun"))
+            expect(original).to_contain_text(re.compile("call 2.*claude-haiku-4-5.*path: north.py.*inside north.py"))
+            expect(rerun).to_contain_text(re.compile("other tools.*claude-sonnet-4-5.*path: west.py$"))
+            assert original.bounding_box()["y"] == rerun.bounding_box()["y"]
+            expect(card(page, 2).get_by_role("region", name="Rerun")).to_contain_text(MARKUP)
+            expect(page.locator(".departure")).to_have_count(0)
+            hits(page, '"other tools"', 1)
 
 
 def test_mitmweb_shows_all_four_messages_as_text(tmp_path, upstream, browser):

@@ -7,6 +7,7 @@ from typing import Any
 from ....providers.apis.transcript import Block
 from ....providers.core.jsonio import Json, is_list, load_any, object_in, objects_in, text_in
 from ...observe.records import Message, Record
+from ..comparison import verdict
 from ..context import split_context
 from ..differences import Difference
 from ..index import RecordIndex
@@ -62,10 +63,11 @@ def _sent(blocks: list[Block], calls: dict[int, Block], pack: Packer) -> Iterato
 
 
 def _original(original: Record, rerun: Record, pack: Packer) -> Json:
-    answer = original.answer()
+    answer = original.answer(exact=True)
     return {
         "call": _fields(summarize(rerun.original_number, original, {}, answer.facts)),
         "reply": [_block(block, pack) for block in answer.blocks],
+        "verdict": verdict(original, rerun),
     }
 
 

@@ -239,6 +239,26 @@ def test_a_users_words_are_told_from_an_agents_context(context, own_words):
     assert split_context(context + own_words) == (context, own_words)
 
 
+def test_a_thread_that_the_provider_keeps_is_one_conversation():
+    reply = {"id": "msg_1", "type": "message", "content": [fakes.text("ok")], "stop_reason": "end_turn", "usage": {}}
+    proxy = recording("anthropic", "claude-sonnet-4-5", as_json(reply))
+    for thread in ({"type": "create"}, {"type": "continue", "previous_message_id": "msg_1"}):
+        proxy.post("messages", model="m", max_tokens=9, messages=[user(thread["type"])], thread=thread)
+    assert previous_calls(index_of(proxy.gateway.records)) == [None, 1]
+
+
+def test_an_integer_beyond_64_bits_keeps_its_digits():
+    call = use("weather", {"station": 10**25 + 1})
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude("ok"))
+    proxy.post("messages", model="m", max_tokens=9, messages=[user("Rain?")])
+    [record] = proxy.gateway.records
+    record["request"]["body"] = json.dumps({"messages": [user("Rain?"), {"role": "assistant", "content": [call]}]})
+    record["reply"]["body"] = json.dumps({"content": [call]})
+    index = index_of([record])
+    turn = index.turn(1, index.record(1))
+    assert turn.sent[1].text == turn.reply[0].text == '{"station":10000000000000000000000001}'
+
+
 def test_an_expired_cache_is_named():
     proxy = recording("anthropic", "claude-sonnet-4-5", claude("ok", usage=WRITES))
     proxy.chat("Rain?")
