@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import batch_body, embedding_options, read_embeddings
-from ..apis.gemini.encode import GEMINI, NATIVE_ACTIONS, generate_action
+from ..apis.gemini.encode import GEMINI, generate_action, native_action
 from ..apis.gemini.signatures import GEMINI_STATE
 from ..apis.passage import Native
 from ..core.jsonio import Json, read_count
@@ -71,7 +71,7 @@ class Google(Provider[GoogleSettings]):
         return immediately(Capabilities(GEMINI, _quirks_of(job), GEMINI_STATE, wants_thinking_back=True))
 
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
-        action = NATIVE_ACTIONS.get(endpoint)
+        action = native_action(endpoint)
         return immediately(Native(f"{_model_path(job)}:{action}", _quirks_of(job)) if action else None)
 
     def encode(self, job: Job, request: Request) -> tuple[Call, Decoder]:

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import embedding_options, predict_body, read_embeddings, single_body
-from ..apis.gemini.encode import GEMINI, NATIVE_ACTIONS, generate_action
+from ..apis.gemini.encode import GEMINI, generate_action, native_action
 from ..apis.messages.encode import MESSAGES
 from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request, missing_extra
@@ -113,7 +113,7 @@ class Vertex(ClaudeHost[VertexSettings]):
         return self.call(self._path(publisher, model, action), body)
 
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
-        action = NATIVE_ACTIONS.get(endpoint)
+        action = native_action(endpoint)
         if action is None or _is_claude(job):
             return immediately(None)
         return immediately(Native(self._path("google", job.model, action), self._quirks(job, GEMINI.rows)))

@@ -56,8 +56,10 @@ class _Encoder:
         if media_kind(part) == "image":
             check_image(part, self._changes)
             return {"image": {"format": part.media_type.removeprefix("image/"), "source": source}}
-        if part.kind == "audio" or part.media_type not in DOCUMENT_FORMATS:
-            raise bad_request("messages", f"Bedrock takes no {part.kind} of type {part.media_type or 'unknown'}.")
+        if part.kind == "audio":
+            raise bad_request("messages", "a request that is translated for Bedrock takes no input_audio.")
+        if part.media_type not in DOCUMENT_FORMATS:
+            raise bad_request("messages", f"Bedrock takes no file of type {part.media_type or 'unknown'}.")
         self._document_count += 1  # names must be distinct, and from a small alphabet
         words = re.findall(r"[A-Za-z0-9-]+", part.filename[:150] or "document")
         name = " ".join([*words, f"({self._document_count})"])

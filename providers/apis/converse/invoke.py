@@ -15,7 +15,7 @@ from ...core.jsonio import Json, load_object, object_in, read_count, without_non
 from ...core.request import EmbeddingRequest
 from ...core.store import CallerStore
 from ...quirks.model import NO_QUIRKS, Quirks
-from ..base import Asked, EmbeddingEndpoint, PathParts, Translation
+from ..base import Asked, EmbeddingEndpoint, GenerationEndpoint, PathParts, Translation
 from ..fields import Count, Items, Shape, validate
 from ..messages.endpoints import Messages
 from ..messages.facts import MessagesFacts
@@ -23,11 +23,11 @@ from ..messages.parse import parse_messages
 from ..messages.passthrough import report_native_changes
 from ..messages.write import MessagesWriter
 from ..passage import Passage
-from ..reply_io import ReplyWatcher
 from .endpoints import Action, as_messages_body
 from .frames import error_frame, frame
 from .passthrough import BedrockWatcher, takes_thinking
 
+_MESSAGES = Messages()
 _GUARDRAIL_HEADER = "x-amzn-bedrock-guardrailidentifier"
 _METRICS = "amazon-bedrock-invocationMetrics"
 
@@ -70,7 +70,7 @@ class InvokeWriter(MessagesWriter):
         return error_frame(error)
 
 
-class Invoke(Action, Messages):
+class Invoke(Action, GenerationEndpoint):
     name = "invoke"
     passthrough_headers = (
         _GUARDRAIL_HEADER,
@@ -82,6 +82,9 @@ class Invoke(Action, Messages):
 
     def recognises(self, body: Json) -> bool:
         return is_claudes(body)
+
+    def route_field_paths(self, name: str, body: Json) -> list[tuple[str, ...]]:
+        return _MESSAGES.route_field_paths(name, body)
 
     def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
         if _GUARDRAIL_HEADER in asked.headers:
@@ -100,10 +103,10 @@ class Invoke(Action, Messages):
             if passage.context:
                 raise bad_request("model", "this route has a context, which can be added only to Claude's body.")
             return body
-        sent = super().passthrough_body(body, passage)
+        sent = _MESSAGES.passthrough_body(body, passage)
         return {name: value for name, value in sent.items() if name not in ("model", "stream")}
 
-    def watcher(self, asked: Asked, passage: Passage) -> ReplyWatcher:
+    def watcher(self, asked: Asked, passage: Passage) -> BedrockWatcher:
         if is_claudes(asked.body):
             report_native_changes(asked.body, passage.changes)
         return BedrockWatcher(passage, InvokeFacts(passage.outcome), must_end=is_claudes(asked.body))

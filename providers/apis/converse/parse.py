@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from ...core.changes import Changes
-from ...core.errors import bad_request
+from ...core.errors import ApiError, bad_request
 from ...core.jsonio import Json, deeper_than, load_object, object_in, without_none
 from ...core.request import Request, Tool
 from ...wire.json_paths import value_at, with_value
@@ -176,8 +176,8 @@ def _offer_tools(request: Request, config: _ToolConfig, changes: Changes) -> Non
             request.tools[-1].cache = entry.cache_point.mark()
     for name in hosted:
         if not tools:  # the model's guess must never pass for a search
-            raise bad_request("toolConfig.tools", f"{name} {_ONLY_BEDROCK}, and the request offers no other.")
-        changes.lose("tools", f"left out {name}, which {_ONLY_BEDROCK}")
+            raise ApiError(400, f"toolConfig.tools: {name} {_ONLY_BEDROCK}, and there is no other.", param="tools")
+        changes.lack("tools", f"left out {name}, which {_ONLY_BEDROCK}")
     choice = config.tool_choice or _Choice()
     if choice.tool and choice.tool.name not in tools:
         raise bad_request("toolConfig.toolChoice", f"{choice.tool.name[:128]!r} is no toolSpec of the request.")

@@ -130,7 +130,7 @@ class _Message(OpenShape):
 
 def _file(kind: Literal["image", "file"], given: _Media, media_type: str, place: Place) -> MediaPart:
     if given.source.data is None:
-        raise bad_request(dotted((*place, "source")), "needs `bytes`; only Bedrock reads from S3.")
+        raise bad_request(dotted((*place, "source")), "needs `bytes`; only Bedrock reads a file in S3.")
     return media(kind, f"data:{media_type};base64,{given.source.data}", dotted((*place, "source", "bytes")))
 
 

@@ -1,5 +1,7 @@
 """A request to Converse on its way to Bedrock, and the replies of Bedrock on their way back."""
 
+from typing import Any
+
 from ...core.changes import Changes
 from ...core.errors import ApiError, cut_short
 from ...core.jsonio import Json, is_list, object_in, text_in, without_none
@@ -74,11 +76,20 @@ def _fit(body: Json, quirks: Quirks, changes: Changes) -> Json:
     return fit_fields(body, quirks, changes)
 
 
+def _without_thinking(message: Any) -> Any:
+    content = value_at(message, "content")
+    if not is_list(content):
+        return message
+    return message | {"content": [block for block in content if "reasoningContent" not in object_in(block)]}
+
+
 def native_body(body: Json, passage: Passage) -> Json:
     sent = {name: value for name, value in fit_raw(body, passage, _fit).items() if name not in ("model", "modelId")}
     if isinstance(stop := value_at(sent, "inferenceConfig", "stopSequences"), str):  # as a route's `stop` may be
         sent = with_value(sent, ("inferenceConfig", "stopSequences"), [stop])
-    system = sent.get("system") or []
+    if passage.drops_thinking and is_list(sent.get("messages")):
+        sent["messages"] = [*map(_without_thinking, sent["messages"])]
+    system: Any = sent.get("system") or []
     if passage.context and is_list(system):
         sent["system"] = [{"text": passage.context}, *system]
     return sent

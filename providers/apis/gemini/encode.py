@@ -190,17 +190,20 @@ def _tool_fields(request: Request, changes: Changes) -> Json:
     return fields
 
 
-# By an endpoint's name: what follows the model's name and a colon in the path that its body passes through to.
-NATIVE_ACTIONS = {
+_ACTIONS = {
     "generateContent": "generateContent",
     "streamGenerateContent": "streamGenerateContent?alt=sse",
     "countTokens": "countTokens",
 }
-NATIVE_ACTIONS |= {f"v1internal:{name}": action for name, action in NATIVE_ACTIONS.items()}
+
+
+def native_action(endpoint: str) -> str | None:
+    """What follows the model's name and a colon in the path, if the endpoint's body can pass through."""
+    return _ACTIONS.get(endpoint.removeprefix("v1internal:"))
 
 
 def generate_action(request: Request) -> str:
-    return NATIVE_ACTIONS["streamGenerateContent" if request.stream else "generateContent"]
+    return _ACTIONS["streamGenerateContent" if request.stream else "generateContent"]
 
 
 def _encode(request: Request, capabilities: Capabilities, changes: Changes) -> tuple[Json, Decoder]:

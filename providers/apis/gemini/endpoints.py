@@ -78,8 +78,8 @@ class GenerateContent(Action, GenerationEndpoint):
         )
 
     def conversation_key(self, body: Json) -> bytes:
-        first = next(objects_at(body, ("contents",)), {})
-        return super().conversation_key({"prompt": [{"role": "user", "content": first.get("parts")}]})
+        question = value_at(next(objects_at(body, ("contents",)), None), "parts")
+        return super().conversation_key({"messages": [{"role": "user", "content": question}]})
 
     def continues_conversation(self, body: Json) -> bool:
         return any(content.get("role") == "model" for content in objects_in(body.get("contents")))
@@ -146,7 +146,8 @@ class GeminiModels(Models):
 
     def entry(self, model: ModelInfo) -> Json:
         actions = ["generateContent", "countTokens", "embedContent"]
-        return {"name": f"models/{model.name}", "displayName": model.name, "supportedGenerationMethods": actions}
+        entry = {"name": f"models/{model.name}", "displayName": model.name, "supportedGenerationMethods": actions}
+        return entry | without_none({"inputTokenLimit": model.context_window})
 
     def listing(self, entries: list[Json]) -> Json:
         return {"models": entries}

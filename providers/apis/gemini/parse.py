@@ -125,7 +125,7 @@ def _leave_out_hosted_tools(given: list[_Tools], has_functions: bool, changes: C
     for name in (name for entry in given for name in unread(entry)):
         if not has_functions:
             raise bad_request("tools", f"{name} {_ONLY_GOOGLE}, and the request offers no other.")
-        changes.lose("tools", f"left out {name}, which {_ONLY_GOOGLE}")
+        changes.lack("tools", f"left out {name}, which {_ONLY_GOOGLE}")
 
 
 def _offer_tools(request: Request, given: list[_Tools], config: _ToolConfig, changes: Changes) -> None:

@@ -43,7 +43,7 @@ def _addressed(file: shapes.FileData, param: str) -> MediaPart:
     if file.file_uri.startswith(_FILES_API) or not file.file_uri.startswith(("http://", "https://", "gs://")):
         raise bad_request(f"{param}.fileUri", "names a file that only Google has; send the data.")
     if media_type.startswith(("audio/", "video/")):
-        raise bad_request(f"{param}.fileUri", "only Gemini fetches sound or video, and this route translates.")
+        raise bad_request(f"{param}.fileUri", "only Gemini fetches audio or video, and this route translates.")
     return MediaPart("image" if media_type.startswith("image/") else "file", url=file.file_uri)
 
 

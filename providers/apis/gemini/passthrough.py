@@ -29,13 +29,16 @@ def _signature_of(part: Json) -> Any:
     return part.get("thoughtSignature") or part.get("thought_signature")
 
 
-def _with_googles_signatures(content: Any, needs_signature: bool, changes: Changes) -> Any:
+def _with_googles_signatures(content: Any, passage: Passage) -> Any:
     """For a turn that another model wrote: Google refuses the proxy's signatures, and a first call that has none."""
     if not is_object(content) or content.get("role") != "model" or not is_list(content.get("parts")):
         return content
+    changes = passage.changes
+    needs_signature = passage.native.quirks.thinking_field == "thought_signature"
     parts: list[Any] = []
     for part in content["parts"]:
-        if is_object(part) and is_own_signature(_signature_of(part)):
+        signature = _signature_of(object_in(part))
+        if signature and (passage.drops_thinking or is_own_signature(signature)):
             changes.omit("contents", "dropped thinking that another provider wrote")
             part = {name: value for name, value in part.items() if name not in _SIGNATURE_NAMES}
         if needs_signature and is_object(part) and ("functionCall" in part or "function_call" in part):
@@ -51,8 +54,8 @@ def _fit_thinking(body: Json, quirks: Quirks, changes: Changes) -> Json:
     """The route may lead to a Gemini of another generation than the caller had in mind."""
     path = spelt(body, "generationConfig", "thinkingConfig")
     config = dict(object_in(value_at(body, *path)))
-    level = text_in(config.pop(*spelt(config, "thinkingLevel"), None))
-    budget = config.pop(*spelt(config, "thinkingBudget"), None)
+    level = text_in(config.pop(spelt(config, "thinkingLevel")[0], None))
+    budget = config.pop(spelt(config, "thinkingBudget")[0], None)
     has_budget = type(budget) is int
     takes_budget = quirks.thinking == "budget" or quirks.takes_budget
     if has_budget and takes_budget and (budget or quirks.thinking_off or quirks.takes_budget):
@@ -92,8 +95,7 @@ def native_body(body: Json, passage: Passage) -> Json:
     for name in object_in(sent.pop(PROVIDER_OPTIONS, None)):
         changes.omit(name, "dropped: the provider has no such setting")
     if is_list(sent.get("contents")):
-        needs_signature = passage.native.quirks.thinking_field == "thought_signature"
-        sent["contents"] = [_with_googles_signatures(each, needs_signature, changes) for each in sent["contents"]]
+        sent["contents"] = [_with_googles_signatures(each, passage) for each in sent["contents"]]
     return _with_context(sent, passage.context) if passage.context else sent
 
 

@@ -136,6 +136,13 @@ def test_the_body_passes_through_to_bedrock(stream):
     assert (events(answer)[0][1] if stream else answer.json) == ending
 
 
+def test_thinking_that_bedrock_refuses_is_left_out():
+    refusal = as_json({"message": "messages.1.content.0: Invalid `signature` in `thinking` block"}, 400)
+    proxy = routed("bedrock", CLAUDE, refusal, as_json({"stopReason": "end_turn"}))
+    assert ask(proxy, **FULL_REQUEST).status == 200
+    assert [b"sig-1" in asked.body for asked in proxy.asked] == [True, False]
+
+
 def test_a_body_for_claude_is_fitted_to_another_family():
     proxy = routed("bedrock", "meta.llama3-3-70b-instruct-v1:0", converse("ok"))
     answer = ask(proxy, system=FULL_REQUEST["system"], additionalModelRequestFields=THINKING)

@@ -81,6 +81,13 @@ def test_signed_thinking_survives_a_client_that_drops_thoughts_and_rewrites_ids(
     assert base64.b64decode(signature) == b"skip_thought_signature_validator" and "contents" in moved.changed
 
 
+def test_a_signature_that_google_refuses_is_replaced():
+    refusal = as_json({"error": {"code": 400, "message": "Corrupted thought signature."}}, 400)
+    proxy = routed("vertex", "gemini-3.5-flash", refusal, as_json({"candidates": [{"finishReason": "STOP"}]}))
+    assert ask(proxy, **FULL_REQUEST).status == 200
+    assert [b"c2ln" in asked.body for asked in proxy.asked] == [True, False]
+
+
 def test_thoughts_are_shown_only_on_request(stream):
     proxy = on_claude(claude(thought("Hm"), "So."))
     assert "".join(part["text"] for part in parts(ask(proxy, stream))) == "So."
