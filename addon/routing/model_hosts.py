@@ -63,7 +63,16 @@ MODEL_HOSTS = (
     ),
     ModelHost(("aws-external-anthropic.*.api.aws", "claude.googleapis.com")),
     ModelHost(("generativelanguage.googleapis.com", "*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com")),
-    ModelHost(("*cloudcode-pa.googleapis.com",), ("POST /v1internal:loadCodeAssist", "POST /v1internal:onboardUser")),
+    ModelHost(
+        ("*cloudcode-pa.googleapis.com",),
+        (
+            "POST /v1internal:fetchAdminControls",
+            "POST /v1internal:listExperiments",
+            "POST /v1internal:loadCodeAssist",
+            "POST /v1internal:onboardUser",
+            "POST /v1internal:retrieveUserQuota",
+        ),
+    ),
     ModelHost(("*bedrock-runtime*.amazonaws.com", "*bedrock-agent-runtime*.amazonaws.com", "bedrock-*.api.aws")),
     ModelHost(
         tuple(f"{host}:{OLLAMA_PORT}" for host in ("localhost", "127.0.0.1", "0.0.0.0", "host.docker.internal")),
