@@ -13,10 +13,8 @@ _NAMES = frozenset(
 )
 _HOLDERS = ("headers", "extra_headers", "authentication")  # in these, a value's own name tells
 _ADDRESSES = ("url", "server_url")
-# A body without any of these is not worth parsing.
-_HINTS = ('"auth', 'headers"', 'api_key"', '"apiKey', '"aws_s', '"mcp')
 # What a person or a model wrote is not searched, nor is a tool's schema.
-_PROSE = frozenset({"messages", "contents", "content", "arguments", "output", "properties", "input_schema"})
+_PROSE = frozenset({"messages", "contents", "input", "properties", "input_schema"})
 _MAX_DEPTH = 8
 _MAX_COMMAS = 2_000_000  # parsing more values takes too much memory
 
@@ -36,7 +34,10 @@ def _values(value: Any, name: str = "", holder: str = "", depth: int = 0) -> Ite
                 yield from _values(child, name, holder, depth + 1)
 
 
-def credentials_in(body: str) -> list[str]:
-    if not any(hint in body for hint in _HINTS) or body.count(",") > _MAX_COMMAS:
-        return []
-    return list(_values(load_any(body)))
+def credentials_in(document: Any) -> list[str]:
+    return list(_values(document))
+
+
+def credentials_in_body(body: bytes) -> list[str]:
+    is_too_large = len(body) > _MAX_COMMAS and body.count(b",") > _MAX_COMMAS
+    return [] if is_too_large else credentials_in(load_any(body))

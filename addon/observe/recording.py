@@ -13,7 +13,7 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, without_none
 from ...providers.core.steps import Call, Head, KeepAlive, Read, ReadHead, Respond, Step, Steps, Write, compute, through
 from ..compression import Decompressor, is_encoded
-from .credential_fields import credentials_in
+from .credential_fields import credentials_in_body
 from .secrets import Masker
 from .stream_masking import deframer_for, mask_across_events
 from .trace import Trace, milliseconds
@@ -229,7 +229,7 @@ class Recording:
     def record(self, masker: Masker) -> Json:
         limit = self._quarter
         request, _ = self._request.content(limit)
-        masker = masker.knowing(credentials_in(request.decode(errors="replace")))
+        masker = masker.knowing(credentials_in_body(request))
         trace = self._trace
         fields: Json = {"version": VERSION, "time": self._time.isoformat(timespec="milliseconds")}
         for name, value in trace.fields().items():

@@ -11,7 +11,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -37,6 +37,7 @@ _MAX_WAITING_BYTES = 512 * 1024 * 1024
 _PATIENCE = 10  # seconds for one line
 _MAX_CACHED = 16 * 1024 * 1024  # characters
 _MARK_SIZE = 512
+_READ_SIZE = 128 * 1024
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
 _UNSAFE_CHARACTER = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -79,6 +80,11 @@ class Message(_Part):
     def content(self) -> bytes:
         return base64.b64decode(self.body_base64) or self.body.encode(errors="replace")
 
+    @cached_property
+    def document(self) -> Any:
+        """The body as JSON, or None. Whoever reads it must leave it as it is."""
+        return load_any(self.body.removeprefix("\ufeff"))
+
     def events(self, exact: bool = False) -> list[tuple[str, Any]] | None:
         """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
         content = self.content
@@ -118,7 +124,7 @@ class UpstreamCall(_Part):
     error: Failure | None = None
 
     def prompt(self) -> Prompt:
-        return Prompt(find_recorded(self.request.url, {}).api, object_in(load_any(self.request.body)))
+        return Prompt(find_recorded(self.request.url, {}).api, object_in(self.request.document))
 
     def answer(self) -> Answer:
         return read_answer(find_recorded(self.request.url, {}).api, self.response.payloads() if self.response else ())
@@ -166,7 +172,9 @@ class Record(_Part):
         return find_recorded(self.request.url, self.request.headers, self.endpoint)
 
     def prompt(self, exact: bool = False) -> Prompt:
-        return Prompt(self.match.api, object_in(_load(self.request.body.removeprefix("\ufeff"), exact)))
+        request = self.request
+        body = _load(request.body.removeprefix("\ufeff"), exact) if exact else request.document
+        return Prompt(self.match.api, object_in(body))
 
     def answer(self, exact: bool = False) -> Answer:
         """As the caller got it."""
@@ -206,7 +214,7 @@ def _environments_masker() -> Masker:
 
 def _mask_older(record: Record) -> None:
     """Version 1 was written with keys left in streams, and with credentials left in requests."""
-    credentials = credentials_in(record.request.body)
+    credentials = credentials_in(record.request.document)
     masker = _environments_masker().knowing(credentials)
     upstream = [message for call in record.upstream for message in (call.request, call.response)]
     for message in filter(None, (record.request, *upstream, record.reply)):
@@ -219,6 +227,8 @@ def _mask_older(record: Record) -> None:
         if masked != content:
             [(name, body)] = body_fields(masked).items()
             setattr(message, name, body)
+            with suppress(AttributeError):
+                del message.document
 
 
 class RecordReader:
@@ -283,7 +293,7 @@ def parse_record(line: bytes) -> Record:
 
 def open_seekable(path: Path) -> BinaryIO:
     """A pipe, as from zcat, is copied to a temporary file."""
-    file = path.open("rb")
+    file = path.open("rb", buffering=_READ_SIZE)
     if file.seekable():
         return file
     copy = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)

@@ -21,7 +21,7 @@ from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, is_object, load_object, objects_in
 from ...providers.core.steps import Call, Head, Offload, Read, ReadHead, Sleep, Step, Steps
 from ..compression import decompress, is_encoded
-from .credential_fields import credentials_in
+from .credential_fields import credentials_in_body
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker
@@ -84,7 +84,7 @@ def _live_request_key(request: CallersRequest, masker: Masker) -> bytes:
             body = decompress(body, encoding, _MAX_REQUEST_SIZE)
         except ValueError:
             return b""
-    masker = masker.knowing(credentials_in(body.decode(errors="replace")))
+    masker = masker.knowing(credentials_in_body(body))
     return _request_key(request.method, masker.url(request.url), masker.data(body))
 
 

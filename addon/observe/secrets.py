@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import quote
 
 MASK = "[masked]"
@@ -27,7 +27,12 @@ _KEY_SHAPES = (
     re.compile(r"_(?:(?<=(hf)_)|(?<=(gsk|gh[opsu])_)|(?<=(github_pat)_))\w{30,}", re.ASCII),
     re.compile(r"A(?:Iza[\w-]{35}|[KS]IA[A-Z0-9]{16}|BSK[\w+/]{100,}=*)(?![\w+/-])", re.ASCII),
 )
+# Each of those keys has one of these near its start.
+_KEY_MARKS = frozenset({"sk-", "xai-", "plx-", "vapi-", "hf_", "gsk_", "_pat_", "AIz", "AKIA", "ASIA", "ABSK"})
+_KEY_MARKS |= {"ghp_", "gho_", "ghs_", "ghu_"}
+_MARK_LENGTH = 5
 _STARTS_A_WORD = re.compile(r"(?<![\w+/-])|(?<=\\[nrt])", re.ASCII)  # also after a line break in JSON
+_IS_NEVER_ESCAPED = re.compile(r"[\w.-]+", re.ASCII)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
 
 type Span = tuple[int, int]
@@ -53,6 +58,13 @@ def _vendors_keys(text: str) -> Iterator[Span]:
             start = found.start(found.lastindex or 0)
             if _STARTS_A_WORD.match(text, start) and _looks_random(found[0]):
                 yield start, found.end()
+
+
+@lru_cache(maxsize=256)
+def _cut_marks(marks: frozenset[str]) -> re.Pattern[str]:
+    """Finds a JSON value that begins inside one of these."""
+    ends = sorted({re.escape(mark[start:]) for mark in marks for start in range(1, len(mark))})
+    return re.compile(rf'"(?<=[:\[ ]")(?<!, ")(?:{"|".join(ends)})')
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
@@ -121,6 +133,13 @@ class Masker:
         if '"authorization' in text:
             text = _TOKEN_FIELD.sub(rf"\1{MASK}", text)
         return _AWS_SIGNATURE.sub(MASK, text) if "Signature=" in text else text
+
+    def may_find_any(self, events: str) -> bool:
+        """False only if no key can be in the texts of these JSON events, however it is cut. Most streams end here."""
+        marks = _KEY_MARKS.union(spelling[:_MARK_LENGTH] for spelling in self._spellings)
+        if any(mark in events or not _IS_NEVER_ESCAPED.fullmatch(mark) for mark in marks):
+            return True
+        return _cut_marks(marks).search(events) is not None
 
     def spans(self, text: str) -> list[Span]:
         """Where the known secrets are, and whatever has the shape of a vendor's key."""

@@ -142,7 +142,7 @@ def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
     if isinstance(deframer, AwsEventStream):
         return _mask_aws_events(body, masker)
     if deframer:
-        return _mask_lines(body, deframer, masker)
+        return _mask_lines(body, deframer, masker) if masker.may_find_any(body.decode("latin-1")) else body
     if body.startswith(b"["):  # a stream may also be one JSON array
         events = load_any(body)
         if is_list(events) and _mask_events(events, masker):

@@ -93,7 +93,7 @@ def test_credentials_are_found_in_settings_but_not_in_what_was_said():
     server = {"server_url": "https://h.invalid/?team=a&token=one", "headers": {"X-Api-Key": "two", "Accept": "json"}}
     call = {"role": "assistant", "content": [{"type": "tool_use", "input": {"api_key": "an example"}}]}
     body = {"tools": [server | {"authorization": "Bearer three"}], "messages": [call]}
-    assert credentials_in(json.dumps(body)) == ["one", "two", "three"]
+    assert credentials_in(body) == ["one", "two", "three"]
 
 
 @pytest.mark.parametrize("word", ["anything", "placeholder", "not-needed", "lm-studio", "sk-no-key-required"])
@@ -117,3 +117,13 @@ def test_a_word_is_a_secret_only_if_it_was_configured():
 )
 def test_what_only_resembles_a_key_stays(words):
     assert Masker([]).data(words.encode()) == words.encode()
+
+
+@pytest.mark.parametrize(
+    "start", ["sk-", "csk-", "xai-", "pplx-", "nvapi-", "hf_", "gsk_", "ghp_", "github_pat_", "AIza"]
+)
+def test_each_vendors_key_is_found_wherever_its_start_is_cut(start):
+    key = start + "Zq81LmXw72KpRt55VbNc09Hs" + "q" * 11
+    for at in range(1, 12):
+        body = b"".join(FRAMINGS["lines"][1]({"text": piece}) for piece in (key[:at], *key[at:]))
+        assert b"[masked]" in mask_across_events(body, "application/x-ndjson", Masker([]))
