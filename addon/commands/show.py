@@ -14,6 +14,7 @@ from ..observe.secrets import printable
 from ..viewer.index import RecordIndex
 from ..viewer.listing import call_lines, listing, render_turn
 from ..viewer.render import render, render_changes
+from .memory import tune_memory
 
 
 def skip_reporter(path: Path) -> Callable[[int, str], None]:
@@ -33,6 +34,7 @@ def open_record(path: Path) -> BinaryIO:
 @contextmanager
 def read_index(path: Path, up_to: int | None = None) -> Generator[RecordIndex]:
     """Of the whole file, or as far as one call. It is an error if there is no call, or not that one."""
+    tune_memory()
     with open_record(path) as file:
         index = RecordIndex(file, skip_reporter(path))
         for call in index.read_on():

@@ -14,7 +14,7 @@ _NAMES = frozenset(
 _HOLDERS = ("headers", "extra_headers", "authentication")  # in these, a value's own name tells
 _ADDRESSES = ("url", "server_url")
 # What a person or a model wrote is not searched, nor is a tool's schema.
-_PROSE = frozenset({"messages", "contents", "input", "properties", "input_schema"})
+_PROSE = frozenset({"messages", "contents", "input", "function", "properties"})
 _MAX_DEPTH = 8
 _MAX_COMMAS = 2_000_000  # parsing more values takes too much memory
 
@@ -26,7 +26,7 @@ def _values(value: Any, name: str = "", holder: str = "", depth: int = 0) -> Ite
         elif name in _ADDRESSES:
             yield from (each for key, each in parse_qsl(value.partition("?")[2]) if is_secret_name(key))
     elif depth < _MAX_DEPTH and name not in _PROSE:
-        if is_object(value):
+        if is_object(value) and "description" not in value:  # that is a tool or a schema
             for key, child in value.items():
                 yield from _values(child, key, name, depth + 1)
         elif is_list(value):

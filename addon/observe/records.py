@@ -212,8 +212,9 @@ def _environments_masker() -> Masker:
     return Masker([]).knowing(value for name, value in os.environ.items() if _KEY_VARIABLE.search(name))
 
 
-def _mask_older(record: Record) -> None:
-    """Version 1 was written with keys left in streams, and with credentials left in requests."""
+def _mask_older(record: Record) -> bool:
+    """Version 1 was written with keys left in streams, and credentials in requests. Returns whether it had any."""
+    had_keys = False
     credentials = credentials_in(record.request.document)
     masker = _environments_masker().knowing(credentials)
     upstream = [message for call in record.upstream for message in (call.request, call.response)]
@@ -229,6 +230,8 @@ def _mask_older(record: Record) -> None:
             setattr(message, name, body)
             with suppress(AttributeError):
                 del message.document
+            had_keys = True
+    return had_keys
 
 
 class RecordReader:
@@ -238,13 +241,15 @@ class RecordReader:
         self._file = file
         self._offsets: dict[str, int] = {}  # by the calls' ids
         self._bodies = Recent[int, Bodies](_MAX_CACHED)  # by offset
+        self._without_keys: set[int] = set()  # the offsets of older lines that need no masking
 
     def parse(self, line: bytes, offset: int) -> Record:
         """Give it each line in the file's order. Raises `ValueError` with the reason."""
         fields = _load_line(line)
         if fields["version"] != VERSION:
             record = _validated(fields)
-            _mask_older(record)
+            if offset not in self._without_keys and not _mask_older(record):
+                self._without_keys.add(offset)
             return record
         self._offsets.setdefault(text_in(fields.get("id")), offset)
         _, is_whole = self._unpack(fields, offset, MAX_FAMILY)

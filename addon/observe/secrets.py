@@ -32,7 +32,7 @@ _KEY_MARKS = frozenset({"sk-", "xai-", "plx-", "vapi-", "hf_", "gsk_", "_pat_", 
 _KEY_MARKS |= {"ghp_", "gho_", "ghs_", "ghu_"}
 _MARK_LENGTH = 5
 _STARTS_A_WORD = re.compile(r"(?<![\w+/-])|(?<=\\[nrt])", re.ASCII)  # also after a line break in JSON
-_IS_NEVER_ESCAPED = re.compile(r"[\w.-]+", re.ASCII)
+_MAY_BE_ESCAPED = re.compile(r"[^\w.-]", re.ASCII)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
 
 type Span = tuple[int, int]
@@ -134,12 +134,14 @@ class Masker:
             text = _TOKEN_FIELD.sub(rf"\1{MASK}", text)
         return _AWS_SIGNATURE.sub(MASK, text) if "Signature=" in text else text
 
+    @cached_property
+    def _marks(self) -> frozenset[str]:
+        """Each ends before a character that JSON may escape."""
+        return _KEY_MARKS.union(_MAY_BE_ESCAPED.split(spelling[:_MARK_LENGTH])[0] for spelling in self._spellings)
+
     def may_find_any(self, events: str) -> bool:
         """False only if no key can be in the texts of these JSON events, however it is cut. Most streams end here."""
-        marks = _KEY_MARKS.union(spelling[:_MARK_LENGTH] for spelling in self._spellings)
-        if any(mark in events or not _IS_NEVER_ESCAPED.fullmatch(mark) for mark in marks):
-            return True
-        return _cut_marks(marks).search(events) is not None
+        return any(map(events.__contains__, self._marks)) or _cut_marks(self._marks).search(events) is not None
 
     def spans(self, text: str) -> list[Span]:
         """Where the known secrets are, and whatever has the shape of a vendor's key."""
