@@ -30,6 +30,7 @@ class Native(NamedTuple):
     quirks: Quirks
     is_guess: bool = False  # the host may turn out to lack the path
     keeps_state: bool = True  # it stores its responses, and so honours a reference to one
+    is_stranger: bool = False  # nothing says what it keeps, so only a reply's own `store: true` is believed
     usage_per_choice: bool = False  # a reply with several choices has the usage of single choices, and no total
     defaults: Json = {}  # noqa: RUF012  # fields that the host needs, where the caller has set none
 

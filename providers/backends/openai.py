@@ -163,7 +163,9 @@ class OpenAICompatible[S: OpenAISettings](Provider[S]):
         if endpoint.startswith("responses"):
             host = self._table_name(job).partition("/")[0]  # such callers know what their model takes
             quirks = quirks_for(RAW_RESPONSES_ROWS, f"{host}/", job.quirks)
-            return immediately(Native(path, quirks, is_guess=speaks is None, keeps_state=self._keeps_responses()))
+            settings = self.settings
+            is_stranger = not (self.at_vendor or settings.responses or settings.keeps_responses)
+            return immediately(Native(path, quirks, speaks is None, self._keeps_responses(), is_stranger))
         quirks = self._chat_quirks(job, RAW_CHAT_ROWS)
         has_tools = bool(body.get("tools") or body.get("functions"))
         needs_translation = self._uses_responses(job, quirks, has_tools, body.get("reasoning_effort"))

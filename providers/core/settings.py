@@ -97,6 +97,8 @@ class Settings(Section):
     """Sent with every call."""
     forward_headers: Annotated[list[HeaderName], BeforeValidator(listed)] = []
     """The caller's headers that go along."""
+    shared_ids: Annotated[list[str], BeforeValidator(listed)] = []
+    """Patterns for the ids of files, vector stores and containers that every client key may use."""
     ca_file: ExistingFile | None = None
     """A private CA to verify this provider with, in place of the public ones."""
     http2: bool | None = None

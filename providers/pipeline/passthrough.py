@@ -14,6 +14,7 @@ from ..quirks.model import LEARNT, NO_QUIRKS
 from ..wire.framing import framing_for
 from ..wire.payloads import SHAPE_ERRORS, load_payload
 from .attempt import Attempt
+from .ownership import claim_ids
 from .reading import FrameReader
 
 _RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")  # how the names of such headers begin
@@ -78,6 +79,7 @@ def native_call(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked, passa
     call = yield from attempt.job.compute(
         lambda: attempt.provider.call(passage.native.path, endpoint.passthrough_body(body, passage))
     )
+    yield from claim_ids(attempt, call.body)
     call.headers |= {name: asked.headers[name] for name in endpoint.passthrough_headers if name in asked.headers}
     return call
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...core.events import FinishReason
-from ...core.jsonio import Json, is_list, objects_in
+from ...core.jsonio import Json, is_list, objects_in, text_in
 from ..decoder import Decoder
 from .facts import finish_reason, raise_if_failed_choice, read_usage
 from .streamed_calls import StreamedCalls, tidy_whole_calls
@@ -90,6 +90,7 @@ class ChatDecoder(Decoder):
         reason = choice.get("finish_reason")
         if reason:
             self.reason = finish_reason(reason)
+            self.stop_string = text_in(choice.get("stop_reason") or choice.get("matched_stop")) or None  # vLLM, SGLang
 
     @property
     def _is_cut(self) -> bool:

@@ -105,6 +105,8 @@ class ResponsesWatcher(ReplyWatcher):
         response: Json = self._response | {"output": [item for item in output if is_object(item)]}
         item_ids = output_item_ids(response)
         host_keeps_it = response.get("store") if pin else False  # None if the host does not say
+        if host_keeps_it is None and self._passage.native.is_stranger and not self._body.get("background"):
+            host_keeps_it = False  # it might answer a follow-up without its history, and give no sign of that
         packed = None
         if not host_keeps_it and self._is_complete and response.get("status") not in _NOT_CONTINUABLE:
             packed = yield from self._pack_conversation()

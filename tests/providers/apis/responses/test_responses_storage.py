@@ -180,7 +180,7 @@ def test_a_host_that_keeps_nothing_gets_the_history_written_out(stream):
 def test_a_providers_response_is_reached_with_the_key_that_made_it():
     providers = {"up": {"type": "openai", "base_url": "http://up.invalid", "api_key": ["a", "b", "c"]}}
     proxy = Offline({"providers": providers, "routes": [{"model": "m", "to": "up/x"}]})
-    proxy.play(as_json(NATIVE))
+    proxy.play(as_json(NATIVE | {"store": True}))
     respond(proxy)
     proxy.request("GET", "/v1/responses/resp_1")
     respond(proxy, previous_response_id="resp_1")
