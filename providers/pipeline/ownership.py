@@ -29,7 +29,5 @@ def claim_ids(attempt: Attempt, body: bytes) -> Steps[None]:
         raise ApiError(400, f"A request may name at most {_MAX_IDS} files, vector stores and containers.")
     for name in sorted(names):
         if not (yield from attempt.store.claim("resource", name)):
-            message = (
-                f"No {name!r} is known for this key. To share it, add it to the provider's shared_ids."
-            )
+            message = f"No {name!r} is known for this key. To share it, add it to the provider's shared_ids."
             raise ApiError(404, message, code="not_found")

@@ -38,8 +38,7 @@ def llama_server(folder, *arguments):
 def configuration(url):
     own = installed("huggingface/hub/*SmolLM2*/snapshots/*/tokenizer_config.json")
     providers = {kind: {"type": kind, "base_url": url} for kind in ("llamacpp", "anthropic")}
-    # Its own Responses stream lacks fields that the SDK's helper needs.
-    providers["openai"] = {"type": "openai", "base_url": f"{url}/v1", "responses": False}
+    providers["openai"] = {"type": "openai", "base_url": f"{url}/v1"}
     providers["responses"] = {"type": "openai", "base_url": f"{url}/v1", "api": "responses"}
     routes = [
         {"model": "llamacpp", "to": "llamacpp/auto"},
@@ -188,6 +187,31 @@ def test_a_required_call_is_held_to_one_of_the_tools(client, stream):
     assert json.loads(call.function.arguments)["unit"] in ("hours", "minutes")
 
 
+@pytest.mark.parametrize("route", ["llamacpp", "openai"])
+def test_a_named_tool_choice_holds(tool_client, route):
+    tools = [{"type": "function", "function": WEATHER["function"] | {"name": name}} for name in ("weather", "forecast")]
+    choice = {"type": "function", "function": {"name": "forecast"}}
+    reply = tool_client.chat.completions.create(
+        model=route, messages=[user("Weather in Paris?")], tools=tools, tool_choice=choice, temperature=0, max_tokens=60
+    )
+    assert reply.choices[0].message.tool_calls[0].function.name == "forecast"
+
+
+@pytest.mark.parametrize(
+    "content", [[{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}], [{"type": "text"}]]
+)
+def test_a_callers_mistake_is_a_400(client, content):
+    with pytest.raises(openai.BadRequestError):
+        client.chat.completions.create(model="llamacpp", messages=[user(content)])
+
+
+def test_echo_and_token_ids(client):
+    echoed = client.completions.create(model="own-template", prompt=[504, 827, 1296], echo=True, max_tokens=1)
+    assert echoed.choices[0].text.startswith("The two three") and echoed.usage.prompt_tokens == 3
+    with pytest.raises(openai.BadRequestError, match="scores"):
+        client.completions.create(model="llamacpp", prompt="The sky", echo=True, logprobs=1, max_tokens=1)
+
+
 def test_auto_says_so_when_the_servers_template_writes_no_calls(client):
     with pytest.raises(openai.BadRequestError, match=r"found no dialect.*hermes"):
         ask(client, "auto", False, tools=[WEATHER])
@@ -208,7 +232,7 @@ def two_slots(tmp_path_factory):
 @pytest.mark.parametrize(
     ("path", "fields", "prompt_tokens", "choices"),
     [
-        ("chat/completions", {"messages": [user("Hi")], "n": 2}, 31, 2),
+        ("chat/completions", {"messages": [user("Hi")], "n": 2}, 62, 2),
         ("completions", {"prompt": ["One two three four five", "A"]}, 6, 2),
         ("completions", {"prompt": [[504, 827, 1296], [49]], "n": 2}, 4, 4),
         ("completions", {"prompt": [504, 827, 1296]}, 3, 1),
@@ -217,14 +241,18 @@ def two_slots(tmp_path_factory):
 )
 def test_every_choice_counts(two_slots, stream, path, fields, prompt_tokens, choices):
     body = {"model": "llamacpp", "max_tokens": 20, "ignore_eos": True, "temperature": 0, "stream": stream} | fields
+    body |= {"stream_options": {"include_usage": True}} if stream else {}
     reply = two_slots.http().post(f"/v1/{path}", json=body)
     assert reply.status_code == 200
     logged = two_slots.logged(reply)
     counts = logged["prompt_tokens"], logged["completion_tokens"]
-    if stream or choices == 1:
+    last = json.loads(reply.text.split("data: ")[-2]) if stream else reply.json()
+    assert (last["usage"]["prompt_tokens"], last["usage"]["completion_tokens"]) == counts
+    if stream or not isinstance(fields.get("prompt", [""])[0], list):
         assert counts == (prompt_tokens, 20 * choices) and "usage_is_estimate" not in logged
     else:
         assert counts[0] >= prompt_tokens and counts[1] > 20 and logged["usage_is_estimate"]
+        assert reply.headers["x-dragoman-token-count"] == "estimate"
 
 
 def test_embeddings(client):

@@ -1,7 +1,5 @@
 """What OpenAI-compatible hosts need beyond OpenAI's own format: fitting, state, refusals and honest counts."""
 
-# ruff: noqa: E501
-
 import base64
 import json
 import random
