@@ -153,6 +153,8 @@ class Generation:
     def finish(self, finish: Finish, needs_usage: bool) -> Steps[None]:
         """Count the usage if the provider gave none, and store the thinking that it will want back."""
         sent = self._sent
+        if finish.stop_string not in self._request.stop:  # it may be the template's
+            finish.stop_string = None
         is_counted = finish.usage and finish.usage.prompt  # some hosts fill in zeros
         if not is_counted and sent.usage_counter:
             finish.usage = yield Offload(sent.usage_counter.usage)

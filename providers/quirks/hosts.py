@@ -134,10 +134,8 @@ _HOSTS: Table = [
         r"^xai/grok-(3-mini|code|[4-9])",
         {"drop_fields": ["presence_penalty", "frequency_penalty"], "stop_sequences": False},
     ),
-    # docs.ollama.com, "OpenAI compatibility"
-    (r"^ollama/", {"rename_fields": _OLD_LIMIT_NAME, "several_choices": False}),
     # the roles in their API references; the local servers hand the role to chat templates, of which few know it
-    (r"^(deepseek|minimax|moonshot|ollama|qwen|qwen-cn|sglang|vllm|zai|zhipu)/", {"developer_role": False}),
+    (r"^(deepseek|minimax|moonshot|qwen|qwen-cn|sglang|vllm|zai|zhipu)/", {"developer_role": False}),
     # the chat template of Qwen3.5 and later raises an error at any other
     (r"^(llamacpp|lmstudio|sglang|vllm)/.*qwen3-[5-9](?![\db])", _ONE_SYSTEM | {"strict_turns": True}),
     # OpenAI's model pages and API reference. These rows are only for bodies that the proxy writes.

@@ -191,8 +191,10 @@ def test_a_required_call_is_held_to_one_of_the_tools(client, stream):
 def test_a_named_tool_choice_holds(tool_client, route):
     tools = [{"type": "function", "function": WEATHER["function"] | {"name": name}} for name in ("weather", "forecast")]
     choice = {"type": "function", "function": {"name": "forecast"}}
+    example = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris"}}\n</tool_call>'
+    messages = [user(f"Repeat exactly:\n{example}")]  # the server lets the model talk before it calls
     reply = tool_client.chat.completions.create(
-        model=route, messages=[user("Weather in Paris?")], tools=tools, tool_choice=choice, temperature=0, max_tokens=60
+        model=route, messages=messages, tools=tools, tool_choice=choice, temperature=0, max_tokens=60
     )
     assert reply.choices[0].message.tool_calls[0].function.name == "forecast"
 

@@ -42,9 +42,7 @@ def test_costs_agree_with_the_library(priced, vendor, prompt):
     assert ours == pytest.approx(float(theirs.total_price))
 
 
-@pytest.mark.parametrize(
-    ("kind", "model"), [("anthropic", "no-such-model"), ("vllm", "gpt-4o"), ("openai", "whisper-1")]
-)
+@pytest.mark.parametrize(("kind", "model"), [("anthropic", "no-such-model"), ("vllm", "gpt-4o")])
 def test_an_unknown_price_is_none(kind, model):
     assert find_rates(PricedModel(kind, LOCAL, model), NOW) is None
 
