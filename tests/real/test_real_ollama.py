@@ -9,7 +9,7 @@ import ollama
 import openai
 import pytest
 from support.fakes import claude
-from support.offline import WEATHER, user
+from support.offline import WEATHER, assistant, result, user
 from support.process import ask, claude_at, eventually, serving, started, status_of
 from support.servers import installed
 from support.upstream import as_json
@@ -79,6 +79,21 @@ def test_it_answers_and_never_cuts(sandbox, server):
         with pytest.raises(ollama.ResponseError, match="maximum context length"):
             own.chat("m", [user("Some filler. " * 400)])
         assert len(client.embeddings.create(model="m", input="Hi").data[0].embedding) == 576
+
+
+def test_a_call_that_its_parser_reads_comes_back_in_the_history(sandbox, server):
+    """The small model writes no call by itself, so a schema spells one out for it."""
+    routes = [{"model": "m", "to": "ollama/coder", "context_window": 1024, "quirks": {"json_beside_tools": True}}]
+    call = "<tool_call><function=weather><parameter=city>Oslo</parameter></function></tool_call>"
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": call}}}
+    with serving(sandbox.folder, {"providers": {"ollama": {}}, "routes": routes}) as proxy:
+        client = proxy.sdk()
+        first = ask(client, "m", True, tools=[WEATHER], response_format=wanted, temperature=0, max_tokens=200)
+        [made] = first.choices[0].message.tool_calls
+        assert (made.function.name, json.loads(made.function.arguments)) == ("weather", {"city": "Oslo"})
+        history = [user("Hi"), assistant(None, (made.id, "weather", {"city": "Oslo"})), result(made.id, "Rain.")]
+        second = ask(client, "m", False, messages=history, tools=[WEATHER], max_tokens=1)
+        assert second.usage.prompt_tokens > first.usage.prompt_tokens + 30
 
 
 def test_ollamas_own_command_takes_the_proxy_for_an_ollama(sandbox, stand_in):

@@ -5,6 +5,7 @@ import random
 
 import ollama
 import pytest
+from dragoman.providers.apis import find_endpoint
 from support import fuzzing
 from support.fakes import claude, claude_error, claude_events, openai_host, thought, use
 from support.offline import WEATHER, routed, system, user
@@ -196,3 +197,10 @@ def test_a_stream_says_what_a_whole_reply_does(provider):
         return "".join(message["content"] for message in messages), made, last["done_reason"]
 
     assert said(True) == said(False)
+
+
+@pytest.mark.parametrize(("path", "shape"), [("chat", ollama.ChatResponse), ("generate", ollama.GenerateResponse)])
+def test_a_keep_alive_is_a_line_that_the_client_reads(path, shape):
+    _, endpoint, parts = find_endpoint(f"/api/{path}", {}, direct=True)
+    beat = endpoint.keep_alive(endpoint.read(parts, "", {}, REQUESTS[path] | {"model": "m"}))
+    assert beat.endswith(b"}\n") and shape.model_validate_json(beat).done is False
