@@ -2,18 +2,18 @@
 
 PYTHON ?= $(shell tests/find_python.sh 3.13 3.12 3.14 3.15)
 VENV_SUITS = .venv/bin/python -c 'import pip, sys; assert (3, 12) <= sys.version_info < (3, 16)' 2>/dev/null
-TEST_OPTIONS = --quiet --numprocesses 2 --dist loadfile
+PYTEST = .venv/bin/pytest
 INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 demo: .venv/has-dragoman
 	.venv/bin/dragoman demo
 
 test: .venv/has-test
-	.venv/bin/pytest $(TEST_OPTIONS)
+	$(PYTEST) --quiet --numprocesses 2 --dist loadfile
 
 coverage: .venv/has-dev
 	rm -rf build/coverage
-	.venv/bin/coverage run -m pytest $(TEST_OPTIONS)
+	$(MAKE) test PYTEST=".venv/bin/coverage run -m pytest"
 	.venv/bin/coverage combine --quiet
 	.venv/bin/coverage report
 

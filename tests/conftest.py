@@ -1,5 +1,7 @@
 import ipaddress
 import os
+import shutil
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from dragoman.providers.backends import PROVIDERS
 from mitmproxy import certs
+from support.process import eventually
 from support.upstream import Upstream
 
 QUIET = {
@@ -87,3 +90,19 @@ def stream(request):
 @pytest.fixture(scope="module", params=[True, False], ids=["fast", "flow"])
 def fast_path(request):
     return request.param
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    """A client of a real server, and its address."""
+    library = pytest.importorskip("redis")
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server")
+    socket = tmp_path_factory.mktemp("r") / "socket"
+    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            eventually(socket.exists)
+            yield library.Redis(unix_socket_path=str(socket)), f"unix://{socket}"
+        finally:
+            server.kill()

@@ -192,7 +192,9 @@ class Report:
         """The provider bills for what it has done, also if it never said how much that was."""
         outcome = self.outcome
         has_unbilled_output = outcome.is_cut_short and bool(outcome.output_size or outcome.usage)
-        is_uncounted = bool(self._estimated_prompt) and not outcome.usage and not self.trace.error_status
+        is_uncounted = (
+            bool(self._estimated_prompt and self.trace.attempts) and not outcome.usage and not self.trace.error_status
+        )
         if has_unbilled_output or is_uncounted:
             prompt = outcome.usage or Usage(
                 self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0

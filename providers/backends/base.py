@@ -74,7 +74,8 @@ class Provider[S: Settings]:
     @cached_property
     def keys(self) -> list[str]:
         """A vendor's usual variable is only ever sent to that vendor."""
-        usual = os.environ.get(self.key_variable or "", "").strip() if self.at_vendor else ""
+        is_its_host = self.default_url is None or (self.at_vendor and self.origin.port == 443)
+        usual = os.environ.get(self.key_variable or "", "").strip() if is_its_host else ""
         return self.settings.api_key or ([usual] if usual else [])
 
     def call(self, path: str, body: Json | None = None) -> Call:

@@ -6,10 +6,10 @@ from dragoman.addon.commands.check import check
 from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.setup import Setup
 from dragoman.addon.incoming import Incoming
-from dragoman.providers.core.steps import Call, Head, Origin
+from dragoman.providers.core.steps import Call, Head, Offload, Origin, Respond
 from support.fakes import claude, claude_error
 from support.offline import Offline, user
-from support.process import free_port
+from support.process import eventually, free_port
 from support.upstream import as_json, event
 
 ANN = {"authorization": "Bearer anns-key"}
@@ -154,7 +154,7 @@ def test_direct_models_can_be_closed_but_fallbacks_still_use_them():
 def test_a_key_with_models_gets_no_socket_on_a_rules_credential():
     proxy = limited(None, models=["m"], rules=[{"request": {"set_headers": {"authorization": "Bearer teams"}}}])
     headers = {"api-key": "anns-key", "upgrade": "websocket"}
-    assert proxy.request("GET", "/v1/responses", headers=headers, host="api.openai.com").status == 403
+    assert proxy.request("GET", "/v1/realtime", headers=headers, host="api.openai.com").status == 403
 
 
 UNPRICED = [{"model": "new", "to": "up/claude-of-next-year"}, {"model": "own", "to": "own/free", "fallback": "new"}]
@@ -185,7 +185,10 @@ def begin(proxy, **fields):
     """Runs a request up to its call. Returns its steps, or None if it was refused."""
     incoming = Incoming("POST", Origin(False, "127.0.0.1", 8080), "/v1/chat/completions", dict(ANN), direct=True)
     steps = Exchange(proxy.gateway, incoming).run(json.dumps(BODY | fields).encode())
-    return steps if any(isinstance(step, Call) for step in steps) else None
+    step = next(steps)
+    while not isinstance(step, Call | Respond):
+        step = steps.send(step.work() if isinstance(step, Offload) else None)
+    return steps if isinstance(step, Call) else None
 
 
 @pytest.mark.parametrize("limits", [{"tokens": "1000/h"}, {"cost": "100/h"}])
@@ -242,3 +245,39 @@ def test_any_forwarded_reply_with_usage_counts(usage):
     passed.saw(json.dumps({"usage": usage}).encode())
     passed.ended()
     assert ask(proxy).status == 429
+
+
+def counted(client):
+    return int(client.get("dragoman:1:limit:name:ann:tokens:3600") or 0)
+
+
+def test_machines_share_what_is_spent_and_what_is_under_way(redis_server):
+    client, url = redis_server
+    first, second = (limited({"tokens": "400/h"}, store=url) for _ in range(2))
+    assert ask(first).status == 200
+    eventually(lambda: counted(client) == 15)
+    running = begin(second, messages=[user("word " * 320)])
+    assert ask(first).status == 429 and 0 < client.ttl(client.keys("*tokens*")[0]) <= 3600
+    running.close()
+
+
+@pytest.mark.parametrize("comes_back_empty", [False, True])
+def test_redis_gets_what_it_has_missed_or_lost(redis_server, monkeypatch, comes_back_empty):
+    monkeypatch.setattr("dragoman.addon.access.counters._PAUSE_AFTER_FAILURE", 0)
+    client, url = redis_server
+    proxy = limited({"tokens": "45/h"}, store=url)
+    assert ask(proxy).status == 200
+    eventually(lambda: counted(client) == 15)
+    client.config_set("maxmemory", 1)
+    assert [ask(proxy).status for _ in range(2)] == [200, 200]
+    eventually(lambda: ask(proxy).status == 429)
+    if comes_back_empty:
+        client.flushall()
+    client.config_set("maxmemory", 0)
+    eventually(lambda: ask(proxy).status == 429 and counted(client) == 45)
+
+
+def test_a_small_charge_reaches_redis_without_another_request(redis_server):
+    client, url = redis_server
+    assert ask(limited({"tokens": "9m/h"}, store=url)).status == 200
+    eventually(lambda: counted(client) == 15)

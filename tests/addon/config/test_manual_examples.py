@@ -1,8 +1,13 @@
 """The manual's examples of rules, and its example for a team, do what it says of them."""
 
+import json
 import re
 import shutil
 
+import pytest
+from dragoman.addon.exchange.exchange import Exchange
+from dragoman.addon.incoming import Incoming
+from dragoman.providers.core.steps import Call, Offload, Origin, Respond, Wait
 from ruamel.yaml import YAML
 from support.fakes import claude, claude_error
 from support.offline import Offline, user
@@ -59,13 +64,34 @@ def test_direct_replies():
     assert (proxy.post("files").status, proxy.request("GET", "/version").json) == (403, {"edge": "blue"})
 
 
-def test_one_edge_for_a_team(tmp_path, monkeypatch, private_ca):
+@pytest.fixture
+def team(tmp_path, monkeypatch, private_ca):
     text = example("deployment.md", "One edge for a team")
     for name in re.findall(r"\$\{(\w+)", text):
         monkeypatch.setenv(name, "memory" if name == "REDIS_URL" else name)
     for name in ("tls.crt", "tls.key"):
         shutil.copy(private_ca.server, tmp_path / name)
-    proxy = Offline(text, tmp_path)
+    return Offline(text, tmp_path)
+
+
+def test_the_teams_chats_stay_on_the_gpus_during_a_batch_job(team):
+    def first_call(key):
+        incoming = Incoming("POST", Origin(False, "127.0.0.1", 80), "/v1/chat/completions", {"api-key": key}, True)
+        running.append(steps := Exchange(team.gateway, incoming).run(json.dumps(BODY | {"model": "llama"}).encode()))
+        step = next(steps)
+        while not isinstance(step, Call | Wait | Respond):
+            step = steps.send(step.work() if isinstance(step, Offload) else None)
+
+    running = []
+    for key in ["CI_KEY"] * 200 + ["ALICE_KEY"] * 20:
+        first_call(key)
+    metrics = team.gateway.metrics.render().decode()
+    assert 'calls_under_way{provider="gpu"} 52.0' in metrics and 'provider="claude"' not in metrics
+    assert 'queued_calls{caller="ci",provider=""} 168.0' in metrics
+
+
+def test_one_edge_for_a_team(team):
+    proxy = team
     proxy.play(lambda asked: claude("ok")(asked) if "messages" in asked.path else claude_error(503))
 
     def status(key, model):

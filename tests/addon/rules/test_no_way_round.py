@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from dragoman.addon.config.patterns import _match_slowly
 from dragoman.addon.rules.credentials import protocols_without_keys
 from support.fakes import openai_host
 from support.offline import Offline, user
@@ -109,3 +110,16 @@ def test_a_callers_credentials_stay_with_their_host_and_port(host, is_kept):
 )
 def test_keys_among_a_sockets_protocols(protocols, left):
     assert protocols_without_keys(protocols) == left
+
+
+def test_a_match_that_was_only_held_up_is_not_refused():
+    """The `regex` package raises when its time has passed, whether or not the process ran."""
+    tries = []
+
+    def find(text, **_):
+        tries.append(text)
+        if len(tries) < 5:
+            raise TimeoutError
+        return text
+
+    assert _match_slowly(find, "a pattern", "a text") == "a text"

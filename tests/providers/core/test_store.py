@@ -1,7 +1,3 @@
-import shutil
-import subprocess
-import time
-
 import pytest
 from dragoman.providers.core.errors import ApiError
 from dragoman.providers.core.store import CallerStore, MemoryStore, RedisStore
@@ -64,21 +60,9 @@ def test_an_entry_that_fits_only_at_a_smaller_keys_cost_is_refused():
 
 
 @pytest.fixture
-def redis(tmp_path_factory):
-    """A server's client, and a store on it."""
-    library = pytest.importorskip("redis")
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
-    socket = tmp_path_factory.mktemp("r") / "socket"
-    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        try:
-            while not socket.exists():
-                assert server.poll() is None
-                time.sleep(0.01)
-            yield library.Redis(unix_socket_path=str(socket)), RedisStore(f"unix://{socket}", 10**8, 1000)
-        finally:
-            server.kill()
+def redis(redis_server):
+    client, url = redis_server
+    return client, RedisStore(url, 10**8, 1000)
 
 
 def test_a_full_redis_is_still_read(redis):
