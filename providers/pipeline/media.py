@@ -139,7 +139,7 @@ def relay_media(attempt: Attempt, asked: Asked) -> Steps[None]:
     if provider_request_id := request_id(head.headers):
         outcome.headers["x-request-id"] = provider_request_id
     content_type = head.headers.get("content-type", "application/octet-stream")
-    is_events = "text/event-stream" in content_type
+    is_events = asked.stream and "text/event-stream" in content_type  # `transformers serve` calls any reply so
     is_audio = endpoint.answers_in_audio and not any(kind in content_type for kind in ("json", "html"))
     if not (is_events or is_audio):
         return (yield from _relay_whole(attempt, asked, call, content_type))

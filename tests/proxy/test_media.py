@@ -109,6 +109,11 @@ def test_a_stream_without_its_last_event_fails(client, host, end):
         list(transcribe(client, stream=True))
 
 
+def test_a_whole_reply_that_is_labelled_as_a_stream_is_still_whole(client, host):
+    host.play(Reply([b'{"text": "High water."}'], headers={"content-type": "text/event-stream"}))
+    assert transcribe(client).text == "High water."
+
+
 def test_an_error_before_the_first_event_falls_back(client, host):
     host.play(as_events([{"error": {"message": "Busy.", "code": 503}}]), as_events([DONE]))
     assert [event.text for event in transcribe(client, "two", stream=True)] == ["High water."]

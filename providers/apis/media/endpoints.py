@@ -26,7 +26,7 @@ class _OpenAIMedia(MediaEndpoint):
         return super().model_name(path, body)
 
     def read(self, path: PathParts, query: str, headers: Mapping[str, str], body: Json) -> Asked:
-        stream = body.get("stream") in (True, "true", "True") or body.get("stream_format") == "sse"
+        stream = str(body.get("stream")).lower() in ("true", "1") or body.get("stream_format") == "sse"
         return super().read(path, query, headers, body)._replace(stream=stream)
 
     def check(self, asked: Asked) -> None:
