@@ -5,10 +5,10 @@ from typing import Any
 
 from ..apis.rerank.decode import read_scores
 from ..core.errors import unintelligible
-from ..core.jsonio import Json, compact
+from ..core.jsonio import Json, compact, load_any
 from ..core.ranking import Ranked, RerankRequest
 from ..core.steps import Call, Head, Steps
-from ..wire.payloads import SHAPE_ERRORS, load_leniently
+from ..wire.payloads import SHAPE_ERRORS
 from .base import Provider
 from .batches import merged_scores, rerank_in_batches, split
 from .job import Job
@@ -36,7 +36,7 @@ def rerank_at_host(provider: Provider[Any], job: Job, request: RerankRequest, pa
         return call
 
     def decode(body: bytes, head: Head) -> Ranked:
-        return read_scores(load_leniently(body))
+        return read_scores(load_any(body))
 
     return rerank_in_batches(job, settings, request, settings.batch_size or _BATCH_SIZE, encode, decode)
 

@@ -23,7 +23,7 @@ class Upload:
     """A part that is not plain text."""
 
     head: bytearray = field(default_factory=bytearray)  # its header lines
-    data: bytearray = field(default_factory=bytearray)
+    data: bytearray | memoryview = field(default_factory=bytearray)
 
 
 def is_form(content_type: str) -> bool:
@@ -51,7 +51,14 @@ class _Parts(list[Upload]):
         self[-1].head += data[start:end]
 
     def content(self, data: bytes, start: int, end: int) -> None:
-        self[-1].data += memoryview(data)[start:end]
+        part = self[-1]
+        piece = memoryview(data)[start:end]
+        if not part.data:
+            part.data = piece  # usually the whole file, which is then not copied
+        elif isinstance(part.data, memoryview):
+            part.data = bytearray(part.data) + piece
+        else:
+            part.data += piece
 
     def end(self) -> None:
         self.is_complete = True
@@ -88,7 +95,7 @@ def _field(part: Upload) -> tuple[str, str | Upload]:
     if b"filename" in options or is_encoded or not is_plain:
         return name, part
     try:
-        return name, part.data.decode()
+        return name, str(part.data, "utf-8")
     except UnicodeDecodeError:
         return name, part
 
@@ -116,10 +123,9 @@ def _as_part(name: str, value: Any) -> Upload:
     return Upload(bytearray(head, "utf-8"), bytearray(value if isinstance(value, str) else compact(value), "utf-8"))
 
 
-def _boundary_for(parts: list[Upload]) -> bytes:
-    if not any(_BOUNDARY in part.data or _BOUNDARY in part.head for part in parts):
-        return _BOUNDARY
-    return hashlib.sha256(b"".join(part.head + part.data for part in parts)).hexdigest().encode()
+def _joined(parts: list[Upload], boundary: bytes) -> bytes:
+    pieces = [piece for part in parts for piece in (b"--%b\r\n" % boundary, part.head, b"\r\n", part.data, b"\r\n")]
+    return b"".join([*pieces, b"--%b--\r\n" % boundary])
 
 
 def dump_form(body: Json) -> tuple[bytes, str]:
@@ -130,6 +136,9 @@ def dump_form(body: Json) -> tuple[bytes, str]:
         for value in (values if is_list(values) else [values])
         if value is not None
     ]
-    boundary = _boundary_for(parts)
-    pieces = [piece for part in parts for piece in (b"--%b\r\n" % boundary, part.head, b"\r\n", part.data, b"\r\n")]
-    return b"".join([*pieces, b"--%b--\r\n" % boundary]), f"multipart/form-data; boundary={boundary.decode()}"
+    boundary = _BOUNDARY
+    form = _joined(parts, boundary)
+    if form.count(boundary) > len(parts) + 1:  # a part holds it too
+        boundary = hashlib.sha256(form).hexdigest().encode()
+        form = _joined(parts, boundary)
+    return form, f"multipart/form-data; boundary={boundary.decode()}"

@@ -32,6 +32,11 @@ def test_a_form_is_written_as_it_was_read():
     assert as_a_server_reads(*dump_form(body)) == as_a_server_reads(*sent)
 
 
+def test_a_file_may_hold_what_is_nearly_a_boundary():
+    data = b"a\r\n--B-b\r\n--B\rc\r\n--Bd"
+    assert bytes(load_form(form((b'name="file"; filename="f"', data)), FORM)["file"].data) == data
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
