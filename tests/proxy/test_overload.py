@@ -205,12 +205,16 @@ def test_running_out_of_files_is_never_the_providers_fault(tmp_path, upstream):
         post(proxy, chat())
         proxy.wait_for_log("status=200")
         resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (48, 48))
-        upstream.play(lambda asked: (time.sleep(0.4), claude("ok")(asked))[1])
+        refused = threading.Event()  # until then, the provider holds each call and so its file
+        upstream.play(lambda asked: (refused.wait(20), claude("ok")(asked))[1])
 
         def status(_):
             with proxy.connect() as peer:
                 peer.sendall(raw_request(json.dumps(chat(n=4)).encode(), "connection: close"))
-                return int(read_until(peer)[9:12])
+                code = int(read_until(peer)[9:12])
+            if code == 503:
+                refused.set()
+            return code
 
         with ThreadPoolExecutor(40) as pool:
             statuses = set(pool.map(status, range(40)))

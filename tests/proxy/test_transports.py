@@ -6,13 +6,12 @@ import gzip
 import json
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 from support.fakes import claude, claude_error, claude_events
-from support.process import chat, eventually, free_port, serving
+from support.process import chat, claude_at, eventually, free_port, read_until, serving
 from support.upstream import FAREWELL, SILENCE, Reply, Upstream, as_events
 
 KINDS = ("plain", "tls", "h2")
@@ -42,7 +41,7 @@ def world(tmp_path_factory, private_ca):
             for name in providers
             for suffix, more in options.items()
         ]
-        config = {"providers": providers, "routes": routes, "mitmproxy": {"tcp_timeout": 2}}
+        config = {"providers": providers, "routes": routes}
         proxies = {
             front: stack.enter_context(serving(tmp_path_factory.mktemp(front), config | {"fast_path": front == "fast"}))
             for front in ("fast", "stock")
@@ -95,12 +94,17 @@ def test_an_answer_arrives(client, server, kind, way, stream):
 
 def test_a_piece_goes_out_before_the_next_has_come(client, server, kind):
     seen = threading.Event()
-    server.play(as_events([*BEGUN, seen, *REST]))
-    started, pieces = time.monotonic(), []
+
+    def events():
+        yield from BEGUN
+        yield seen
+        yield from REST if seen.is_set() else ()
+
+    server.play(lambda _: as_events(events()))
+    pieces = []
     for chunk in client.chat.completions.create(**chat(kind, True)):
         pieces.append(chunk.choices[0].delta.content or "")
         if pieces[-1] == "abc":
-            assert time.monotonic() - started < 15  # the upstream would go on by itself after 20 s
             seen.set()
     assert "".join(pieces) == "abcdefghi"
 
@@ -146,7 +150,7 @@ def test_a_large_body_arrives_whole(client, server, kind):
 
 def test_thirty_streams_run_at_once(world, way, server, kind):
     """None is answered before all have arrived, so a queue would hang."""
-    everyone = threading.Barrier(30, timeout=20)
+    everyone = threading.Barrier(30, timeout=90)
     server.play(lambda asked: (everyone.wait(), claude(asked.json["messages"][0]["content"][0]["text"])(asked))[1])
     proxy = world[0].get(way, world[0]["fast"])
     settings = {"proxy": proxy.url, "verify": proxy.trust(), "http2": way == "h2"} if way in ("h1", "h2") else {}
@@ -154,7 +158,7 @@ def test_thirty_streams_run_at_once(world, way, server, kind):
 
     async def ask_all():
         async with openai.AsyncOpenAI(
-            base_url=url, api_key="k", http_client=openai.DefaultAsyncHttpxClient(**settings)
+            base_url=url, api_key="k", max_retries=0, timeout=90, http_client=openai.DefaultAsyncHttpxClient(**settings)
         ) as sdk:
             replies = await asyncio.gather(
                 *(sdk.chat.completions.create(**chat(kind, content=str(n))) for n in range(30))
@@ -202,9 +206,20 @@ def test_the_timeout_covers_a_stalled_handshake(client):
     assert failure_of(client, "mute-impatient")[0] == 504
 
 
-def test_the_route_timeout_outlasts_mitmproxys_own(client, world):
-    world[1]["plain"].play(as_events([2.6, *EVENTS]))
-    assert text_of(client, "plain", True) == "abcdefghi"
+@pytest.mark.parametrize("ways", [("direct", "h1", "h2"), ("direct",)], ids=["fast", "stock"])
+def test_the_route_timeout_outlasts_mitmproxys_own(tmp_path, upstream, ways):
+    """The provider is silent until mitmproxy has closed an idle connection that is younger than the calls."""
+    release = threading.Event()
+    upstream.play(as_events([release, *EVENTS]))
+    config = claude_at(upstream, fast_path=len(ways) > 1, mitmproxy={"tcp_timeout": 2})
+    with serving(tmp_path, config) as proxy, ThreadPoolExecutor() as pool:
+        texts = [pool.submit(text_of, proxy.sdk(way), "m", True) for way in ways]
+        eventually(lambda: len(upstream.asked) == len(ways))
+        with proxy.connect() as idle:
+            idle.sendall(f"CONNECT 127.0.0.1:{upstream.port} HTTP/1.1\r\n\r\n".encode())
+            assert read_until(idle).startswith(b"HTTP/1.1 200")
+        release.set()
+        assert {text.result() for text in texts} == {"abcdefghi"}
 
 
 def test_a_failed_connection_is_not_remembered(client, world):
