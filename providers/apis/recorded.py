@@ -29,9 +29,12 @@ class Prompt:
     def __init__(self, api: Api, body: Json) -> None:
         self.transcript = api.transcript
         self.body = body
+        if wrapper := api.transcript.wrapper_field:
+            body = object_in(body.get(wrapper))
         self._instruction_fields = [name for name in api.transcript.instruction_fields if body.get(name)]
         self._history_field = next((name for name in api.transcript.history_fields if body.get(name)), "")
         history = body.get(self._history_field, [])
+        self._is_listed = is_list(history)
         self.items: list[Any] = [{"role": "system", "content": body[name]} for name in self._instruction_fields]
         self.items += history if is_list(history) else [history]
 
@@ -42,7 +45,7 @@ class Prompt:
         """Where an item stands in the body."""
         if index < len(self._instruction_fields):
             return self._instruction_fields[index]
-        if not is_list(self.body[self._history_field]):
+        if not self._is_listed:
             return self._history_field
         return f"{self._history_field}[{index - len(self._instruction_fields)}]"
 

@@ -70,6 +70,7 @@ class Transcript:
 
     instruction_fields: tuple[str, ...] = ("system",)
     history_fields: tuple[str, ...] = ("messages", "contents", "prompt", "text_input")
+    wrapper_field = ""  # holds those fields, if the body itself does not
 
     def item(self, item: Json) -> list[Block]:
         """One entry of a history."""
