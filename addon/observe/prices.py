@@ -41,6 +41,7 @@ _VENDORS = {
     "zai": "zai",
     "zhipu": "zhipuai",
 }
+_TIER_KEYS = ("service_tier", "speed")
 _OPEN_WEIGHTS = re.compile(r"gpt-oss|gemma")  # with its maker's prefix, this is how one's own server names it
 _RATES_LIFETIME = 1800  # seconds; some prices depend on the date or the time of day, and change on the half hour
 _MAX_MODELS = 1024
@@ -179,12 +180,12 @@ def find_rates(priced: PricedModel, when: datetime) -> Rates | None:
     model = _published_model(priced)
     if model is None:
         return None
-    options = dict(priced.options)
-    rates = _as_rates(model.get_prices(when, options))
-    names: set[str] = {variant.when.get("service_tier") for variant in model.price_variants or ()} - {None}
-    if not (rates and names):
+    rates = _as_rates(model.get_prices(when, dict(priced.options)))
+    conditions = [pair for variant in model.price_variants or () for pair in variant.when.items()]
+    tiers: dict[str | None, dict[str, str]] = {name: {key: name} for key, name in conditions if key in _TIER_KEYS}
+    if not (rates and tiers):
         return rates
-    served = ((name, _as_rates(model.get_prices(when, options | {"service_tier": name}))) for name in (*names, None))
+    served = ((name, _as_rates(model.get_prices(when, context))) for name, context in [*tiers.items(), (None, {})])
     return replace(rates, by_service_tier=tuple((name, each) for name, each in served if each))
 
 

@@ -84,7 +84,7 @@ class Choices:
             self.finished = True
             finish.usage = _total(self._usages)
             self._outcome.usage = finish.usage
-            if finish.usage and "service_tier" in self._changes.lost:
+            if finish.usage and not self._changes.lost.isdisjoint(("service_tier", "speed")):
                 finish.usage.tier = finish.usage.tier or "default"
         return events
 

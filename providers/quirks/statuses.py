@@ -3,7 +3,7 @@
 import re
 
 from ..core.errors import ApiError
-from .media import refused_media
+from .media import refused_media, unreadable_media
 
 # A provider's own trouble that comes as a 400, by how its message begins, and the status that moves a request on to
 # the next key or the fallback.
@@ -45,10 +45,16 @@ _CALLERS_MISTAKE = re.compile(
 _NAMES_A_FIELD = re.compile(r"not permitted|unsupported|input should be", re.IGNORECASE)
 
 
+def _is_callers_mistake(error: ApiError) -> bool:
+    return bool(_CALLERS_MISTAKE.match(error.message) or refused_media(error) or unreadable_media(error))
+
+
 def _true_status(error: ApiError) -> int:
     if error.status == 413 and error.code == "rate_limit_exceeded":  # Groq's limit on tokens a minute
         return 429
-    if error.status == 500 and (_CALLERS_MISTAKE.match(error.message) or refused_media(error)):
+    if error.status == 500 and (
+        _CALLERS_MISTAKE.match(error.message) or refused_media(error) or unreadable_media(error)
+    ):
         return 400
     if error.status != 400:
         return _STATUS_BY_STATUS.get(error.status, error.status)

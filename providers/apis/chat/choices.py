@@ -104,4 +104,5 @@ def wants_scored_prompt(body: Json) -> bool:
 
 def cannot_score_prompt() -> ApiError:
     """An evaluation would take the missing scores for zeros, and report chance."""
-    return bad_request("echo", "with `logprobs`, it asks for scores of the prompt, which this route cannot give.")
+    needs = "a host that gives them, such as vLLM, and a route with no `template` or `tokenizer`"
+    return bad_request("echo", f"with `logprobs`, it asks for scores of the prompt. That takes {needs}.")

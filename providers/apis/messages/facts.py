@@ -4,7 +4,7 @@ import re
 
 from ...core.errors import bad_gateway
 from ...core.events import FinishReason, Usage
-from ...core.jsonio import Json, objects_in, read_count, without_none
+from ...core.jsonio import Json, objects_in, read_count, text_in, without_none
 from ...core.outcome import Outcome
 from ...wire.json_paths import value_at
 from ...wire.payloads import usage_with_cache
@@ -48,6 +48,7 @@ def read_usage(counts: Json) -> Usage | None:
     if usage:
         usage.reasoning = read_count(value_at(counts, "output_tokens_details", "thinking_tokens"))
         usage.cache_write_1h = read_count(value_at(counts, "cache_creation", "ephemeral_1h_input_tokens"))
+        usage.tier = text_in(counts.get("speed")) or None  # that is what Anthropic's prices depend on
     return usage
 
 

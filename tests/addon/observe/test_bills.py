@@ -24,6 +24,12 @@ def test_the_tier_that_served_is_billed():
     assert cost("openai", "gpt-5.2", served["priority"]) == pytest.approx(2 * usual)
 
 
+def test_the_speed_that_served_is_billed():
+    usage = messages.read_usage({"input_tokens": 1000, "output_tokens": 0, "speed": "standard"})
+    asked = cost("anthropic", "claude-opus-4-8", Usage(1000, 0), speed="fast")
+    assert cost("anthropic", "claude-opus-4-8", usage, speed="fast") == 0.005 < asked
+
+
 def test_audio_has_its_own_rates():
     details = {f"{side}_tokens_details": {"audio_tokens": 100} for side in ("prompt", "completion")}
     usage = chat.read_usage({"usage": COUNTS | details})
