@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from ..apis.converse.encode import CONVERSE
+from ..apis.converse.passthrough import has_result_status
 from ..apis.decoder import Decoder
 from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request
@@ -103,6 +104,8 @@ class Bedrock(ClaudeHost[BedrockSettings]):
         # A caller that chose the model knows what it takes, and an ARN may not show its family.
         is_callers_risk = job.model_is_callers or "application-inference-profile" in model
         quirks = NO_QUIRKS if is_callers_risk and not job.quirks else self._quirks(job, CONVERSE.rows)
+        if quirks is not NO_QUIRKS and not (quirks.claude or "nova" in model) and has_result_status(body):
+            return immediately(None)  # the other families refuse it
         return immediately(Native(f"/model/{path_segment(model)}/{endpoint}", quirks))
 
     def _invoke(self, job: Job, action: str, body: Json) -> Call:

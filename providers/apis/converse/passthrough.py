@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core.changes import Changes
 from ...core.errors import ApiError, cut_short
-from ...core.jsonio import Json, is_list, object_in, text_in, without_none
+from ...core.jsonio import Json, is_list, object_in, objects_in, text_in, without_none
 from ...fitting.body_fields import fit_fields
 from ...fitting.options import fit_limit, fit_sampling
 from ...quirks.model import NO_QUIRKS, Quirks
@@ -37,6 +37,10 @@ def _has_refused_cache_point(body: Json, quirks: Quirks) -> bool:
     return any("cachePoint" in block for path in refused[quirks.caching] for block in objects_at(body, path))
 
 
+def has_result_status(body: Json) -> bool:
+    return any("status" in result for result in objects_at(body, (*_BLOCKS, "toolResult")))
+
+
 def takes_thinking(thinking: object, quirks: Quirks) -> bool:
     """Whether the model takes Claude's field `thinking` in this form."""
     kind = value_at(thinking, "type")
@@ -53,9 +57,11 @@ def can_pass(body: Json, quirks: Quirks) -> bool:
         return True
     fields = object_in(body.get(MODEL_FIELDS))
     is_forced = not object_in(value_at(body, "toolConfig", "toolChoice")).keys().isdisjoint(("any", "tool"))
+    last_roles = [message.get("role") for message in objects_in(body.get("messages"))[-1:]]
     return not (
         (is_forced and not quirks.forced_tools)
         or (body.get("system") and not quirks.system)
+        or (not quirks.prefill and last_roles == ["assistant"])
         or (value_at(body, "outputConfig", "textFormat") and not quirks.structured_output)
         or not fields.keys().isdisjoint(_NOVAS_FIELDS if quirks.claude else _CLAUDES_FIELDS)
         or (quirks.claude and not takes_thinking(fields.get("thinking"), quirks))

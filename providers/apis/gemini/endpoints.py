@@ -8,6 +8,7 @@ from ...core.changes import Changes
 from ...core.jsonio import Json, object_in, objects_in, without_none
 from ...core.request import TOKEN_LIMIT_FIELDS, Request
 from ...core.store import CallerStore
+from ...quirks.model import Quirks
 from ...wire.json_paths import objects_at, value_at
 from ..base import (
     Asked,
@@ -21,7 +22,7 @@ from ..base import (
 from ..models import Models
 from ..passage import COMMON_QUIRKS, Passage
 from .parse import PROVIDER_OPTIONS, SETTINGS, parse_contents
-from .passthrough import GeminiWatcher, native_body
+from .passthrough import GeminiWatcher, can_pass, native_body
 from .shapes import Path, spelt
 from .write import ARRAY, EVENTS, GeminiWriter, keep_alive
 
@@ -95,6 +96,9 @@ class GenerateContent(Action, GenerationEndpoint):
     def parse(self, asked: Asked, history: list[Json] | None, store: CallerStore, changes: Changes) -> Translation:
         request, shows_thoughts = parse_contents(asked.body, asked.stream, changes)
         return Translation(request, GeminiWriter(asked.model, asked.framing, shows_thoughts))
+
+    def can_pass(self, body: Json, quirks: Quirks) -> bool:
+        return can_pass(body, quirks)
 
     def passthrough_body(self, body: Json, passage: Passage) -> Json:
         return native_body(body, passage)

@@ -10,7 +10,7 @@ from ...fitting.body_fields import fit_fields
 from ...fitting.options import fit_limit
 from ...fitting.reasoning import fit_effort
 from ...quirks.model import Quirks
-from ...wire.json_paths import value_at, with_value
+from ...wire.json_paths import objects_at, value_at, with_value
 from ...wire.payloads import load_payload, raise_if_error_event
 from ..fields import effort_of_budget
 from ..passage import Passage, fit_raw
@@ -71,6 +71,17 @@ def _fit_thinking(body: Json, quirks: Quirks, changes: Changes) -> Json:
     changes.inform("reasoning_effort", "sent in the form that the model takes")
     effort = fields["reasoning_effort"]
     return with_value(body, path, config | effort_fields(effort, quirks) if effort else config)
+
+
+def can_pass(body: Json, quirks: Quirks) -> bool:
+    """False for what an older model refuses, and a translation can say in another way."""
+    wants_json = value_at(body, *spelt(body, "generationConfig", "responseMimeType")) == "application/json"
+    media_in_results = objects_at(body, ("contents", "parts", "functionResponse", "parts"))
+    return not (
+        (not quirks.json_beside_tools and wants_json and body.get("tools"))
+        or (not quirks.system and value_at(body, *spelt(body, "systemInstruction")))
+        or (not quirks.media_in_results and any(media_in_results))
+    )
 
 
 def _fit(body: Json, quirks: Quirks, changes: Changes) -> Json:

@@ -148,6 +148,9 @@ def test_a_body_for_claude_is_fitted_to_another_family():
     answer = ask(proxy, system=FULL_REQUEST["system"], additionalModelRequestFields=THINKING)
     assert proxy.sent == {"system": [{"text": "Be brief."}], "messages": HI}
     assert answer.changed == {"additionalModelRequestFields", "cachePoint"}
+    call = {"role": "assistant", "content": FULL_REQUEST["messages"][1]["content"][1:]}
+    ask(proxy, messages=[*HI, call, {"role": "user", "content": [{"toolResult": RESULT}]}], toolConfig=TOOLS)
+    assert b'"status"' not in proxy.last.body and b"The tool failed." in proxy.last.body
 
 
 @pytest.mark.parametrize("kind", ["anthropic", "bedrock"])

@@ -192,6 +192,12 @@ def test_thinking_is_fitted_to_another_generation(model, given, sent):
     assert bool(answer.changed) == (given != sent)
 
 
+def test_json_beside_tools_is_translated_for_a_gemini_that_refuses_it():
+    proxy = routed("google", "gemini-2.5-pro", gemini({"text": "{}"}))
+    answer = ask(proxy, tools=TOOLS, generationConfig={"responseMimeType": "application/json"})
+    assert (parts(answer), answer.changed) == ([{"text": "{}"}], {"generationConfig.responseSchema"})
+
+
 def test_a_routes_fields_and_context_hold_on_both_ways(tmp_path):
     (context := tmp_path / "context.txt").write_text("Ctx")
     route = {
