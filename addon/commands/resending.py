@@ -71,6 +71,8 @@ class Resender:
     def _whole_body(self, offset: int, record: Record) -> bytes:
         prompt = record.prompt(exact=True)
         body = prompt.body
+        if body.get("conversation") or prompt.continued_id != prompt.previous_response_id:
+            raise NotSendable("it would add to a conversation that its provider keeps")
         if not prompt.previous_response_id and '"item_reference"' not in record.request.body:
             return record.request.content
         history = _input_items(body)
