@@ -52,9 +52,7 @@ def _is_callers_mistake(error: ApiError) -> bool:
 def _true_status(error: ApiError) -> int:
     if error.status == 413 and error.code == "rate_limit_exceeded":  # Groq's limit on tokens a minute
         return 429
-    if error.status == 500 and (
-        _CALLERS_MISTAKE.match(error.message) or refused_media(error) or unreadable_media(error)
-    ):
+    if error.status == 500 and _is_callers_mistake(error):
         return 400
     if error.status != 400:
         return _STATUS_BY_STATUS.get(error.status, error.status)
