@@ -26,7 +26,7 @@ PATHS = {
     "triton": "Chat to Triton, Hermes dialect",
     "messages": "Messages to Triton, Hermes dialect",
     "bedrock": "Chat to Bedrock",
-    "stock": "Chat to Anthropic, as mitmproxy flows",
+    "flows": "Chat to Anthropic, as mitmproxy flows",
 }
 _ENDPOINTS = {"responses": "/v1/responses", "messages": "/v1/messages"}
 
@@ -62,7 +62,7 @@ def config_for(path: str, upstream: Target) -> Json:
             provider = {"type": "bedrock", "region": "us-east-1", "base_url": url(upstream)}
             route = {"to": f"upstream/us.anthropic.{CLAUDE}-20250929-v1:0"}
         case _:
-            return anthropic_config(upstream) | {"fast_path": path != "stock"}
+            return anthropic_config(upstream) | {"fast_path": path != "flows"}
     return {"providers": {"upstream": provider}, "routes": [{"model": MODEL, **route}]}
 
 

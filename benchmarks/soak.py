@@ -20,7 +20,7 @@ from .servers import CLAUDE, Gateway, anthropic_config, dragoman, stand_in, url
 from .workloads import Json, Workload
 
 MAX_GROWTH_MB = 40
-IDLE_UPSTREAMS = 4  # what Dragoman keeps open to the stand-in on purpose
+IDLE_UPSTREAMS = 32  # what Dragoman keeps open to the stand-in on purpose
 SETTLING_SECONDS = 5
 HUNG_AFTER = 30  # seconds beyond a reply's own length, after which it counts as hung
 _OPENING_INTERVAL = 0.002
@@ -107,14 +107,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--time-limit", type=float, default=3600, help="seconds after which the soak stops and fails")
     parser.add_argument("--memory-cap", type=float, default=2**30 / 1e6, help="MB that must never be resident")
     parser.add_argument("--seed", type=int, default=0, help="for the choice of requests")
-    parser.add_argument("--stock", action="store_true", help="make a mitmproxy flow of every request")
+    parser.add_argument("--flows", action="store_true", help="make a mitmproxy flow of every request")
     options = parser.parse_args()
     if min(options.streams, options.requests, options.connections) < 1:
         parser.error("--streams, --requests and --connections must be at least 1")
     return options
 
 
-def soak_config(upstream: Target, stock: bool) -> Json:
+def soak_config(upstream: Target, flows: bool) -> Json:
     """The limits on memory are the defaults. Those on time are short, so that many callers run into them."""
     config = anthropic_config(upstream)
     config["providers"]["gpu"] = {"type": "triton", "backend": "vllm", "base_url": url(upstream)}
@@ -123,7 +123,7 @@ def soak_config(upstream: Target, stock: bool) -> Json:
         {"model": TEXT_MODEL, "to": f"gpu/{TRITON_METADATA['name']}", "tools": "hermes"},
     ]
     times = {"header_timeout": 5, "body_timeout": 15, "keep_alive_interval": 1}
-    return config | times | {"fast_path": not stock, "store_size": "8m"}
+    return config | times | {"fast_path": not flows, "store_size": "8m"}
 
 
 def main() -> int:
@@ -136,7 +136,7 @@ def main() -> int:
     with (
         failures.attempt("soak"),
         stand_in() as upstream,
-        dragoman(soak_config(upstream, options.stock), upstream) as gateway,
+        dragoman(soak_config(upstream, options.flows), upstream) as gateway,
     ):
         try:
             asyncio.run(asyncio.wait_for(soak(gateway, options, tally, checks), options.time_limit))

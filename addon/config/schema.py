@@ -212,6 +212,8 @@ class Config(Section):
     """How long a body that Dragoman reads may take, not counting Dragoman's own delays. Then 408."""
     keep_alive_interval: Seconds = 10
     """The silence after which a stream's caller gets the headers and a keep-alive. Later failures are error events."""
+    stream_read_interval: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """Seconds that a token, but not a first one, may wait while several streams are open. It saves CPU; 0 is off."""
     max_reply_size: Size = 64 * MEGABYTE
     """Of one reply from a provider, streamed or whole, after decompression. Beyond it, 502."""
     max_event_size: Size = 16 * MEGABYTE

@@ -9,8 +9,6 @@ from ..exchange.forwarding import Forward
 class Caller(Protocol):
     """A front's end of one exchange."""
 
-    speaks_h2: bool
-
     def identity(self) -> str:
         """Callers with the same one share their turns at the threads."""
         ...
@@ -36,8 +34,6 @@ class Caller(Protocol):
 
 class NoCaller:
     """For steps that run in the background."""
-
-    speaks_h2 = False
 
     def identity(self) -> str:
         return ""

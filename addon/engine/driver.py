@@ -300,7 +300,7 @@ class Driver:
     def _call(self, call: Call) -> None:
         if self._replies:  # a parallel call, for which the request's own reservation has no room
             self._reservation.add(BYTES_PER_CALL + len(call.body))
-        reply = ReplyBuffer(call, self._caller.speaks_h2, self._config, self._arrived)
+        reply = ReplyBuffer(call, self._config, self._arrived)
         self._replies[call] = reply
         self._runner.pool.start(reply)
 

@@ -196,10 +196,10 @@ def test_a_graceful_goaway_lets_the_stream_finish(client, world):
     assert [text_of(client, "h2", True) for _ in range(2)] == ["abcdefghi"] * 2
 
 
-def test_http2_is_offered_when_the_caller_speaks_it(client, world, way):
+def test_http2_is_offered_only_where_it_is_set(client, world):
     world[1]["h2"].play(claude("ok"))
     text_of(client, "mirrored")
-    assert world[1]["h2"].last.protocol == ("h2" if way == "h2" else "http/1.1")
+    assert world[1]["h2"].last.protocol == "http/1.1"
 
 
 def test_the_timeout_covers_a_stalled_handshake(client):

@@ -1,8 +1,8 @@
 """The fast front: plain HTTP/1.1 requests to the base URL or to an intercepted host, without making flows.
 
-It only frames. Whatever else comes (a tunnel, a chunked upload, a malformed head, a request to forward) it hands to
-mitmproxy's HTTP layer with its bytes as they were, for the rest of the connection. An exchange that it has begun goes
-with them, so that nothing is decided twice.
+It only frames, and relays the calls for models that no route takes. Whatever else comes (a tunnel, a chunked upload, a
+malformed head, another request to forward) it hands to mitmproxy's HTTP layer with its bytes as they were, for the rest
+of the connection. An exchange that it has begun goes with them, so that nothing is decided twice.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +20,8 @@ from ...incoming import Incoming
 from ..driver import Driver
 from ..engine import Engine, closing_error
 from ..internals import Commands, HttpLayer, HTTPMode, divert_reads, is_reader_empty, restore_reads, wake
-from ..memory_budget import Reservation
+from ..memory_budget import BYTES_PER_CALL, Reservation
+from ..relay import is_plain_model_call, relayed_reply
 from .admission import Upload, admit, caller_identity, head_too_slow
 from .connections import MAX_PIPELINED, SMALL_HEAD
 from .heads import END_OF_HEAD, PLAIN_STARTS, parse_plain_head, response_head
@@ -38,8 +39,6 @@ class _Request(NamedTuple):
 
 class FastFront(layer.Layer):
     """`intercepted` is the host that the connection was meant for. Without one, Dragoman is the base URL."""
-
-    speaks_h2 = False
 
     def __init__(self, context: Context, tls: ClientTLSLayer | None = None, intercepted: Origin | None = None) -> None:
         super().__init__(context)
@@ -256,7 +255,7 @@ class FastFront(layer.Layer):
         return caller_identity(self._request.exchange.setup, self._request.incoming, self._client)
 
     def respond(self, step: Respond) -> None:
-        self._is_chunked = step.body is None
+        self._is_chunked = step.body is None and "content-length" not in step.headers
         if "connection" in step.headers:
             self._closes_after_reply = True
         self._out.append(response_head(step, self._closes_after_reply))
@@ -264,7 +263,8 @@ class FastFront(layer.Layer):
             self._out.append(step.body)
 
     def write(self, data: bytes) -> None:
-        self._out.append(b"%x\r\n%b\r\n" % (len(data), data))
+        if data:  # an empty chunk would end the reply
+            self._out.append(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
         self._out_size += len(data)
 
     def flush(self) -> None:
@@ -276,6 +276,9 @@ class FastFront(layer.Layer):
                 self._wire.write(data)
 
     def finish(self, forward: Forward | None) -> None:
+        if forward and is_plain_model_call(forward, self._engine.gateway):
+            self._relay(forward)
+            return
         if forward and self._request:
             self._buffer[:0] = self._request.raw_head + self._body
             self._client.handed_over = self._request.exchange
@@ -291,6 +294,14 @@ class FastFront(layer.Layer):
             self._end_reply()
         if self._buffer and not self._is_reading:
             wake(self._client.handler, self)
+
+    def _relay(self, forward: Forward) -> None:
+        engine = self._engine
+        reservation = Reservation(engine.memory)
+        reservation.add(BYTES_PER_CALL + len(self._body))
+        steps = relayed_reply(forward, self._body, engine.destination_of(forward, self._client))
+        self._driver = Driver(engine.runner, self, steps, engine.config, reservation)
+        self._driver.start()
 
     def _end_reply(self) -> None:
         if self._is_chunked:

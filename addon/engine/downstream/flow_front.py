@@ -34,7 +34,6 @@ from .websockets import ServedSocket
 class FlowFront(ForwardingStream):
     def __init__(self, context: Context, stream_id: int) -> None:
         super().__init__(context, stream_id)
-        self.speaks_h2 = context.client.alpn == b"h2"
         self._own_address: tuple[str, int] | None = None  # if the request is for the proxy itself
         self._client_keys: dict[str, str] = {}  # by header; no other addon and no view sees them
         self._tunnel_keys: tuple[str, ...] = ()  # if it is a CONNECT

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mitmproxy.net.http import status_codes
 
 from ....providers.core.steps import Respond
+from ..upstream.protocols import BETWEEN_COOKIES
 
 PLAIN_STARTS = (b"POST /", b"GET /", b"DELETE /", b"OPTIONS /")
 END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -48,10 +49,12 @@ def parse_plain_head(raw: bytes) -> RequestHead | None:
 def response_head(step: Respond, closes: bool) -> bytes:
     lines = [f"HTTP/1.1 {step.status} {status_codes.RESPONSES.get(step.status, '')}"]
     lines += [f"{name}: {value}" for name, value in step.headers.items() if name != "connection"]
-    if step.body is None:
-        lines.append("transfer-encoding: chunked")
-    else:
+    if step.body is not None:
         lines.append(f"content-length: {len(step.body)}")
+    elif "content-length" not in step.headers:
+        lines.append("transfer-encoding: chunked")
+    if "set-cookie" in step.headers:
+        lines = [line.replace(BETWEEN_COOKIES, "\r\nset-cookie: ") for line in lines]
     if closes:
         lines.append("connection: close")
     lines.append("\r\n")

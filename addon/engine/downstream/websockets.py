@@ -168,8 +168,6 @@ class ServedSocket:
 class _Turn:
     """One message's steps, and their driver's `Caller`."""
 
-    speaks_h2 = False
-
     def __init__(self, socket: ServedSocket, message: bytes) -> None:
         engine = socket.engine
         self._socket = socket

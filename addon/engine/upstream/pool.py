@@ -1,6 +1,7 @@
 """Upstream connections, kept between calls and shared by all clients."""
 
 import asyncio
+import re
 import time
 
 from mitmproxy import ctx
@@ -12,15 +13,19 @@ from ..memory_budget import out_of_files
 from .protocols import Http1, Http2
 from .proxies import UpstreamProxies, UpstreamProxy
 from .reply_buffer import RelayedCall, ReplyBuffer
+from .stream_timer import StreamTimer
 from .transport import Transport
 
 _UPLOAD_SLICE = 256 * 1024  # other streams get their turn between the slices of a large body
 _SWEEP_INTERVAL = 2  # seconds; also how long the spare connections of a burst are kept
-_MAX_KEPT_IDLE = 4  # to each origin, after that
+_MAX_KEPT_IDLE = 32  # to each origin, after that
 _MAX_IDLE_SECONDS = 50  # load balancers usually drop a connection at 60
 _WAIT_FOR_LAST_BYTES = 1  # seconds, for the end of a reply of which all that matters was read
 _SHORTAGE_RETRY_INTERVAL = 0.1
 _CLOSE_RACE_SECONDS = 0.25
+_STREAM_TYPE = re.compile("event-?stream|ndjson")
+_QUICK_READ = 0.25  # seconds after the one before
+_READS_BEFORE_TOKENS = 8
 
 
 def crossed_with_close(seconds_since_sent: float, round_trip: float) -> bool:
@@ -65,6 +70,9 @@ class Connection(Transport):
         self._has_head = False
         self._is_congested = False
         self._timed_out = False
+        self._stream_interval = 0.0  # at which the reply may be read, if it is a stream
+        self._last_read_at = 0.0
+        self._quick_reads = 0
 
     @property
     def is_connected(self) -> bool:
@@ -156,13 +164,27 @@ class Connection(Transport):
         reply = self._reply
         http.feed(data)
         if reply:
+            if self._stream_interval:
+                self._note_read(reply)
             reply.arrived()
+
+    def _note_read(self, reply: ReplyBuffer) -> None:
+        """Opening events and pings are few or far apart, so many reads in a row show that the first token is past."""
+        now = time.monotonic()
+        self._quick_reads = self._quick_reads + 1 if now - self._last_read_at < _QUICK_READ else 0
+        self._last_read_at = now
+        if self._quick_reads >= _READS_BEFORE_TOKENS and reply is self._reply:
+            self._pool.stream_timer.add(self, self._stream_interval)
+            self._stream_interval = 0
 
     def on_head(self, head: Head) -> None:
         self._has_head = True
         if not self._is_busy:
             self.close()
         elif self._reply:
+            is_stream = _STREAM_TYPE.search(head.headers.get("content-type", ""))
+            self._stream_interval = self._reply.config.stream_read_interval if is_stream else 0
+            self._quick_reads = 0
             self._reply.begin(head)
 
     def on_data(self, data: bytes) -> None:
@@ -174,6 +196,8 @@ class Connection(Transport):
             self._reply.end()
         self._reply = None
         self._is_busy = False
+        self._stream_interval = 0
+        self._pool.stream_timer.remove(self)
         self._cancel_timer()
         if reusable and not (self._unsent or self.is_closed):
             self.resume()
@@ -182,6 +206,8 @@ class Connection(Transport):
             self.close()
 
     def pause(self) -> None:
+        self._stream_interval = 0
+        self._pool.stream_timer.remove(self)
         if self.transport:
             self.transport.pause_reading()
 
@@ -208,6 +234,7 @@ class Connection(Transport):
 
     def closed(self, error: str | None) -> None:
         self._pool.forget(self)
+        self._pool.stream_timer.remove(self)
         self._cancel_timer()
         reply = self._reply
         http = self._http
@@ -254,6 +281,7 @@ class _DelayedStart:
 class Pool:
     def __init__(self, proxies: UpstreamProxies) -> None:
         self._proxies = proxies
+        self.stream_timer = StreamTimer()
         self._idle: dict[tuple[Origin, bool], dict[Connection, None]] = {}  # oldest first
         self._sweeper: asyncio.TimerHandle | None = None
 
@@ -265,7 +293,7 @@ class Pool:
 
     def start(self, reply: ReplyBuffer, fresh: bool = False) -> None:
         origin = reply.call.origin
-        offers_h2 = origin.tls and (reply.offers_h2 if origin.http2 is None else origin.http2)
+        offers_h2 = origin.tls and bool(origin.http2)
         idle = None if fresh else self._idle.get((origin, offers_h2))
         if idle:
             connection, _ = idle.popitem()

@@ -11,8 +11,10 @@ from mitmproxy.proxy.context import Context
 from ....providers.core.steps import Call, Head
 from .. import internals
 from .proxies import UpstreamProxy
+from .reply_buffer import RelayedCall
 
 MAX_REPLY_HEAD = 256 * 1024
+BETWEEN_COOKIES = "\n"  # in a relayed reply's head; a comma, which joins other repeated headers, may be inside one
 _GOAWAY = 7  # a frame's type
 _FRAME_HEADER_SIZE = 9
 _MAX_STREAMS = 1000  # mitmproxy remembers each stream's id for as long as its connection lives
@@ -42,12 +44,14 @@ class Http1:
         self.on_body = self._pieces.append  # the parser then runs no Python for each chunk
         self._parser = httptools.HttpResponseParser(self)
         self._headers: dict[str, str] = {}
+        self._keeps_repeats = False  # of a header
         self._in_body = False
         self._framing = 0  # bytes of headers and chunk sizes since the last piece of a body
         self.was_heard = False  # the server has reacted to the latest request
 
     def request(self, call: Call, start: bytes) -> None:
         self.was_heard = False
+        self._keeps_repeats = type(call) is RelayedCall
         headers = {"host": call.origin.authority} | _with_length(call)
         if self._proxy and self._proxy.authorization:
             headers["proxy-authorization"] = self._proxy.authorization
@@ -83,8 +87,13 @@ class Http1:
         self._headers = {}
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._in_body:
-            self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace").strip()
+        if self._in_body:
+            return
+        key = name.decode("latin-1").lower()
+        text = value.decode(errors="replace").strip()
+        if self._keeps_repeats and key in self._headers:
+            text = self._headers[key] + (BETWEEN_COOKIES if key == "set-cookie" else ", ") + text
+        self._headers[key] = text
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -33,9 +33,8 @@ class ReplySource(Protocol):
 class ReplyBuffer:
     """`arrived` tells the driver that there may be something to read."""
 
-    def __init__(self, call: Call, offers_h2: bool, config: Config, arrived: Callable[[], None]) -> None:
+    def __init__(self, call: Call, config: Config, arrived: Callable[[], None]) -> None:
         self.call = call
-        self.offers_h2 = offers_h2
         self.config = config
         self.arrived = arrived
         self.source: ReplySource | None = None  # while the reply is under way

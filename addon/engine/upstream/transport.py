@@ -145,6 +145,20 @@ class Transport(asyncio.BufferedProtocol):
         else:
             self.on_layers_data(_read_buffer[:nbytes])
 
+    def read_now(self, descriptor: int) -> None:
+        """For a socket that is ready, and that the event loop does not read."""
+        try:
+            size = os.readv(descriptor, [_read_buffer])
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.connection_lost(error)
+            return
+        if size:
+            self.buffer_updated(size)
+        else:
+            self.connection_lost(None)
+
     def connection_lost(self, exc: Exception | None) -> None:
         self.close(_reason(exc) if exc else None)
 
