@@ -1,7 +1,7 @@
 """What the fronts share."""
 
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -20,6 +20,7 @@ from .clients import Client, Clients
 from .driver import Runner
 from .internals import socket_of
 from .memory_budget import MemoryBudget
+from .scripts import unheard_hooks
 from .upstream.pool import Pool
 from .upstream.proxies import UpstreamProxies
 
@@ -53,6 +54,11 @@ class Engine:
     @property
     def config(self) -> Config:
         return self.gateway.setup.config
+
+    @cached_property
+    def needless_hooks(self) -> frozenset[str]:
+        """Each would take a task and a turn of the loop. Where flows are watched, an addon may come at any time."""
+        return frozenset() if self.gateway.watched else unheard_hooks()
 
     def client(self, peer: connection.Client) -> Client:
         known = self.clients.by_id.get(peer.id)

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mitmproxy import addonmanager, http
@@ -11,6 +12,7 @@ from mitmproxy.proxy import mode_servers, server
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers import http as http_layers
 from mitmproxy.utils import typecheck
+from OpenSSL import crypto
 
 from . import scripts
 from .downstream import connections
@@ -21,6 +23,8 @@ from .internals import http1_module
 
 _MAX_CONNECTIONS_PER_ADDRESS = 1000  # of one client; mitmproxy's 5 would queue an HTTP/2 client's streams
 _stock_handler_init = server.ConnectionHandler.__init__
+# mitmproxy has the same key loaded and prepared for each TLS connection, which costs as much as the handshake.
+_loaded_key = lru_cache(maxsize=8)(crypto.PKey.from_cryptography_key)
 
 
 def _handler_init(handler: server.ConnectionHandler, context: Context) -> None:
@@ -54,6 +58,7 @@ PATCHES = (
     Patch(http.MessageData, "__post_init__", _check_types),
     Patch(server.ConnectionHandler, "__init__", _handler_init),
     Patch(addonmanager.AddonManager, "invoke_addon", scripts.invoke_addon),
+    Patch(crypto.PKey, "from_cryptography_key", _loaded_key),
 )
 # Read once, on import, so that reloading the script doesn't take a patch for the original.
 # Under `python -O`, mitmproxy has no `__post_init__`.

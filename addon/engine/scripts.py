@@ -56,3 +56,9 @@ def scripts_read(*hook_names: str) -> bool:
     found = (getattr(addon, name, None) for addon in _addons() for name in hook_names)
     is_users = (callable(hook) and not str(hook.__module__).startswith("mitmproxy.") for hook in found)
     return any(is_users) or bool(getattr(ctx.options, "modify_body", None))
+
+
+def unheard_hooks() -> frozenset[str]:
+    """The names of the hooks that no addon has."""
+    addons = _addons()
+    return frozenset(name for name in hooks.all_hooks if not any(hasattr(addon, name) for addon in addons))

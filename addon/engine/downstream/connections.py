@@ -6,6 +6,7 @@ from typing import Any, Literal
 import h11
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layers.tls import ClientTLSLayer
 
 from ....providers.core.errors import ApiError
 from ...incoming import head_too_large
@@ -17,6 +18,7 @@ from ..upstream.protocols import MAX_REPLY_HEAD
 from .admission import head_too_slow
 from .flows import closes_connection
 from .heads import END_OF_HEAD
+from .wire import TlsWire
 
 SMALL_HEAD = 8 * 1024  # a larger one is counted against the memory budget
 MAX_PIPELINED = 64 * 1024  # bytes of later requests, beyond which a caller is not read until it has its reply
@@ -160,6 +162,19 @@ class Http2Server(EventLayer, internals.Http2Server):
         self._client = Engine.current.client(context.client)
         self._latest_stream = 0
         self._has_open_streams = False
+        tls = [each for each in context.layers if isinstance(each, ClientTLSLayer)]
+        socket = self._client.socket
+        self._wire = TlsWire(socket, tls[0]) if socket and len(tls) == 1 else None
+
+    def send_directly(self, stream_id: int, data: bytes) -> bool:
+        """Only between the layers' turns. Returns False if the data must go through them."""
+        wire = self._wire
+        if not wire or wire.socket.is_closing() or not self.is_open_for_us(stream_id):
+            return False
+        self.h2_conn.send_data(stream_id, data)
+        if frames := self.h2_conn.data_to_send():  # none while the caller's window is shut
+            wire.write(frames)
+        return True
 
     def on_event(self, event: events.Event) -> Commands:
         if isinstance(event, internals.ResponseProtocolError) and self._answer_in_json(event):

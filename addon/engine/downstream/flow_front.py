@@ -24,8 +24,17 @@ from ..internals import Commands, wake
 from ..memory_budget import Reservation
 from ..scripts import script_failure, scripts_read
 from .admission import Upload, admit, caller_identity, too_many_connections
+from .connections import Http2Server
 from .destination_check import refusal_before
-from .flows import edit_headers, malformed_head, masked_request, plain_headers, response_for, rewrite_request
+from .flows import (
+    edit_headers,
+    malformed_head,
+    masked_request,
+    plain_headers,
+    response_for,
+    rewrite_request,
+    without_hooks,
+)
 from .forwarding import ForwardingStream, is_small
 from .tunnels import open_tunnel, refusing_response
 from .websockets import ServedSocket
@@ -53,6 +62,9 @@ class FlowFront(ForwardingStream):
         self._socket: ServedSocket | None = None
 
     def on_event(self, event: events.Event) -> Commands:
+        return without_hooks(self._on_event(event), self.engine.needless_hooks)
+
+    def _on_event(self, event: events.Event) -> Commands:
         if self._socket:
             yield from self._on_socket_event(self._socket, event)
         elif type(event) is not events.Wakeup:
@@ -401,9 +413,22 @@ class FlowFront(ForwardingStream):
         self._outbox.append(internals.ResponseData(self.stream_id, data))
 
     def flush(self) -> None:
-        if self._outbox and not self._is_wakeup_due:
+        if self._outbox and not self._is_wakeup_due and not self._send_past_layers():
             self._is_wakeup_due = True
             wake(self.handler, self)
+
+    def _send_past_layers(self) -> bool:
+        """A piece of an open stream needs none of them, if no addon watches. Returns whether that was all to send."""
+        piece = self._outbox[0]
+        is_open = self.server_state == self.state_stream_response_body and not self.engine.gateway.watched
+        if not (is_open and len(self._outbox) == 1 and type(piece) is internals.ResponseData):
+            return False
+        front = self.parent.connections[self.context.client]
+        if not (isinstance(front, Http2Server) and front.send_directly(self.stream_id, piece.data)):
+            return False
+        self._outbox.clear()
+        self._outbox_size = 0
+        return True
 
     def finish(self, forward: Forward | None) -> None:
         self._outbox.append(forward or internals.ResponseEndOfMessage(self.stream_id))

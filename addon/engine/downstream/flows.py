@@ -4,15 +4,18 @@ import copy
 import re
 import time
 from dataclasses import replace
+from typing import Any
 
 from mitmproxy import http
 from mitmproxy.net.http import http1, status_codes
+from mitmproxy.proxy import commands
 
 from ....providers.core.errors import ApiError
 from ....providers.core.steps import Respond
 from ...exchange.forwarding import Forward
 from ...observe.secrets import Masker
 from ...rules.edits import HeaderEdits
+from ..internals import Commands
 
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -89,3 +92,15 @@ def masked_request(request: http.Request, masker: Masker) -> http.Request:
     masked.data = replace(request.data, headers=http.Headers(headers))
     masked.path = masker.url(request.path)
     return masked
+
+
+def without_hooks(steps: Commands, names: frozenset[str]) -> Commands:
+    """A layer's commands, but for these hooks, after which it goes on at once."""
+    result: Any = None
+    while True:
+        try:
+            command = steps.send(result)
+        except StopIteration:
+            return
+        is_skipped = isinstance(command, commands.StartHook) and command.name in names
+        result = None if is_skipped else (yield command)

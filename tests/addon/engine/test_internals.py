@@ -20,6 +20,7 @@ PATCHED = [
     "mitmproxy.http:MessageData.__post_init__",
     "mitmproxy.proxy.server:ConnectionHandler.__init__",
     "mitmproxy.addonmanager:AddonManager.invoke_addon",
+    "OpenSSL.crypto:PKey.from_cryptography_key",
 ]
 PATCHED_BY_COMMANDS = ["mitmproxy.proxy.mode_servers:AsyncioServerInstance.listen"]
 OVERRIDDEN = [
