@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,14 @@ from .config.options import option_specs
 from .config.patterns import parse_listen
 from .config.source import ConfigSource
 from .engine.downstream import listener_tls
-from .engine.downstream.destination_check import DestinationCheck
+from .engine.downstream.forwarding import ForwardingStream
 from .engine.downstream.tunnels import NeedMoreData, choose_layer
+from .engine.downstream.waiting import Work
 from .engine.engine import Engine
 from .engine.patches import install
 from .exchange.gateway import Gateway
 from .exchange.reload import ConfigWatcher
+from .exchange.report import finish_reports
 from .exchange.setup import Setup
 from .observe.records import RecordFile
 from .observe.telemetry import configured_telemetry
@@ -60,7 +62,7 @@ class Wiring:
         self._uninstall: Callable[[], None] | None = None
 
     def serve(self, gateway: Gateway, watcher: ConfigWatcher) -> None:
-        self.done()
+        self._stop()
         ctx.options.set("connection_strategy=lazy")  # or the original host would be contacted first
         if not getattr(_built_in("tlsconfig"), "certstore", None):
             _built_in("tlsconfig").running()  # so that the CA exists by the time /healthz answers
@@ -83,7 +85,28 @@ class Wiring:
         if gateway.watched and "dragoman" not in contentviews.registry:
             contentviews.add(DragomanContentview)
 
-    def done(self) -> None:
+    def done(self) -> Awaitable[None] | None:
+        """mitmproxy awaits this when it exits, but not when it reloads a script."""
+        if ctx.master.should_exit.is_set():
+            return self.exit()
+        self._stop()
+        return None
+
+    async def exit(self) -> None:
+        """Calls that are cut off still get their log line and their record."""
+        engine = self.engine
+        if engine is None:
+            return
+        for stream in list(engine.unfinished):
+            if isinstance(stream, ForwardingStream):
+                stream.end_forwarding("The proxy shut down before the reply was complete.")
+        for driver in list(engine.runner.drivers):
+            if not driver.is_background:
+                driver.cancel()
+        await finish_reports()
+        self._stop()
+
+    def _stop(self) -> None:
         if self.engine and self.watcher and self._uninstall:
             self.watcher.stop()
             self._uninstall()
@@ -106,8 +129,8 @@ class Wiring:
             except NeedMoreData:
                 raise exceptions.AddonHalt from None
 
-    async def dragoman_destination(self, check: DestinationCheck) -> None:
-        await check.run()
+    async def dragoman_work(self, work: Work) -> None:
+        await work.run()
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         login = self.engine and self.engine.proxies.authorization(flow.server_conn.address)

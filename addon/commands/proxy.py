@@ -24,7 +24,6 @@ from ..engine.internals import remove_legacy_log_handler
 from ..engine.patches import listen_on
 from ..exchange.gateway import Gateway
 from ..exchange.reload import ConfigWatcher
-from ..exchange.report import finish_reports
 from ..exchange.setup import Setup
 from ..hooks import Wiring
 from ..observe.log import StandardError
@@ -181,9 +180,6 @@ async def running_proxy(
     finally:
         mitm.shutdown()
         await asyncio.wait([serving])
-        await finish_reports()
-        wiring.done()
-        if records:
-            records.flush()  # again, as calls that waited for their prices came after mitmproxy's own end
+        await wiring.exit()  # mitmproxy has not called it, if it never started
         root.handlers = [logging.NullHandler()]  # connections that the exit cuts have nothing to say
         log.finish()

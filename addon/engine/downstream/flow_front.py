@@ -25,7 +25,6 @@ from ..memory_budget import Reservation
 from ..scripts import script_failure, scripts_read
 from .admission import Upload, admit, caller_identity, too_many_connections
 from .connections import Http2Server
-from .destination_check import refusal_before
 from .flows import (
     edit_headers,
     malformed_head,
@@ -35,8 +34,9 @@ from .flows import (
     rewrite_request,
     without_hooks,
 )
-from .forwarding import ForwardingStream, is_small
+from .forwarding import SMALL_BODY, ForwardingStream, is_small
 from .tunnels import open_tunnel, refusing_response
+from .waiting import on_thread, refusal_before
 from .websockets import ServedSocket
 
 
@@ -294,7 +294,7 @@ class FlowFront(ForwardingStream):
     def send_response(self, already_streamed: bool = False) -> Commands:
         self._hide_keys()
         self.end_forwarding()
-        self._attach_record()
+        yield from self._attach_record()
         yield from super().send_response(already_streamed)
 
     def handle_protocol_error(
@@ -311,7 +311,7 @@ class FlowFront(ForwardingStream):
             self._driver.cancel()
         self._hide_keys()
         self.end_forwarding(event.message, by_client=isinstance(event, internals.RequestProtocolError))
-        self._attach_record()
+        yield from self._attach_record()
         yield from super().handle_protocol_error(event)
 
     def state_done(self, _: events.Event) -> Commands:
@@ -363,10 +363,13 @@ class FlowFront(ForwardingStream):
         if report and self.engine.gateway.watched:
             self.flow.request = masked_request(self.flow.request, report.masker)
 
-    def _attach_record(self) -> None:
+    def _attach_record(self) -> Commands:
         report = self._report
         self._report = None
-        record = report.record() if report and self.engine.gateway.watched else None
+        if not (report and report.recording and self.engine.gateway.watched):
+            return
+        is_large = report.recording.size > SMALL_BODY // 2
+        record = (yield from on_thread(report.record)).result if is_large else report.record()
         if not record:
             return
         self.flow.metadata[METADATA_KEY] = record

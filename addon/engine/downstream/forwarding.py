@@ -23,8 +23,8 @@ from ..memory_budget import out_of_files
 from ..read_gate import ReadGate
 from ..upstream.pool import crossed_with_close
 from ..upstream.transport import SHORTAGES
-from .destination_check import refusal_before, refusal_once_connected
 from .flows import edit_headers, plain_headers
+from .waiting import refusal_before, refusal_once_connected
 
 logger = logging.getLogger("dragoman")
 

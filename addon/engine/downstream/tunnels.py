@@ -16,11 +16,11 @@ from ...config.patterns import ip_address
 from ..engine import Engine, error_body, is_explicit_proxy
 from ..internals import Commands, EventLayer, HttpLayer, HTTPMode, HttpUpstreamProxy
 from .admission import too_many_connections
-from .destination_check import refusal_before, refusal_once_connected
 from .fast_front import FastFront
 from .forwarding import connect_error
 from .heads import PLAIN_STARTS
 from .listener_tls import PlainHttpRefusal
+from .waiting import refusal_before, refusal_once_connected
 
 # Node 20 knows no proxies, so `dragoman run` connects its sockets to ours, and has them begin with this line.
 _PREAMBLE = re.compile(rb"DRAGOMAN-TO ([!-~]{1,255}) (\d{1,5}) ([!-~]{1,255})\n")
@@ -137,7 +137,9 @@ def _first_layer(context: Context, data: bytes) -> layer.Layer | None:
             context.server.address = address
             engine.client(context.client).tunnel_keys += (preamble[3].decode(),)
             return _Redirected(context, preamble.end())
-    return FastFront(context) if _may_take_fast_front(context) and not hello else None
+    if hello or not _may_take_fast_front(context):
+        return None
+    return HttpLayer(context, HTTPMode.regular) if data.startswith(b"CONNECT ") else FastFront(context)
 
 
 def _layer_inside_tls(context: Context, data: bytes) -> layer.Layer | None:

@@ -1,7 +1,9 @@
-"""Lets one of mitmproxy's layers wait while a caller's destination is resolved and judged."""
+"""Lets one of mitmproxy's layers wait for work on a thread, such as judging a caller's destination."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from mitmproxy import connection
 from mitmproxy.proxy import commands, layer
@@ -11,30 +13,36 @@ from ...access.destinations import Destination
 
 
 @dataclass
-class DestinationCheck:
-    destination: Destination
-    refusal: ApiError | None
+class Work:
+    function: Callable[[], Any]
+    result: Any = None
+    error: ApiError | None = None
 
     async def run(self) -> None:
         try:
-            await asyncio.to_thread(self.destination.check)
+            self.result = await asyncio.to_thread(self.function)
         except ApiError as error:
-            self.refusal = error.with_traceback(None)
+            self.error = error.with_traceback(None)
         else:
-            self.refusal = None
+            self.error = None
 
 
 @dataclass
-class DragomanDestinationHook(commands.StartHook):
-    check: DestinationCheck
+class DragomanWorkHook(commands.StartHook):
+    work: Work
+
+
+def on_thread(function: Callable[[], Any]) -> layer.CommandGenerator[Work]:
+    work = Work(function, error=ApiError(500, "Dragoman failed; its log has more."))  # unless it runs to its end
+    yield DragomanWorkHook(work)
+    return work
 
 
 def refusal_before(destination: Destination | None) -> layer.CommandGenerator[ApiError | None]:
     if destination is None:
         return None
-    check = DestinationCheck(destination, ApiError(500, "Dragoman could not check the destination."))
-    yield DragomanDestinationHook(check)
-    return check.refusal
+    work = yield from on_thread(destination.check)
+    return work.error
 
 
 def refusal_once_connected(destination: Destination | None, server: connection.Server) -> ApiError | None:
