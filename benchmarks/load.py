@@ -1,6 +1,7 @@
 """The load generator. Each connection sends its next request when the last is answered, and checks every answer."""
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -47,8 +48,8 @@ async def _drive(clients: list[Client], workload: Workload, seconds: float, enou
 
     async def repeat(client: Client, delay: float) -> None:
         await asyncio.sleep(delay)
-        while True:
-            reply, answer = await ask(client, workload)
+        for number in itertools.count():
+            reply, answer = await ask(client, workload.at_call(number))
             timings.whole.append(reply.ended - reply.sent)
             timings.first_token.append(answer.token_times[0] - reply.sent)
             if time.perf_counter() >= deadline or len(timings.whole) >= enough:

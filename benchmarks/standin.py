@@ -1,6 +1,7 @@
 """A TLS server on loopback that does what each request's order says: `python -m benchmarks.standin PORT PEM`."""
 
 import asyncio
+import random
 import ssl
 import sys
 from typing import cast
@@ -93,7 +94,8 @@ class StandIn(asyncio.Protocol):
             return
         self._transport.write(remaining.pop())
         if remaining:
-            due += order.pace_ms / 1000  # a fixed timetable, so that late timers do not add up to latency
+            gap_ms = order.pace_ms + random.uniform(-order.jitter_ms, order.jitter_ms)
+            due += gap_ms / 1000  # a fixed timetable, so that late timers do not add up to latency
             self._loop.call_at(due, self._write, order, remaining, due)
         elif order.act == "drop":
             self._transport.close()

@@ -9,7 +9,7 @@ import os
 import re
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,8 +26,9 @@ TOOL: Json = {
 
 _AGENT_TOOLS = 20
 _BYTES_PER_CALL = 2000  # of history, so that 100 kB has 50 calls
+_CALLS_OF_GROWTH = 21
 
-_ORDER = re.compile(rb"@order (\w+) (\w+) (\d+) (\d+) (\d+)@")
+_ORDER = re.compile(rb"@order (\w+) (\w+) (\d+) (\d+) (\d+) (\d+)@")
 _SENTENCE = 'The interpreter said "good morning" in the café, and the envoy wrote it down.\n'
 
 
@@ -37,14 +38,24 @@ class Workload:
     tokens: int = 20
     stream: bool = False
     pace_ms: int = 0
+    jitter_ms: int = 0  # each gap is longer or shorter by up to so much, at random
     history_bytes: int = 0  # about so much of an agent's instructions, tools, calls and results
+    grows: bool = False  # from call to call, around that size
+
+    def at_call(self, number: int) -> "Workload":
+        """A conversation gains a call and its result each time, and then begins anew."""
+        if not self.grows:
+            return self
+        growth = (number + _CALLS_OF_GROWTH // 2) % _CALLS_OF_GROWTH - _CALLS_OF_GROWTH // 2
+        return replace(self, history_bytes=self.history_bytes + growth * _BYTES_PER_CALL)
 
 
 WORKLOADS = {
     "small": Workload("small"),
-    "history": Workload("an agent's history", history_bytes=100_000),
+    "history": Workload("an agent's history", history_bytes=100_000, grows=True),
     "burst": Workload("200 tokens at once", tokens=200, stream=True),
     "paced": Workload("200 tokens 5 ms apart", tokens=200, stream=True, pace_ms=5),
+    "jittered": Workload("60 tokens 10 to 30 ms apart", tokens=60, stream=True, pace_ms=20, jitter_ms=10),
 }
 
 
@@ -56,20 +67,21 @@ class Order:
     act: str
     tokens: int
     pace_ms: int
+    jitter_ms: int
     least_bytes: int  # the stand-in refuses a smaller body, so that losing the history is no way to be fast
 
     @classmethod
     def new(cls, workload: Workload, act: str = "text") -> "Order":
         least_bytes = workload.history_bytes * 8 // 10  # as a prompt, a history is shorter than as JSON
-        return cls("n" + os.urandom(8).hex(), act, workload.tokens, workload.pace_ms, least_bytes)
+        return cls("n" + os.urandom(8).hex(), act, workload.tokens, workload.pace_ms, workload.jitter_ms, least_bytes)
 
     @classmethod
     def find(cls, body: bytes) -> "Order | None":
         match = _ORDER.match(body, max(body.rfind(b"@order "), 0))
-        return match and cls(match[1].decode(), match[2].decode(), int(match[3]), int(match[4]), int(match[5]))
+        return match and cls(match[1].decode(), match[2].decode(), *map(int, match.groups()[2:]))
 
     def prompt(self) -> str:
-        return f"@order {self.nonce} {self.act} {self.tokens} {self.pace_ms} {self.least_bytes}@"
+        return f"@order {self.nonce} {self.act} {self.tokens} {self.pace_ms} {self.jitter_ms} {self.least_bytes}@"
 
     def pieces(self) -> list[str]:
         """The answer's tokens. They all differ, since a gateway may take repetition for an error."""
