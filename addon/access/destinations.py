@@ -50,7 +50,9 @@ class Destinations:
     def __init__(self, config: Config, providers: Iterable[tuple[str, int]]) -> None:
         store = urlsplit(config.store)
         self.providers = set(providers)
-        self.store = {(store.hostname or "localhost", store.port or _REDIS_PORT)} if store.scheme else set()
+        self.store: set[tuple[str, int]] = (
+            {(store.hostname or "localhost", store.port or _REDIS_PORT)} if store.scheme else set()
+        )
         self.is_named = glob(pattern for pattern in config.other_hosts if pattern.partition(":")[0] != "*")
         self.is_intercepted = glob(config.intercept)
         self.is_intercepted_by_name = glob(each for each in config.intercept if is_exact(each.removesuffix(":*")))

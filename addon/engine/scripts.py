@@ -9,7 +9,7 @@ from ...providers.core.errors import ApiError
 
 _FAILED_HOOK = "dragoman_failed_hook"  # in a flow's metadata
 _BEFORE_SENDING = ("http_connect", "requestheaders", "request", "websocket_message")
-_stock_invoke_addon = addonmanager.AddonManager.invoke_addon
+_stock_invoke_addon: Any = vars(addonmanager.AddonManager)["invoke_addon"]
 
 
 async def invoke_addon(manager: addonmanager.AddonManager, addon: object, event: hooks.Hook) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from wsproto import ConnectionState, ConnectionType, events
-from wsproto.connection import Connection
+from wsproto import ConnectionType, events
+from wsproto.connection import Connection, ConnectionState
 
 from ....providers.apis.sockets import SocketSession, SocketTurn
 from ....providers.core.errors import ApiError
