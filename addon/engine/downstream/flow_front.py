@@ -43,6 +43,9 @@ from .websockets import ServedSocket
 class FlowFront(ForwardingStream):
     def __init__(self, context: Context, stream_id: int) -> None:
         super().__init__(context, stream_id)
+        self._skipped_hooks = self.engine.needless_hooks
+        if context.client.alpn != b"h2":  # mitmproxy's HTTP/1 layer cannot take a reply while it hands over the head
+            self._skipped_hooks -= {"requestheaders", "http_connect"}
         self._own_address: tuple[str, int] | None = None  # if the request is for the proxy itself
         self._client_keys: dict[str, str] = {}  # by header; no other addon and no view sees them
         self._tunnel_keys: tuple[str, ...] = ()  # if it is a CONNECT
@@ -62,7 +65,7 @@ class FlowFront(ForwardingStream):
         self._socket: ServedSocket | None = None
 
     def on_event(self, event: events.Event) -> Commands:
-        return without_hooks(self._on_event(event), self.engine.needless_hooks)
+        return without_hooks(self._on_event(event), self._skipped_hooks)
 
     def _on_event(self, event: events.Event) -> Commands:
         if self._socket:
