@@ -96,14 +96,15 @@ def test_links_lead_somewhere():
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgoAAAANSUhEUg=="}}
 COLUMNS = [
     ("chat/completions", {"messages": [user("x")]}),
-    ("completions", {"prompt": "x"}),
-    ("responses", {"input": "x"}),
-    ("messages", {"messages": [user("x")], "max_tokens": 9}),
-    ("embeddings", {"input": "x"}),
     ("chat/completions", {"messages": [user("x")], "tools": [WEATHER]}),
     ("chat/completions", {"messages": [user([IMAGE])]}),
+    ("embeddings", {"input": "x"}),
+    ("rerank", {"query": "x", "documents": ["y"]}),
+    ("audio/speech", {"input": "x", "voice": "alloy"}),
 ]
-ROWS = re.findall(r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect|on vLLM) \| ){7})", PAGES[ROOT / "README.md"], re.MULTILINE)
+ROWS = re.findall(
+    r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect|on vLLM) \| ?){6})", PAGES[ROOT / "README.md"], re.MULTILINE
+)
 
 
 @pytest.mark.parametrize(("kind", "cells"), ROWS)
@@ -115,8 +116,10 @@ def test_the_table_of_providers(kind, cells):
     found = [
         "yes" if is_taken(*each) else "by dialect" if is_taken(*each, tools="hermes") else "no" for each in COLUMNS
     ]
-    stated = cells.replace("on vLLM", "no").split(" | ")[:7]  # images need a published template; see test_triton.py
-    assert found == stated and len(ROWS) == 9
+    stated = (
+        cells.replace("on vLLM", "no").removesuffix(" |").split(" | ")
+    )  # images need a published template; see test_triton.py
+    assert found == stated and len(ROWS) == 10
 
 
 def test_the_example_plugin_registers_through_entry_points(tmp_path, upstream, stream):

@@ -192,9 +192,8 @@ class Report:
         """The provider bills for what it has done, also if it never said how much that was."""
         outcome = self.outcome
         has_unbilled_output = outcome.is_cut_short and bool(outcome.output_size or outcome.usage)
-        is_uncounted = (
-            bool(self._estimated_prompt and self.trace.attempts) and not outcome.usage and not self.trace.error_status
-        )
+        was_served = self.trace.attempts > 0 and not self.trace.error_status
+        is_uncounted = was_served and self.must_count and not outcome.usage
         if has_unbilled_output or is_uncounted:
             prompt = outcome.usage or Usage(
                 self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0

@@ -6,11 +6,13 @@ import typing
 from dragoman.addon.config import rule_schema, schema
 from dragoman.providers.backends import PROVIDERS
 from dragoman.providers.core.settings import Section, Settings
+from dragoman.providers.quirks.model import Quirks
 
 SECTIONS = {
     "Top level": schema.Config,
     "An entry of `routes`": schema.Route,
     "A route's `price`": schema.Price,
+    "A route's `quirks`": Quirks,
     "An entry of `client_keys`": schema.ClientKey,
     "A key's `limits`": schema.Limits,
     "An entry of `rules`": rule_schema.Rule,
