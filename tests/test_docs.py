@@ -103,7 +103,7 @@ COLUMNS = [
     ("audio/speech", {"input": "x", "voice": "alloy"}),
 ]
 ROWS = re.findall(
-    r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect|on vLLM) \| ?){6})", PAGES[ROOT / "README.md"], re.MULTILINE
+    r"^\| `(\w+)` \| ((?:(?:yes|no|by dialect|on vLLM|transcription) \| ?){6})", PAGES[ROOT / "README.md"], re.MULTILINE
 )
 
 
@@ -117,7 +117,7 @@ def test_the_table_of_providers(kind, cells):
         "yes" if is_taken(*each) else "by dialect" if is_taken(*each, tools="hermes") else "no" for each in COLUMNS
     ]
     stated = (
-        cells.replace("on vLLM", "no").removesuffix(" |").split(" | ")
+        re.sub("on vLLM|transcription", "no", cells).removesuffix(" |").split(" | ")
     )  # images need a published template; see test_triton.py
     assert found == stated and len(ROWS) == 10
 

@@ -44,6 +44,7 @@ class Quirks(Section):
     sampling: Literal["none", "without_reasoning", "either", "both"] = "both"
     """Whether it takes temperature and top_p, and together."""
     max_output_tokens: int | None = None
+    """The model's highest token limit."""
     stop_sequences: bool = True
     """If false, the proxy cuts the answer itself."""
     several_choices: bool = True
@@ -70,11 +71,13 @@ class Quirks(Section):
     """An OpenAI-compatible host may begin its answer with <think>. That is moved out of a reply that passes through."""
 
     forced_tools: bool = True
+    """Whether it takes a tool_choice that forces a call."""
     named_tool_choice: bool = True
     """If false, an OpenAI-compatible host is offered only the named tool, and must call one."""
     structured_output: bool = True
     """Holds an answer to a JSON Schema. Claude and Bedrock also need this for strict tools."""
     strict_tools: bool = True
+    """Whether it takes strict tools."""
     strict_needs_required: bool = False
     """As at OpenAI, a strict schema must require every property, and allow no others."""
     plain_schemas: bool = False
