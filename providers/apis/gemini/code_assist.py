@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from ...core.jsonio import Json, object_in, text_in
-from ...wire.json_paths import objects_at
 from ..base import Asked, PathParts
-from ..transcript import Block, Draft
+from ..transcript import Draft
 from .endpoints import Action, CountTokens, GenerateContent, StreamGenerateContent
 from .facts import GeminiFacts
 from .transcript import GeminiTranscript
@@ -47,12 +46,7 @@ class WrappedFacts(GeminiFacts):
 
 
 class WrappedTranscript(GeminiTranscript):
-    history_fields = ("request",)
-
-    def item(self, item: Json) -> list[Block]:
-        instructions = object_in(item.get("systemInstruction")) | {"role": "system"}
-        turns = [instructions, *objects_at(item, ("contents",))]
-        return [block for turn in turns for block in GeminiTranscript.item(self, turn)]
+    wrapper_field = "request"
 
     def tools(self, body: Json) -> Iterable[Json]:
         return super().tools(object_in(body.get("request")))

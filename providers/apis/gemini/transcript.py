@@ -1,6 +1,7 @@
 """Gemini's contents and replies as blocks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ...core.jsonio import Json, is_object, object_in, objects_in, text_in
 from ...wire.json_paths import objects_at
@@ -29,7 +30,8 @@ class GeminiTranscript(Transcript):
             response = object_in(result.get("response"))
             shown = next(iter(response.values())) if len(response) == 1 else response
             content = [as_text(shown), *objects_in(result.get("parts"))]
-            return self.result(result.get("id"), content, failed=bool(response.get("error")))
+            first, *media = self.result(result.get("id"), content, failed=bool(response.get("error")))
+            return [replace(first, name=text_in(result.get("name"))), *media]  # it may have no id to be known by
         blob = _field(part, "inlineData", "inline_data")
         media_type = text_in(blob.get("mimeType") or blob.get("mime_type"))
         if media_type.startswith("image/"):

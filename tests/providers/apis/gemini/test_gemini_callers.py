@@ -245,7 +245,7 @@ def test_a_record_reads_as_a_conversation(stream):
     prompt = Prompt(api, FULL_REQUEST)
     blocks = [block for at in range(len(prompt.items)) for block in prompt.blocks(at)]
     assert [block.kind for block in blocks] == ["text", "text", "image", "thinking", "call", "result"]
-    assert (blocks[0].role, list(prompt.tools())) == ("system", ["weather", "googleSearch"])
+    assert (blocks[0].role, blocks[-1].name, list(prompt.tools())) == ("system", "weather", ["weather", "googleSearch"])
     answer = read_answer(api, ask(routed("google", "gemini-3.5-flash", gemini(*EVERY_PART)), stream).events)
     assert [block.text for block in answer.blocks] == ["Hm", "words", '{"city":"Oslo"}']
     assert (answer.facts.finish_reason, answer.facts.usage.completion) == ("tool_calls", 7)
