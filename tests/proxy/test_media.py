@@ -33,7 +33,8 @@ def proxy(host, tmp_path_factory):
         {"model": "voiced", "to": "own/small", "overrides": {"voice": "bella", "language": "no", "max_tokens": 5}},
         {"model": "omni-moderation-*", "to": "own/guard"},
     ]
-    config = {"providers": providers, "routes": routes, "log": {"format": "json"}}
+    passed_on = {"match": {"path": "/direct/{rest*}"}, "request": {"host": host.url, "path": "/v1/{rest}"}}
+    config = {"providers": providers, "routes": routes, "rules": [passed_on], "log": {"format": "json"}}
     with serving(tmp_path_factory.mktemp("media"), config) as running:
         yield running
 
@@ -163,6 +164,21 @@ def test_audio_is_priced_by_its_length_and_speech_by_its_characters(proxy, clien
     spoken = speak(client, "own/tts-1").response
     costs = [proxy.logged(reply)["cost"] for reply in (counted, estimated, spoken)]
     assert costs == pytest.approx([0.06, 0.06, 11 * 15e-6])
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "tokens"),
+    [
+        ("rerank", as_json({"results": [], "meta": {"tokens": {"input_tokens": 9}}}), (9, 0)),
+        ("images/generations", as_json({"data": [], "usage": {"input_tokens": 9, "output_tokens": 4}}), (9, 4)),
+        ("audio/transcriptions", as_events([DELTA, DONE]), (20, 3)),
+    ],
+)
+def test_a_forwarded_reply_gives_its_usage(proxy, host, path, reply, tokens):
+    host.play(reply)
+    with proxy.http() as http:
+        line = proxy.logged(http.post(f"/direct/{path}", json={"model": "theirs"}))
+    assert (line["prompt_tokens"], line["completion_tokens"]) == tokens
 
 
 @pytest.mark.parametrize("model", ["claude/claude-haiku-4-5", "box/small"])
