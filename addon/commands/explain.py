@@ -102,7 +102,10 @@ def explain(setup: Setup, path: Path, url: str | None, header_lines: list[str]) 
     for line in (first_line, *_decisions(exchange, assumptions), ""):
         print(printable(masker.url(line)))
     if isinstance(outcome, Respond):
-        raise ConfigError(printable(f"The request is refused with {outcome.status}: {exchange.report.trace.error}"))
+        error = exchange.report.trace.error or ""
+        if url is None and error.startswith("model: is required"):
+            error += " If its API has the model in the path, give that with --url."
+        raise ConfigError(printable(f"The request is refused with {outcome.status}: {error}"))
     if outcome is None:
         print("The model runs in the proxy's own process, so nothing is sent.")
     elif isinstance(outcome, Forward):
