@@ -140,6 +140,8 @@ class _PromptBuilder:
     def _fill(self, template: Published, messages: list[PromptMessage], tools: list[Tool], escaper: Escaper) -> str:
         """The model was trained on its template's forms, so the dialect writes only what has none there."""
         variables = template.controls.take_variables(self._sent.options, escaper, self._changes)
+        if self._forced or self._sent.json_format:
+            variables = template.controls.without_thinking(variables, self._changes)
         traits = template.traits
         if self._dialect and not (traits.writes_calls or traits.lists_tools):
             turns = self._with_tools(as_turns(messages, self._dialect), tools)
@@ -173,6 +175,8 @@ class _PromptBuilder:
             closer = ""
         if output_format.dialect:
             prompt = prompt.removesuffix(output_format.dialect.lead)
+        if output_format.dialect and start:  # without thinking, a template may open the frame of a prose answer
+            prompt = prompt.removesuffix(output_format.dialect.write_answer("", []))
         space = " " if start and prompt.endswith(":") else ""
         self._sent.prompt = prompt + space + start
         return closer

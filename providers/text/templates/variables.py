@@ -68,6 +68,14 @@ class Controls:
             changes.omit("chat_template_kwargs", f"dropped {unread[0][:64]!r}, which the template does not read")
         return escaper.deep({name: value for name, value in given.items() if name in self.names})
 
+    def without_thinking(self, variables: Json, changes: Changes) -> Json:
+        """For an answer whose start is set. A model that is told to think, and then kept from it, goes astray."""
+        if self.switch is None:
+            return variables
+        if variables.get(self.switch.variable, self.switch.off) != self.switch.off:
+            changes.inform("thinking", "switched off, since a forced call or an enforced format leaves no room for it")
+        return variables | self._switched(False)
+
     def take_variables(self, options: Json, escaper: Escaper, changes: Changes) -> Json:
         """Remove from a request's options what the template can honour. The rest is the provider's to report."""
         variables: Json = {}

@@ -594,3 +594,15 @@ def test_a_template_stops_when_its_caller_has_left(own, monkeypatch):
 def test_a_template_may_append_to_its_lists_but_not_to_the_routes(own):
     proxy = own(chatml(opening="{{ seen.append(1) or seen | length }}"), template_variables={"seen": []})
     assert [prompt_for(proxy, "Hi")[-1] for _ in range(2)] == ["1", "1"]
+
+
+@pytest.mark.parametrize(("fields", "changed"), [({}, set()), ({"thinking": {"type": "adaptive"}}, {"thinking"})])
+def test_a_model_is_not_told_to_think_before_a_forced_call(own, fields, changed):
+    proxy = own(chatml(opening="{{ '/no_think' if enable_thinking is false else '/think' }}"), json.dumps(OSLO[1]))
+    answer = proxy.chat(tools=[WEATHER], tool_choice="required", **fields)
+    assert (answer.calls, answer.changed) == ([OSLO], changed) and "/no_think<tool_call>" in proxy.sent["text_input"]
+
+
+def test_a_forced_call_does_not_stand_in_the_frame_of_an_answer(own):
+    proxy = own(chatml("", "", opening="<|open|>response<|sep|>"), tools="kimi-k3")
+    assert "assistant\n<|open|>tools<|sep|>" in prompt_for(proxy, "Hi", tool_choice="required")
