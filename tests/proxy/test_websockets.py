@@ -85,6 +85,15 @@ def test_a_conversation_goes_on_from_a_warm_up_with_nothing_stored(proxy, upstre
         assert create(other, previous_response_id=first["id"])["error"]["code"] == "previous_response_not_found"
 
 
+def test_openais_sdk_reads_the_events_and_the_errors(proxy, upstream):
+    upstream.play(claude_error(429), claude("ok"))
+    with proxy.sdk(key=KEY).responses.connect() as app:
+        app.response.create(model="m", input="Hi")
+        assert app.recv().status == 429
+        app.response.create(model="m", input="Hi")
+        assert next(event for event in app if event.type in ENDINGS).response.output_text == "ok"
+
+
 def test_an_unstored_response_may_continue_a_stored_one(proxy, upstream):
     upstream.play(claude("one"), claude("two"), claude("three"))
     with opened(proxy) as app:

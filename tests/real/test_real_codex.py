@@ -143,3 +143,13 @@ def test_on_a_terminal_it_needs_no_login_and_the_log_stays_off_its_screen(sandbo
     os.close(terminal)
     os.close(screen)
     assert any(b"Name a bird." in asked.body for asked in stand_in.asked) and b"endpoint=" not in shown
+
+
+def test_it_stays_on_its_websocket(sandbox, file, stand_in):
+    stand_in.play(ANTHROPIC.says(EDITS["default"][1]), ANTHROPIC.says("All done."))
+    mark = {"match": {"header": {"accept-encoding": "identity"}}, "request": {"set_headers": {"x-way": "socket"}}}
+    with serving(sandbox.folder, ANTHROPIC.config(stand_in) | {"rules": [mark]}) as proxy:
+        configure(sandbox, f'openai_base_url = "{proxy.url}/v1"')
+        done = sandbox.run(*EXEC, "Change old to new in a.txt.", env={"CODEX_API_KEY": "x"})
+    assert file.read_text() == "new\n" and "ERROR" not in done.stderr, done.stderr
+    assert [asked.headers.get("x-way") for asked in stand_in.asked] == ["socket", "socket"]

@@ -157,12 +157,12 @@ class ResponsesTurn(SocketTurn):
         elif kind == "error" or (kind is None and "error" in event):
             self._is_over = True
             error = event.get("error")
-            event = {"type": "error", "status": 502} | (event if is_object(error) else {"error": event})
+            event = {"status": 502} | (event if is_object(error) else {"error": event}) | {"type": "error"}
         elif is_object(response):
             response["previous_response_id"] = self._message.get("previous_response_id")
-            self._is_over = kind in LAST_EVENTS
-            if self._is_over and kind != "response.failed":
+            if kind in LAST_EVENTS and kind != "response.failed":
                 self._remember(response)
+        self._is_over |= kind in LAST_EVENTS
         return orjson.dumps(event | self._extra_fields())
 
     def _extra_fields(self) -> Json:
