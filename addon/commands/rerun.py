@@ -111,7 +111,7 @@ class _Comparison:
 
 def _with_original(again: Record, number: int, original: Record) -> Json:
     """So that the new record can show both answers by itself."""
-    first = original.whole_fields() | {"upstream": [], "request": {"method": "POST", "url": original.request.url}}
+    first: Json = original.whole_fields() | {"upstream": [], "request": {"method": "POST", "url": original.request.url}}
     first.pop("original", None)
     return again.whole_fields() | {"original_number": number, "original": first}
 

@@ -37,7 +37,7 @@ def _stored_items(record: Record) -> list[Json]:
 
 
 def _input_items(body: Json) -> list[Any]:
-    given = body.get("input") or []
+    given: Any = body.get("input") or []
     return given if is_list(given) else [{"role": "user", "content": given}]
 
 

@@ -21,7 +21,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from ...providers.apis import Match, find_recorded
 from ...providers.apis.recorded import Answer, Prompt, read_answer
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, compact, is_object, load_any, object_in, objects_in, text_in
+from ...providers.core.jsonio import Json, compact, is_list, is_object, load_any, object_in, objects_in, text_in
 from .appended_file import AppendedFile
 from .credential_fields import credentials_in
 from .packing import MAX_FAMILY, VERSION, Bodies, Packer, Recent, size_of, unpack
@@ -104,7 +104,10 @@ class Message(_Part):
     def payloads(self, exact: bool = False) -> list[Json]:
         """The JSON objects of a stream's events, or the one of a whole body."""
         events = self.events(exact)
-        return objects_in([_load(self.body, exact)] if events is None else [data for _, data in events])
+        if events is not None:
+            return objects_in([data for _, data in events])
+        document = _load(self.body, exact)
+        return objects_in(document if is_list(document) else [document])  # a stream may be one array
 
 
 class Failure(_Part):
@@ -167,7 +170,7 @@ class Record(_Part):
     original_number: int = 0
     is_incomplete: bool = False  # a body needs a line that is lost
 
-    @property
+    @cached_property
     def match(self) -> Match:
         return find_recorded(self.request.url, self.request.headers, self.endpoint)
 

@@ -28,8 +28,10 @@ _KEY_SHAPES = (
     re.compile(r"A(?:Iza[\w-]{35}|[KS]IA[A-Z0-9]{16}|BSK[\w+/]{100,}=*)(?![\w+/-])", re.ASCII),
 )
 # Each of those keys has one of these near its start.
-_KEY_MARKS = frozenset({"sk-", "xai-", "plx-", "vapi-", "hf_", "gsk_", "_pat_", "AIz", "AKIA", "ASIA", "ABSK"})
-_KEY_MARKS |= {"ghp_", "gho_", "ghs_", "ghu_"}
+_KEY_MARKS = frozenset(
+    {"sk-", "xai-", "plx-", "vapi-", "AIz", "AKIA", "ASIA", "ABSK"}
+    | {"hf_", "gsk_", "_pat_", "ghp_", "gho_", "ghs_", "ghu_"}
+)
 _MARK_LENGTH = 5
 _STARTS_A_WORD = re.compile(r"(?<![\w+/-])|(?<=\\[nrt])", re.ASCII)  # also after a line break in JSON
 _MAY_BE_ESCAPED = re.compile(r"[^\w.-]", re.ASCII)

@@ -38,11 +38,10 @@ def _collect(channels: _Channels, number: int, holder: Any, place: tuple[Any, ..
         if not _INDEXES.isdisjoint(holder):
             place = (*place, *[str(holder[name]) for name in _INDEXES if name in holder])
     for key, child in children:
-        kind: Any = type(child)
-        if kind is str:
+        if isinstance(child, str):
             if key not in _LABELS:
                 channels[place, is_named and key].append((number, holder, key))
-        elif (kind is dict or kind is list) and depth < _MAX_DEPTH:
+        elif isinstance(child, dict | list) and depth < _MAX_DEPTH:
             _collect(channels, number, child, (*place, key) if is_named else place, depth + 1)
 
 

@@ -127,3 +127,7 @@ def test_each_vendors_key_is_found_wherever_its_start_is_cut(start):
     for at in range(1, 12):
         body = b"".join(FRAMINGS["lines"][1]({"text": piece}) for piece in (key[:at], *key[at:]))
         assert b"[masked]" in mask_across_events(body, "application/x-ndjson", Masker([]))
+
+
+def test_the_events_of_an_array_are_read():
+    assert Message(body='[{"a": 1},\n{"a": 2}]').payloads() == [{"a": 1}, {"a": 2}]
