@@ -7,9 +7,11 @@ import webbrowser
 from pathlib import Path
 
 from ..config.document import ConfigError
+from ..viewer.index import RecordIndex
 from ..viewer.page.document import document
 from ..viewer.page.server import FollowedRecord, PageServer
-from .show import read_index, skip_reporter
+from .memory import tune_memory
+from .show import open_record, skip_reporter
 
 # Without a display, `webbrowser` would start a text browser in this terminal.
 _HAS_DESKTOP = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
@@ -20,7 +22,11 @@ def _private(path: str, flags: int) -> int:
 
 
 def write_page(path: Path, output: Path) -> int:
-    with read_index(path) as index:
+    tune_memory()
+    with open_record(path) as file:
+        index = RecordIndex(file, skip_reporter(path))
+        if next(index.read_on(), None) is None:
+            raise ConfigError(f"{path} holds no calls; make some with `dragoman serve --record FILE`.")
         if output.exists() and output.samefile(path):
             raise ConfigError(f"--output: {output} is the record itself")
         try:

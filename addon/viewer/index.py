@@ -67,6 +67,7 @@ class RecordIndex:
         self._entries: dict[int, _Entry] = {}
         self._recent: dict[int, Record] = {}
         self._last_differences: tuple[int, list[Difference]] = (0, [])  # a turn and its details both need them
+        self._last_reply: tuple[int, list[Block]] = (0, [])  # putting a stream together is most of the work
         self._line_number = 1  # of the next line, which is also its call's number
         self.offset = 0  # how far the file has been read
         self.calls: list[CallSummary] = []
@@ -112,6 +113,7 @@ class RecordIndex:
         answer = record.answer() if is_generation or record.status >= 400 else Answer([], Outcome())
         entry = _Entry(summarize(number, record, prompt.body, answer.facts), offset, added=[])
         self._entries[number] = entry
+        self._last_reply = number, answer.blocks
         if is_generation:
             self._place(entry, record, prompt, answer)
         self.calls.append(entry.summary)
@@ -217,4 +219,7 @@ class RecordIndex:
         previous = entry.summary.previous
         stored = self.record(previous).answer(exact).blocks if previous and prompt.continued_id else []
         sent, calls = paired_blocks(prompt, added, stored)
-        return Turn(edits, sent, record.answer(exact).blocks, calls, entry.departure)
+        last_number, reply = self._last_reply
+        if exact or last_number != number:
+            reply = record.answer(exact).blocks
+        return Turn(edits, sent, reply, calls, entry.departure)

@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from importlib.resources import files
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 
 from ..index import RecordIndex
@@ -79,13 +79,14 @@ class _Pieces:
 
 
 def _record_elements(index: RecordIndex, name: str) -> Iterator[str]:
+    """The rest of the file is read meanwhile, so that each call is parsed once."""
     pieces = _Pieces()
-    yield _element("overview", data.overview(index) | {"name": name})
-    for call in index.calls:
+    for call in chain(index.calls.copy(), index.read_on()):
         record = index.record(call.number)
         yield _element(f"turn-{call.number}", data.turn(index, call.number, record, pieces.pack))
         yield _element(f"details-{call.number}", data.details(index, call.number, record, pieces.pack))
         yield _element(f"pieces-{call.number}", pieces.take_unwritten())
+    yield _element("overview", data.overview(index) | {"name": name})
 
 
 def document(index: RecordIndex | None = None, name: str = "") -> Iterator[str]:
