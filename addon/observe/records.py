@@ -19,6 +19,7 @@ from typing import Any, BinaryIO
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from ...providers.apis import Match, find_recorded
+from ...providers.apis.api import Api
 from ...providers.apis.recorded import Answer, Prompt, read_answer
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, compact, is_list, is_object, load_any, object_in, objects_in, text_in
@@ -85,21 +86,35 @@ class Message(_Part):
         """The body as JSON, or None. Whoever reads it must leave it as it is."""
         return load_any(self.body.removeprefix("\ufeff"))
 
-    def events(self, exact: bool = False) -> list[tuple[str, Any]] | None:
-        """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
+    def _events(self, exact: bool) -> list[tuple[str, Any, bytes]] | None:
+        """Each with its bytes."""
         content = self.content
         framing = deframer_for(self.headers.get("content-type", ""), content)
         if framing is None:
             return None
-        events: list[tuple[str, Any]] = []
+        events: list[tuple[str, Any, bytes]] = []
         try:
             for name, data in framing.feed(content):
-                events.append((name, _event_data(name, data, exact)))
+                events.append((name, _event_data(name, data, exact), data))
             for name, data in framing.end():
-                events.append((name, _event_data(name, data, exact)))
+                events.append((name, _event_data(name, data, exact), data))
         except (ApiError, ValueError) as error:
-            events.append(("error", {"error": str(error)}))
+            events.append(("error", {"error": str(error)}, b'"error"'))
         return events
+
+    def events(self, exact: bool = False) -> list[tuple[str, Any]] | None:
+        """Each event's name and data, parsed if it is JSON. None if the body is no stream."""
+        events = self._events(exact)
+        return None if events is None else [(name, payload) for name, payload, _ in events]
+
+    def answer(self, api: Api, exact: bool = False) -> Answer:
+        events = None if self.body_base64 else self._events(exact)
+        if not events:
+            return read_answer(api, self.payloads(exact))
+        is_telling = api.facts.telling.search
+        first = events[0][1]  # it names the reply
+        telling = [payload for _, payload, data in events if payload is first or is_telling(data)]
+        return read_answer(api, objects_in([payload for _, payload, _ in events]), objects_in(telling))
 
     def payloads(self, exact: bool = False) -> list[Json]:
         """The JSON objects of a stream's events, or the one of a whole body."""
@@ -130,7 +145,7 @@ class UpstreamCall(_Part):
         return Prompt(find_recorded(self.request.url, {}).api, object_in(self.request.document))
 
     def answer(self) -> Answer:
-        return read_answer(find_recorded(self.request.url, {}).api, self.response.payloads() if self.response else ())
+        return (self.response or Message()).answer(find_recorded(self.request.url, {}).api)
 
 
 class Record(_Part):
@@ -181,7 +196,7 @@ class Record(_Part):
 
     def answer(self, exact: bool = False) -> Answer:
         """As the caller got it."""
-        return read_answer(self.match.api, self.reply.payloads(exact) if self.reply else ())
+        return (self.reply or Message()).answer(self.match.api, exact)
 
     def whole_fields(self) -> Json:
         """As a line of version 1 has them."""

@@ -1,6 +1,5 @@
 """A recorded request as a list of items and the tools on offer, and its reply as blocks."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..core.jsonio import Json, is_list, object_in, text_in
@@ -14,11 +13,13 @@ class Answer(NamedTuple):
     facts: Outcome
 
 
-def read_answer(api: Api, payloads: Iterable[Json]) -> Answer:
+def read_answer(api: Api, payloads: list[Json], telling: list[Json] | None = None) -> Answer:
+    """`telling` are those of the payloads that may hold facts, and not only output. By default all may."""
     draft = Draft()
     facts = api.facts(Outcome())
     for payload in payloads:
         api.transcript.see(draft, payload)
+    for payload in payloads if telling is None else telling:
         facts.see(payload)
     return Answer(list(draft.blocks()), facts.outcome)
 
