@@ -41,6 +41,7 @@ def write_page(path: Path, output: Path) -> int:
 def serve_page(path: Path, port: int) -> int:
     if path.is_fifo():
         raise ConfigError(f"{path} is a pipe, which cannot be followed; use --output")
+    tune_memory()
     try:
         record = FollowedRecord(path, skip_reporter(path))
     except OSError as error:

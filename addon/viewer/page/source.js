@@ -58,19 +58,30 @@ class ServedSource {
 const source = byId("overview") ? new EmbeddedSource() : new ServedSource();
 const TURNS_AT_ONCE = 50;
 const knownTurns = new Map(); // by their calls' numbers
+const pendingTurns = new Map(); // the loads under way, by the calls' numbers
 
-async function loadTurns(numbers) {
-  const missing = numbers.filter((number) => !knownTurns.has(number));
-  for (let start = 0; start < missing.length; start += TURNS_AT_ONCE) {
-    const batch = missing.slice(start, start + TURNS_AT_ONCE);
-    const turns = await source.turns(batch);
+async function loadBatch(numbers) {
+  try {
+    const turns = await source.turns(numbers);
     turns.forEach((turn, index) => {
       const answered = turn.sent.flatMap((block) => block.call ?? []);
       const blocks = [...turn.sent, ...answered, ...turn.reply, ...(turn.original?.reply ?? [])];
       for (const block of blocks) block.text = source.text(block.text);
       for (const edit of turn.edits) edit.lines = source.text(edit.lines);
-      knownTurns.set(batch[index], turn);
+      knownTurns.set(numbers[index], turn);
     });
+  } finally {
+    for (const number of numbers) pendingTurns.delete(number);
   }
+}
+
+async function loadTurns(numbers) {
+  const missing = numbers.filter((number) => !knownTurns.has(number) && !pendingTurns.has(number));
+  for (let start = 0; start < missing.length; start += TURNS_AT_ONCE) {
+    const batch = missing.slice(start, start + TURNS_AT_ONCE);
+    const load = loadBatch(batch);
+    for (const number of batch) pendingTurns.set(number, load);
+  }
+  await Promise.all(numbers.map((number) => pendingTurns.get(number)));
   return numbers.map((number) => knownTurns.get(number));
 }

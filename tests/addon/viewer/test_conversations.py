@@ -213,6 +213,17 @@ def test_results_follow_their_calls_whatever_their_order_and_ids(ids, order):
     assert "".join(block.text.strip('"') for block in index.turn(1, index.record(1)).sent[1:]) == "aAbBcCdDeEfF"
 
 
+def test_results_without_ids_follow_the_calls_of_their_tools():
+    calls = [{"functionCall": {"name": name, "args": {}}} for name in ("clock", "weather")]
+    results = [{"functionResponse": {"name": name, "response": {"is": name.upper()}}} for name in ("weather", "clock")]
+    contents = [{"parts": [{"text": "Rain?"}]}, {"role": "model", "parts": calls}, {"role": "user", "parts": results}]
+    proxy = recording()
+    proxy.request("POST", "/v1beta/models/m:generateContent", {"contents": contents}, None)
+    index = index_of(proxy.gateway.records)
+    shown = [(block.name, block.text) for block in index.turn(1, index.record(1)).sent[1:]]
+    assert shown == [("clock", "{}"), ("clock", "CLOCK"), ("weather", "{}"), ("weather", "WEATHER")]
+
+
 def test_a_result_finds_its_call_in_a_history_that_the_proxy_keeps():
     proxy = recording("anthropic", "claude-sonnet-4-5", claude(use("weather", {"city": "Oslo"})), claude("Wet."))
     tools = [{"type": "function", **WEATHER["function"]}]
