@@ -1,7 +1,11 @@
 """A caller's request, as either front hands it over."""
 
+import posixpath
+import re
 from dataclasses import dataclass
+from urllib.parse import parse_qsl, unquote
 
+from ..providers.apis import Match, find_endpoint
 from ..providers.core.errors import ApiError
 from ..providers.core.jsonio import Json
 from ..providers.core.steps import Origin
@@ -10,7 +14,25 @@ from ..providers.wire.request_json import RequestJson, load_request_json
 from .compression import TooLarge, decompress, is_encoded
 from .config.schema import Config
 
+_ESCAPE = re.compile(r"%([2-7][0-9a-f])", re.IGNORECASE)
+_NEEDS_NO_ESCAPE = re.compile(r"[\w.~/:-]", re.ASCII)
+_PARAMETERS = re.compile(r";[^/]*")
+_IS_IRREGULAR = re.compile(r"[%;]|/[/.]|/$")
+_MODEL_IN_PATH = re.compile(r"/models/(.+):\w+$|/model/(.+)/[\w-]+$|/deployments/([^/]+)/")
 _NOT_JSON = ("multipart/", "image/", "audio/", "video/", "application/octet-stream")
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    character = chr(int(found[1], 16))
+    return character if _NEEDS_NO_ESCAPE.match(character) else found[0]
+
+
+def normalised(path: str) -> str:
+    """As a lenient server reads it: no needless escapes, dot segments, `;` parameters, or extra slashes."""
+    if not _IS_IRREGULAR.search(path):
+        return path
+    plain = _PARAMETERS.sub("", _ESCAPE.sub(_unescaped, path))
+    return posixpath.normpath("/" + plain.lstrip("/"))
 
 
 @dataclass(slots=True)
@@ -33,6 +55,20 @@ class Incoming:
     @property
     def query(self) -> str:
         return self.target.partition("?")[2]
+
+    def endpoint_at_a_host(self) -> Match:
+        """What any host might take it for. A host may read the path leniently, and under any prefix."""
+        return find_endpoint(normalised(self.path), self.headers, direct=False)
+
+    def endpoint(self) -> Match:
+        return find_endpoint(self.path, self.headers, direct=True) if self.direct else self.endpoint_at_a_host()
+
+    def models_named(self, body: Json | None) -> list[object]:
+        """For a request that no endpoint takes. Its host may go by any of these."""
+        in_path = _MODEL_IN_PATH.search(normalised(self.path))
+        named: list[object] = [unquote(name) for name in in_path.groups() if name] if in_path else []
+        named += [value for name, value in parse_qsl(self.query) if name in ("model", "deployment")]
+        return [*named, body["model"]] if body and "model" in body else named
 
     @property
     def is_upload(self) -> bool:

@@ -7,11 +7,12 @@ from ...providers.backends.base import Provider
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json
 from ..config.patterns import ip_address
-from ..rules.paths import normalised
+from ..incoming import normalised
 
-# A POST to one of these starts work that is billed after the reply.
+# A POST to one of these starts work, or gives out a key for work, that is billed after the reply.
 _STARTS_A_JOB = re.compile(
     r"/(?:batches|fine_tuning/jobs|runs|videos|batchPredictionJobs|tuningJobs|model-invocation-job|async-invoke)$"
+    r"|/videos/[^/]+/remix$|/realtime/(?:client_secrets|sessions|transcription_sessions|calls)$|/auth_tokens$"
     r"|:(?:batchGenerateContent|asyncBatchEmbedContent|predictLongRunning)$",
     re.IGNORECASE,
 )
@@ -22,7 +23,7 @@ def require_countable(path: str, body: Json | None) -> None:
     if body and body.get("background") is True:
         what = "A response in the background"
     elif _STARTS_A_JOB.search(normalised(path)):
-        what = "A job that runs after its reply"
+        what = "Work that goes on after its reply"
     else:
         return
     message = f"{what} cannot be counted towards this client key's limits, so it is refused."

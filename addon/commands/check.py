@@ -79,7 +79,7 @@ def _reachable(setup: Setup, key: ClientKey) -> list[Target]:
             is_allowed = key.models is None or any(not is_exact(each) or route.matches(each) for each in key.models)
         if is_allowed:
             targets += setup.router.with_fallbacks(Target(route, route.model or name, name))
-    return [Target(each, each.model or target.model, "") for target in targets for each in target.route.destinations]
+    return [each for target in targets for each in target.destinations()]
 
 
 def _lacks_price(target: Target) -> bool:

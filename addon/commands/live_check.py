@@ -143,7 +143,7 @@ class _LiveCheck:
 
 
 def _destinations(route: Route, name: str) -> list[Target]:
-    return [Target(each, each.model or name, name) for each in route.destinations]
+    return Target(route, route.model or name, name).destinations()
 
 
 def _find(router: Router, name: str) -> list[Target]:

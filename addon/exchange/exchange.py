@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Generator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import orjson
 
-from ...providers.apis import Match, find_api, find_endpoint
+from ...providers.apis import Match, find_api
 from ...providers.apis.api import Api
 from ...providers.apis.base import Asked, ModelEndpoint, ResourceEndpoint
 from ...providers.apis.sockets import SocketSession
@@ -21,6 +22,7 @@ from ..access.authentication import presented_keys, require_model
 from ..access.client_keys import ClientKey
 from ..access.limits import Allowance
 from ..compression import is_encoded
+from ..filters.chain import Candidates, candidates
 from ..incoming import Incoming, head_too_large, read_body, too_large
 from ..observe import metrics
 from ..observe.trace import FORWARDED
@@ -54,6 +56,7 @@ class Exchange:
         self.setup = setup
         self.incoming = incoming
         self._as_it_came = (incoming.method, origin.url + incoming.target, incoming.headers)  # rules change `incoming`
+        self._before_rules = replace(incoming) if setup.filters else incoming
         self._encoding = incoming.headers.get("content-encoding", "")
         self._content_type = incoming.headers.get("content-type", "")
         self._has_form = False
@@ -149,7 +152,7 @@ class Exchange:
         """By the path as it is now: a rule may change it."""
         incoming = self.incoming
         if self.ours or self.edge.moved:
-            self._match = find_endpoint(incoming.path, incoming.headers, incoming.direct)
+            self._match = incoming.endpoint()
         else:
             self._match = find_api(incoming.path, incoming.headers)
 
@@ -243,40 +246,61 @@ class Exchange:
         for name, reason in changed.items():
             edge.changes.inform(name, reason)
 
-        _, endpoint, path = self._match
-        model = body and body.get("model")  # of a call that only a rule knows
-        runs_model = isinstance(endpoint, ModelEndpoint) and incoming.method == "POST"
-        if isinstance(endpoint, ModelEndpoint):
-            model = endpoint.model_name(path, body) or None
-            if self._has_form and not endpoint.takes_form:  # a rule has changed its path
-                raise ApiError(400, "This endpoint takes JSON, not a form.")
-            if runs_model and body is not None:
-                self._asked = endpoint.read(path, incoming.query, incoming.headers, body)
-                self.report.asked_for(self._asked)
+        models = self._read_call(body)
+        runs_model = isinstance(self._match.endpoint, ModelEndpoint) and incoming.method == "POST"
         if parse_error and edge.wanted_body and runs_model:
             raise parse_error  # its host might read it all the same, without the rule's doing
         if "upgrade" in incoming.headers and (accepting := self._accept_socket()):
             yield accepting
             return None
-        self._check_access(model, runs_model)
-        if endpoint and not edge.moved:
-            service = Service(self._gateway, self.setup, incoming, edge, self.report, reply, self._key, self._spending)
-            if self._asked and (target := service.find_target(self._asked)):
-                if self._asked.stream:
-                    yield reply.await_provider()
-                yield from service.run_model(ModelRequest(self._asked, len(raw), edge.changes), target)
-                return None
-            if isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest, body)):
+        self._check_access(models, runs_model)
+        if self._match.endpoint and not edge.moved:
+            if (yield from self._answer(body, len(raw), reply)):
                 return None
             if runs_model and parse_error and (incoming.direct or self.setup.router.routes):
                 # Its model is unknown, and a prompt that a route would have sent elsewhere must not go to this host.
                 raise parse_error
-        self._check_forwarding(model)
-        if isinstance(model, str) and len(model) <= MAX_MODEL_NAME_LENGTH:
-            self.report.trace.asked = model
-        if self.setup.filters and (self.ours or edge.moved):
-            unserved.require_unfiltered(self.setup, incoming, self.report.trace)
+        self._check_forwarding(models)
         return (yield from self._forward(raw, body))
+
+    def _read_call(self, body: Json | None) -> list[object]:
+        """Returns the models that the request names. Only one that no endpoint takes can name several."""
+        incoming = self.incoming
+        _, endpoint, path = self._match
+        if not isinstance(endpoint, ModelEndpoint):
+            return incoming.models_named(body)
+        if self._has_form and not endpoint.takes_form:  # a rule has changed its path
+            raise ApiError(400, "This endpoint takes JSON, not a form.")
+        if incoming.method == "POST" and body is not None:
+            self._asked = endpoint.read(path, incoming.query, incoming.headers, body)
+            self.report.asked_for(self._asked)
+        model = endpoint.model_name(path, body)
+        return [model] if model else []
+
+    def _filters(self) -> Candidates | None:
+        filters = self.setup.filters
+        return candidates(filters, [self.incoming, self._before_rules], self.report.trace.caller) if filters else None
+
+    def _answer(self, body: Json | None, size: int, reply: Reply) -> Steps[bool]:
+        """Returns whether the caller has its answer. If not, the request is another host's."""
+        service = Service(
+            self._gateway,
+            self.setup,
+            self.incoming,
+            self.edge,
+            self.report,
+            reply,
+            self._key,
+            self._spending,
+            self._filters(),
+        )
+        if self._asked and (target := service.find_target(self._asked)):
+            if self._asked.stream:
+                yield reply.await_provider()
+            yield from service.run_model(ModelRequest(self._asked, size, self.edge.changes), target)
+            return True
+        _, endpoint, path = self._match
+        return isinstance(endpoint, ResourceEndpoint) and (yield from service.look_up(endpoint, path.rest, body))
 
     def _accept_socket(self) -> Respond | None:
         """None if the request is to go on. The front makes an exchange of each message of an accepted socket."""
@@ -306,26 +330,32 @@ class Exchange:
                 self._find_endpoint()
             self.report.passed_edge(self._match.endpoint.name if self._match.endpoint else "other", edge.applied, raw)
 
-    def _check_forwarding(self, model: object) -> None:
+    def _check_forwarding(self, models: list[object]) -> None:
         incoming = self.incoming
-        if self.edge.moved:
-            return
         if incoming.direct:
             raise unserved.unknown_url(incoming, self._match.endpoint)
+        model = models[0] if models else None
+        if isinstance(model, str) and len(model) <= MAX_MODEL_NAME_LENGTH:
+            self.report.trace.asked = model
+        if (self.ours or self.edge.moved) and (filters := self._filters()):
+            unserved.require_unfiltered(self.setup, incoming, filters, models)
+        if self.edge.moved:
+            return
         if not self.ours:
             self.setup.access.require_allowed_destination(incoming.origin)
         elif self.setup.refuses_unrouted:
             unserved.require_harmless(self.setup, incoming, model)
 
-    def _check_access(self, model: object, runs_model: bool) -> None:
+    def _check_access(self, models: list[object], runs_model: bool) -> None:
         edge = self.edge
         if self.ours and edge.adds_credential:
             self.setup.access.require_allowed_origin(self.incoming)
         if self._key is None:
             return
-        is_look_up = not edge.moved and isinstance(self._match.endpoint, ResourceEndpoint)
+        is_look_up = not (edge.moved or models) and isinstance(self._match.endpoint, ResourceEndpoint)
         if runs_model or (edge.grants_access and not is_look_up):
-            require_model(self._key, model)
+            for model in models or [None]:
+                require_model(self._key, model)
 
     def _parse(self, raw: bytes) -> Steps[tuple[Json | None, dict[str, str], ApiError | None]]:
         """The body and its changed fields, or else a 400: what isn't JSON may suit the host that it was meant for."""

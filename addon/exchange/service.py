@@ -26,7 +26,7 @@ from ...providers.pipeline.attempt import Attempt
 from ...providers.pipeline.passthrough import pass_resource
 from ...providers.pipeline.recovery import serve
 from ..access.client_keys import ClientKey
-from ..filters.chain import FilterChain, matching_filters
+from ..filters.chain import Candidates, FilterChain
 from ..incoming import Incoming
 from ..routing.attempts import Attempts, Caller
 from ..routing.balancing import Affinity
@@ -61,6 +61,7 @@ class Service:
     reply: Reply
     key: ClientKey | None
     spending: Spending | None  # if the key has limits
+    filters: Candidates | None  # if there are any
 
     def _catalog(self) -> RouteCatalog:
         return RouteCatalog(self.setup.router, self.key, self.incoming.direct, self.gateway.offline)
@@ -98,9 +99,9 @@ class Service:
         rules.require_allowed()
         return rules
 
-    def _filters(self, request: ModelRequest | None, provider: str, changes: Changes) -> FilterChain | None:
-        trace = self.report.trace
-        filters = request and matching_filters(self.setup.filters, self.incoming, trace.caller, trace.asked, [provider])
+    def _filters(self, asked: Asked, target: Target, changes: Changes) -> FilterChain | None:
+        models = [asked.model, target.asked_as, target.model]
+        filters = self.filters and self.filters.matching(models, [target.route.upstream.name])
         return FilterChain(filters, changes, self.gateway.assumptions is not None) if filters else None
 
     def _new_attempt(
@@ -139,7 +140,7 @@ class Service:
             plan=plan,
             store=self._store(),
             reply=self.reply,
-            filters=self._filters(request, route.upstream.name, job.changes) if self.setup.filters else None,
+            filters=self._filters(request.asked, target, job.changes) if request and self.filters else None,
             on_resend=self.report.call_resent,
             outcome=Outcome(target.model, headers={"x-dragoman-fallback": target.asked_as} if is_fallback else {}),
         )

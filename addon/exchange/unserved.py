@@ -4,9 +4,8 @@ from ...providers.apis import ENDPOINTS
 from ...providers.apis.base import Endpoint, ModelEndpoint
 from ...providers.core.errors import ApiError
 from ...providers.pipeline.filtering import unfilterable
-from ..filters.chain import matching_filters
+from ..filters.chain import Candidates
 from ..incoming import Incoming
-from ..observe.trace import Trace
 from ..routing.model_hosts import is_harmless
 from .setup import Setup
 
@@ -16,12 +15,12 @@ def _holds_no_prompt(incoming: Incoming) -> bool:
     return "upgrade" not in incoming.headers and is_harmless(origin.host, origin.port, incoming.method, incoming.path)
 
 
-def require_unfiltered(setup: Setup, incoming: Incoming, trace: Trace) -> None:
+def require_unfiltered(setup: Setup, incoming: Incoming, filters: Candidates, models: list[object]) -> None:
     """For a request that would be forwarded, past the filters."""
     is_look_up = incoming.method in ("GET", "HEAD", "OPTIONS", "DELETE") and "upgrade" not in incoming.headers
     if is_look_up or _holds_no_prompt(incoming):
         return
-    if matching_filters(setup.filters, incoming, trace.caller, trace.asked, setup.providers_at(incoming.origin)):
+    if filters.matching(models, setup.providers_at(incoming.origin)):
         raise unfilterable(f"one that goes untranslated to {incoming.origin.authority}")
 
 

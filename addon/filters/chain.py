@@ -2,9 +2,9 @@
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError
@@ -15,6 +15,7 @@ from ...providers.core.request import Request
 from ...providers.core.steps import Steps
 from ..incoming import Incoming
 from ..rules.matching import match_head, match_model, match_provider
+from ..rules.rules import Rule
 from .loading import LoadedFilter
 from .threads import run_aside
 
@@ -23,18 +24,27 @@ logger = logging.getLogger("dragoman")
 _EVENT_TYPES = get_args(Event.__value__)
 
 
-def matching_filters(
-    filters: list[LoadedFilter], incoming: Incoming, caller: str | None, model: str | None, providers: list[str]
-) -> list[LoadedFilter]:
-    """`providers` has the names that the call's host goes by. An unknown model may be any."""
+class Candidates(NamedTuple):
+    """The filters whose conditions on the request's head hold, before the rules or after them."""
 
+    filters: list[LoadedFilter]
+
+    def matching(self, models: Sequence[object], providers: list[str]) -> list[LoadedFilter]:
+        """With the names that the call's model and its host go by. A model without one may be any."""
+
+        def matches(rule: Rule) -> bool:
+            if rule.providers is not None and all(match_provider(rule, name) is None for name in providers):
+                return False
+            return not models or match_model(rule, models) is not None
+
+        return [each for each in self.filters if matches(each.conditions)]
+
+
+def candidates(filters: list[LoadedFilter], forms: list[Incoming], caller: str | None) -> Candidates:
     def matches(each: LoadedFilter) -> bool:
-        rule = each.conditions
-        if rule.providers is not None and all(match_provider(rule, name) is None for name in providers):
-            return False
-        return match_head(rule, incoming, caller) is not None and (not model or match_model(rule, model) is not None)
+        return any(match_head(each.conditions, incoming, caller) is not None for incoming in forms)
 
-    return list(filter(matches, filters))
+    return Candidates(list(filter(matches, filters)))
 
 
 def _failure(loaded: LoadedFilter, cause: str) -> ApiError:

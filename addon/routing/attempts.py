@@ -147,7 +147,9 @@ class Attempts:
 
     def _note_success(self, target: Target) -> None:
         upstream = target.route.upstream
-        if upstream.health.succeeded(target.model) | upstream.health.succeeded(self._own_view(target)):
+        is_back_for_all = upstream.health.succeeded(target.model)
+        is_back_for_caller = upstream.health.succeeded(self._own_view(target))
+        if is_back_for_all or is_back_for_caller:
             logger.info("%r at %s is back.", target.model, upstream.name)
 
     def _note_failure(self, target: Target, error: ApiError) -> None:
@@ -263,7 +265,7 @@ def _judge_replicas(replica: Replica, attempt: Attempt, error: ApiError | None, 
         for suspect in suspects:
             if suspect.replica is not replica:
                 yield from ejection.note_failure(*suspect)
-    elif ejection.is_dead_or_hung(error):
+    elif ejection.is_surely_down(replica, error):
         yield from ejection.note_failure(replica, attempt, error)
     elif retrying.is_outage(error) or error.status == 404:
         if attempt.job.model in replica.health.outages:  # a trial has failed

@@ -11,7 +11,7 @@ from ...providers.core.steps import Steps
 from ..access.client_keys import ClientKey
 from ..access.uncountable import bills_for_calls
 from ..config.patterns import is_exact
-from .routes import Router, Target
+from .routes import Router
 from .upstreams import advice_for
 from .windows import context_window
 
@@ -32,10 +32,10 @@ class RouteCatalog:
         if target is None:
             return None
         windows: list[int | None] = []
-        for route in target.route.destinations:
-            is_own_server = not bills_for_calls(route.upstream.provider)  # a vendor has published its figure
+        for each in target.destinations():
+            is_own_server = not bills_for_calls(each.route.upstream.provider)  # a vendor has published its figure
             may_ask = is_own_server and not self.offline and time.monotonic() - self.began < _MAX_ASKING
-            windows.append((yield from context_window(Target(route, route.model or target.model, name), may_ask)))
+            windows.append((yield from context_window(each, may_ask)))
         return min(filter(None, windows), default=None)
 
     def _allows(self, name: str) -> bool:

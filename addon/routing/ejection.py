@@ -25,6 +25,12 @@ def is_dead_or_hung(error: ApiError) -> bool:
     return error.code in _DEAD_OR_HUNG
 
 
+def is_surely_down(replica: Replica, error: ApiError) -> bool:
+    """A single request can also cause a time-out or a broken reply."""
+    is_frozen = error.code == "upstream_timeout" and replica.frozen_at > replica.served_at
+    return error.code == "upstream_unreachable" or is_frozen
+
+
 def _is_ready(replica: Replica, job: Job, paths: list[str]) -> Steps[bool]:
     try:
         for path in paths:

@@ -44,6 +44,10 @@ class Target(NamedTuple):
     model: str  # as the provider knows it
     asked_as: str
 
+    def destinations(self) -> list["Target"]:
+        """One for each weight, or else just this one."""
+        return [Target(route, route.model or self.asked_as, self.asked_as) for route in self.route.shares] or [self]
+
     def fallback_on(self, first: "Target") -> list[schema.FallbackCause]:
         """A fallback without fallbacks of its own is left for the same causes as the first target."""
         return (self if self.route.settings.fallback else first).route.settings.fallback_on

@@ -1,10 +1,9 @@
 """Applies the rules to one caller's request, and keeps what they want done later."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
-from ...providers.apis import Match, find_endpoint
 from ...providers.apis.base import ModelEndpoint
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError
@@ -13,18 +12,14 @@ from ...providers.core.steps import Origin, Respond
 from ..config.patterns import parse_address
 from ..config.rule_schema import DirectReply
 from ..incoming import Incoming
-from ..observe.secrets import is_secret_name
 from .captures import Captures, fill_json, fill_text, require_plain_path
-from .credentials import PROTOCOLS, is_credential, parameter_names, protocols_without_keys
+from .credentials import PROTOCOLS, Credential, credentials_in, protocols_without_keys
 from .edits import HeaderEdits, edit_body, edited, edited_target, header_edits, without_parameters
 from .matching import MATCHED_PATH, match_head, match_model
 from .paths import with_model
 from .rules import Rule
 
 REFUSED_BY_RULE = "refused_by_rule"
-
-
-type Credential = tuple[Literal["header", "query"], str]  # where it stands, and its name
 
 
 def is_same_host(first: Origin, second: Origin) -> bool:
@@ -125,17 +120,13 @@ class Edge:
             return False
         if rule.reply or rule.upstream or not self._incoming.is_upload:
             return True
-        if isinstance(self._endpoint().endpoint, ModelEndpoint):
+        if isinstance(self._incoming.endpoint_at_a_host().endpoint, ModelEndpoint):
             return True
         later = self._rules[self._next_rule :]
         return any(each.request.path and self._match_head(each, caller) is not None for each in later)
 
-    def _endpoint(self) -> Match:
-        incoming = self._incoming
-        return find_endpoint(incoming.path, incoming.headers, incoming.direct)
-
     def _match_head(self, rule: Rule, caller: str | None) -> Captures | None:
-        if rule.adds_credential and not self._may_get_credential(rule):
+        if rule.credentials and not self._may_get_credential(rule):
             return None
         return match_head(rule, self._incoming, caller)
 
@@ -147,17 +138,20 @@ class Edge:
         origin = self._incoming.origin
         return not self._port_is_foreign or rule.host(f"{origin.host.lower()}:{origin.port}") is not None
 
-    def _model_for(self, rule: Rule, body: Json | None) -> object:
+    def _models_for(self, rule: Rule, body: Json | None) -> list[object]:
         """The name that is routed, which may stand in the path."""
-        if rule.model:
-            match = self._endpoint()
-            if isinstance(match.endpoint, ModelEndpoint):
-                return match.endpoint.model_name(match.path, body) or None
-        return body and body.get("model")
+        if rule.model is None:
+            return []
+        _, endpoint, path = self._incoming.endpoint_at_a_host()
+        if not isinstance(endpoint, ModelEndpoint):
+            return self._incoming.models_named(body)
+        name = endpoint.model_name(path, body)
+        at_provider = name.partition("/")[2] if rule.refuses_model and self._incoming.direct else ""
+        return [each for each in (name, at_provider) if each]
 
     def _apply_if_model_matches(self, rule: Rule, captures: Captures, body: Json | None) -> None:
         self.wanted_body |= rule.reads_body
-        from_model = match_model(rule, self._model_for(rule, body))
+        from_model = match_model(rule, self._models_for(rule, body))
         if from_model is None:
             return
         captures = captures | from_model
@@ -175,13 +169,13 @@ class Edge:
     def _edit_request(self, rule: Rule, captures: Captures, body: Json | None) -> None:
         incoming = self._incoming
         changes = rule.request
-        if rule.path and not changes.path and (changes.host or rule.adds_credential):
+        if rule.path and not changes.path and (changes.host or rule.credentials):
             require_plain_path(incoming.path)  # or `..` could lead out of what the rule matched
         if changes.host:
             self._move(changes.host, changes.keep_credentials)
             if rule.path and not rule.path(incoming.path):  # the new host may know only the rule's spelling
                 incoming.target = captures[MATCHED_PATH].in_path + incoming.target.removeprefix(incoming.path)
-        if rule.adds_credential:
+        if rule.credentials:
             self._note_credentials(rule)
         incoming.target = edited_target(incoming.target, changes, captures)
         self.request_headers |= header_edits(changes, captures)
@@ -191,11 +185,12 @@ class Edge:
 
     def _edit_body(self, rule: Rule, captures: Captures, body: Json) -> None:
         had_model = "model" in body
-        for field, reason in edit_body(body, rule.request, captures, rule.number):
+        _, endpoint, path = self._incoming.endpoint_at_a_host()
+        for field, reason in edit_body(body, rule.request, captures, rule.number, endpoint):
             self.body_edited = True
             if reason:
                 self.changes.inform(field, reason)
-        old = self._endpoint().path.model if "model" in rule.request.set_body else None
+        old = path.model if "model" in rule.request.set_body else None
         if old is None:
             return
         new = str(body["model"] if had_model else body.pop("model"))
@@ -211,16 +206,7 @@ class Edge:
         self.adds_credential = True
         names_host = (rule.host or rule.request.host) and not self._incoming.direct
         origin = self._incoming.origin if names_host else None
-        self._credentials |= {("header", name): origin for name in rule.request.set_headers if is_secret_name(name)}
-        self._credentials |= {("query", name): origin for name in rule.request.set_query if is_secret_name(name)}
-
-    def _callers_credentials(self) -> list[Credential]:
-        incoming = self._incoming
-        in_headers: list[Credential] = [("header", name) for name in incoming.headers if is_credential(name)]
-        in_query: list[Credential] = [
-            ("query", name) for name in parameter_names(incoming.query) if is_credential(name)
-        ]
-        return [each for each in (*in_headers, *in_query) if each not in self._credentials]
+        self._credentials |= dict.fromkeys(rule.credentials, origin)
 
     def _move(self, address: str, keeps_credentials: bool) -> None:
         incoming = self._incoming
@@ -234,7 +220,9 @@ class Edge:
         origin = Origin(tls, host, port or (443 if tls else 80))
         withheld = self._set_for_others(origin)
         if not keeps_credentials and (incoming.direct or not is_same_host(origin, incoming.origin)):
-            withheld += self._callers_credentials()
+            withheld += (
+                each for each in credentials_in(incoming.headers, incoming.query) if each not in self._credentials
+            )
             if PROTOCOLS in incoming.headers:
                 self.request_headers.setdefault(PROTOCOLS, protocols_without_keys(incoming.headers[PROTOCOLS]))
         self.request_headers |= {name: None for place, name in withheld if place == "header"}

@@ -1,9 +1,14 @@
 """Finds the credentials in a request, so that each stays with the host that it is for."""
 
 import re
+from collections.abc import Iterable
+from typing import Literal
 from urllib.parse import unquote_plus
 
+from ..config.rule_schema import CallChanges
 from ..observe.secrets import is_secret_name
+
+type Credential = tuple[Literal["header", "query"], str]  # where it stands, and its name
 
 PROTOCOLS = "sec-websocket-protocol"
 
@@ -14,8 +19,23 @@ def is_credential(name: str) -> bool:
     return (is_secret_name(name) or name == "sig") and not _NOT_CREDENTIALS.search(name)
 
 
-def parameter_names(query: str) -> list[str]:
-    return [unquote_plus(each.partition("=")[0]) for each in query.split("&") if each]
+def parameter_name(parameter: str) -> str:
+    return unquote_plus(parameter.partition("=")[0])
+
+
+def credentials_in(headers: Iterable[str], query: str) -> list[Credential]:
+    in_headers: list[Credential] = [("header", name) for name in headers if is_credential(name)]
+    in_query: list[Credential] = [
+        ("query", name) for name in map(parameter_name, query.split("&")) if is_credential(name)
+    ]
+    return in_headers + in_query
+
+
+def credentials_set_by(changes: CallChanges) -> list[Credential]:
+    found = credentials_in(changes.set_headers, "&".join([(changes.path or "").partition("?")[2], *changes.set_query]))
+    protocols = changes.set_headers.get(PROTOCOLS, "").replace(" ", "")
+    has_key = protocols != (protocols_without_keys(protocols) or "").replace(" ", "")
+    return [*found, ("header", PROTOCOLS)] if has_key else found
 
 
 def protocols_without_keys(protocols: str) -> str | None:

@@ -1,14 +1,16 @@
 """What a rule can change in a message: its headers, its path and query, and its JSON body."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote
 
+from ...providers.apis.base import Endpoint
 from ...providers.core.errors import ApiError
 from ...providers.core.jsonio import Json, is_object, object_in
 from ...providers.wire.json_paths import value_at
 from ..config.rule_schema import CallChanges, HeaderChanges
 from .captures import Captures, fill_header, fill_json, fill_path, fill_query, fill_text
+from .credentials import parameter_name
 
 type HeaderEdits = dict[str, str | None]  # None removes
 
@@ -29,7 +31,7 @@ def header_edits(changes: HeaderChanges, captures: Captures) -> HeaderEdits:
 
 
 def _without(parameters: list[str], names: Collection[str]) -> list[str]:
-    return [each for each in parameters if unquote_plus(each.partition("=")[0]) not in names]
+    return [each for each in parameters if parameter_name(each) not in names]
 
 
 def _joined(path: str, parameters: list[str]) -> str:
@@ -64,21 +66,21 @@ class BodyEdit(NamedTuple):
     reason: str | None  # None if the field was only added, so that nothing was lost
 
 
-def _remove_field(body: Json, dotted_name: str) -> Any:
+def _remove_field(body: Json, path: Sequence[str]) -> Any:
     """Returns the old value."""
-    *parents, name = dotted_name.split(".")
+    *parents, name = path
     return object_in(value_at(body, *parents)).pop(name, _ABSENT)
 
 
-def _set_field(body: Json, dotted_name: str, value: Any, rule_number: int) -> Any:
+def _set_field(body: Json, path: Sequence[str], value: Any, rule_number: int) -> Any:
     """Returns the old value."""
-    *parents, name = dotted_name.split(".")
+    *parents, name = path
     holder = body
     for parent in parents:
         if holder.get(parent) is None:
             holder[parent] = {}
         if not is_object(holder[parent]):
-            message = f"{parent}: should be an object, as rule {rule_number} sets {dotted_name}."
+            message = f"{parent}: should be an object, as rule {rule_number} sets {'.'.join(path)}."
             raise ApiError(400, message, param=parent)
         holder = holder[parent]
     old = holder.get(name, _ABSENT)
@@ -86,21 +88,27 @@ def _set_field(body: Json, dotted_name: str, value: Any, rule_number: int) -> An
     return old
 
 
-def edit_body(body: Json, changes: CallChanges, captures: Captures, rule_number: int) -> list[BodyEdit]:
+def edit_body(
+    body: Json, changes: CallChanges, captures: Captures, rule_number: int, endpoint: Endpoint | None = None
+) -> list[BodyEdit]:
     """Changes `body` in place."""
     edits: list[BodyEdit] = []
+
+    def path_of(dotted_name: str) -> Sequence[str]:
+        names = dotted_name.split(".")
+        return endpoint.field_path(body, names) if endpoint else names
 
     def note(dotted_name: str, old: Any, verb: str) -> None:
         had_value = old is not _ABSENT and old is not None
         edits.append(BodyEdit(dotted_name.partition(".")[0], f"{verb} by rule {rule_number}" if had_value else None))
 
     for name in changes.remove_body:
-        old = _remove_field(body, name)
+        old = _remove_field(body, path_of(name))
         if old is not _ABSENT:
             note(name, old, "removed")
     for name, template in changes.set_body.items():
         value = fill_json(template, captures)
-        old = _set_field(body, name, value, rule_number)
+        old = _set_field(body, path_of(name), value, rule_number)
         if old != value:
             note(name, old, "replaced")
     return edits

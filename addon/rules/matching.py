@@ -45,7 +45,7 @@ def _text_conditions(rule: Rule, incoming: Incoming, caller: str | None) -> Iter
 
 
 def _match_other_spelling(rule: Rule, matches: Matcher, incoming: Incoming) -> re.Match[str] | None:
-    if rule.adds_credential and not rule.request.host:  # a path that only looks like the rule's must not get it
+    if rule.credentials and not rule.request.host:  # a path that only looks like the rule's must not get it
         return None
     spellings = other_spellings(incoming, rule.endpoints, ignores_case=rule.reply is not None)
     return next(filter(None, map(matches, spellings)), None)
@@ -73,12 +73,13 @@ def match_head(rule: Rule, incoming: Incoming, caller: str | None) -> Captures |
     return captures
 
 
-def match_model(rule: Rule, model: object) -> Captures | None:
+def match_model(rule: Rule, models: Iterable[object]) -> Captures | None:
     if rule.model is None:
         return {}
-    if not isinstance(model, str) or len(model) >= _MAX_MODEL_LENGTH:
-        return None
-    return _match_any([rule.model], [model])
+    names = [model for model in models if isinstance(model, str) and len(model) < _MAX_MODEL_LENGTH]
+    if len(names) > _MAX_VALUES_OF_A_PARAMETER:
+        raise ApiError(400, f"The request names more than {_MAX_VALUES_OF_A_PARAMETER} models.")
+    return _match_any([rule.model], names)
 
 
 def match_provider(rule: Rule, provider: str) -> Captures | None:

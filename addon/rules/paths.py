@@ -1,31 +1,16 @@
 """The other paths that a request stands for. A rule matches them too, so that no spelling gets round it."""
 
-import posixpath
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
 from ...providers.apis import find_endpoint
-from ...providers.apis.base import Endpoint, PathParts
+from ...providers.apis.base import Endpoint, ModelEndpoint, PathParts
 from ..config.patterns import PLACEHOLDER, is_regex
-from ..incoming import Incoming
+from ..incoming import Incoming, normalised
 
-_ESCAPE = re.compile(r"%([2-7][0-9a-f])", re.IGNORECASE)
-_NEEDS_NO_ESCAPE = re.compile(r"[\w.~/:-]", re.ASCII)
-_PARAMETERS = re.compile(r";[^/]*")
+_MAX_OCCURRENCES = 16
 _ANYTHING = "zq9"  # stands for a placeholder while a rule's path is looked up
-
-
-def _unescaped(found: re.Match[str]) -> str:
-    character = chr(int(found[1], 16))
-    return character if _NEEDS_NO_ESCAPE.match(character) else found[0]
-
-
-def normalised(path: str) -> str:
-    """As a lenient server reads it: no needless escapes, dot segments, `;` parameters, or extra slashes."""
-    plain = _PARAMETERS.sub("", _ESCAPE.sub(_unescaped, path))
-    return posixpath.normpath("/" + plain.lstrip("/"))
 
 
 class NamedEndpoint(NamedTuple):
@@ -68,7 +53,9 @@ def other_spellings(incoming: Incoming, named: list[NamedEndpoint], ignores_case
     _, endpoint, parts = find_endpoint(path, incoming.headers, incoming.direct)
     if endpoint is None:
         return
-    yield f"/v1/{endpoint.name}/{parts.rest}".removesuffix("/")
+    if parts.model and isinstance(endpoint, ModelEndpoint):
+        parts = parts._replace(model=quote(endpoint.model_name(parts, None), safe=":"))
+    yield from endpoint.usual_paths(parts)
     for each in named:
         if each.endpoint is endpoint and (spelling := each.path_for(parts)):
             yield spelling
@@ -78,8 +65,9 @@ def with_model(incoming: Incoming, old: str, new: str) -> str | None:
     """The target of a request whose path names the model. None if it spells that name in an unusual way."""
     path, mark, query = incoming.target.partition("?")
     for spelling in (old, quote(old, safe=""), quote(old, safe=":")):
-        start, found, end = path.rpartition(spelling)
-        changed = start + quote(new, safe="") + end
-        if found and find_endpoint(changed, incoming.headers, incoming.direct).path.model == new:
-            return changed + mark + query
+        pieces = path.split(spelling, _MAX_OCCURRENCES)
+        for at in range(1, len(pieces)):
+            changed = spelling.join(pieces[:at]) + quote(new, safe="") + spelling.join(pieces[at:])
+            if find_endpoint(changed, incoming.headers, direct=False).path.model == new:
+                return changed + mark + query
     return None

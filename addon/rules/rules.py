@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..config import rule_schema
-from ..config.patterns import Matcher, glob, path_matcher, text_matcher
-from ..observe.secrets import is_secret_name
+from ..config.patterns import Matcher, glob, is_regex, path_matcher, text_matcher
+from .credentials import Credential, credentials_set_by
 from .paths import NamedEndpoint, endpoints_named_by
 
 
@@ -18,13 +18,14 @@ class Rule:
     headers: dict[str, Matcher]
     query: dict[str, Matcher]
     model: Matcher | None
+    refuses_model: bool  # by a name or a glob, and so also as PROVIDER/MODEL
     callers: list[Matcher] | None
     providers: list[Matcher] | None
     request: rule_schema.RequestChanges
     upstream: rule_schema.CallChanges | None
     reply: rule_schema.DirectReply | None
     response: rule_schema.HeaderChanges
-    adds_credential: bool  # to the caller's request
+    credentials: list[Credential]  # that it adds to the caller's request
     reads_body: bool
 
 
@@ -44,12 +45,13 @@ def build_rule(given: rule_schema.Rule, number: int) -> Rule:
         headers={name: text_matcher(pattern) for name, pattern in match.header.items()},
         query={name: text_matcher(pattern) for name, pattern in match.query.items()},
         model=text_matcher(match.model) if match.model else None,
+        refuses_model=bool(match.model and not is_regex(match.model) and given.reply and given.reply.status >= 400),
         callers=_matchers(match.caller),
         providers=_matchers(match.provider),
         request=request,
         upstream=given.upstream,
         reply=given.reply,
         response=given.response,
-        adds_credential=any(is_secret_name(name) for name in (*request.set_headers, *request.set_query)),
+        credentials=credentials_set_by(request),
         reads_body=bool(match.model or request.set_body or request.remove_body),
     )

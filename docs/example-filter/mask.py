@@ -10,8 +10,8 @@ from typing import Any
 from dragoman.providers import CallArguments, Event, Filter, MediaPart, Reasoning, Request, Text, ToolCall
 
 PATTERNS = (
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*-----END [A-Z ]*PRIVATE KEY-----",
-    r"(?<![A-Za-z])(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|hf_|AIza)[\w-]{16,}",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]{0,16000}?-----END [A-Z ]*PRIVATE KEY-----",
+    r"(?:(?<![A-Za-z])|(?<=\\[nrt]))(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|hf_|AIza)[\w-]{16,}",
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",
 )
 STAND_IN = re.compile(r"SECRET_[0-9a-f]{16}")

@@ -57,6 +57,14 @@ class Endpoint(ABC):
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
         """`direct` says that the proxy is the caller's base URL, and not its way to another host."""
 
+    def usual_paths(self, parts: PathParts) -> list[str]:
+        """As its API's documentation writes them, and so as rules do."""
+        return [f"/v1/{self.name}/{parts.rest}".removesuffix("/")]
+
+    def field_path(self, body: Json, names: list[str]) -> Sequence[str]:
+        """Where this body has a field that a rule names, if its API has several spellings."""
+        return names
+
 
 class ModelInfo(NamedTuple):
     name: str

@@ -5,6 +5,7 @@ from collections import deque
 from ..apis.reply_io import Writer
 from ..core.errors import ApiError
 from ..core.events import Event, Finish, Text, Usage
+from ..core.jsonio import Json
 from ..core.request import Request, text_message
 from ..core.steps import Steps, immediately
 from .attempt import Attempt, Filters
@@ -39,14 +40,16 @@ def filter_unanswerable(attempt: Attempt, request: Request) -> Steps[Request]:
     return result
 
 
-def filter_texts[T: list[str] | list[list[int]]](attempt: Attempt, texts: T) -> Steps[T | list[str]]:
-    """Filters see each text to embed or rank as a user's message."""
+def filter_texts[T: list[str] | list[list[int]]](attempt: Attempt, texts: T, options: Json) -> Steps[T | list[str]]:
+    """Filters see each text to embed or rank as a user's message. `options` is changed in place."""
     if attempt.filters is None:
         return texts
     messages = [text_message("user", text) for text in texts if isinstance(text, str)]
     if len(messages) < len(texts):
         raise unfilterable("token ids")
-    request = yield from filter_unanswerable(attempt, Request(messages))
+    request = yield from filter_unanswerable(attempt, Request(messages, options=options))
+    options.clear()
+    options |= request.options
     filtered = [message.text for message in request.messages if message.role == "user"]
     if len(filtered) != len(texts):
         raise ApiError(500, "A filter has added or removed a text to embed or rank.", code="filter_failed")

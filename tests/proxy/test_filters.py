@@ -17,7 +17,7 @@ from support.upstream import as_json
 
 EXAMPLE = ROOT / "docs" / "example-filter"
 SECRET = "sk-proj-0123456789abcdefghij"
-PEM = "-----BEGIN PRIVATE KEY-----\nMIIE\nvQ==\n-----END PRIVATE KEY-----"
+PEM = "-----BEGIN PRIVATE KEY-----\nProc-Type: 4\nMIIE\nvQ==\n-----END PRIVATE KEY-----"
 OWN_FILTERS = """
 import asyncio, threading
 from dragoman.providers import ApiError, Filter, Text
@@ -90,7 +90,7 @@ def test_a_body_that_would_pass_through_is_filtered_too(proxy, upstream):
     upstream.play(echo)
     client = anthropic.Anthropic(base_url=proxy.url, api_key="any", max_retries=0)
     call = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": PEM}}
-    result = {"type": "tool_result", "tool_use_id": "a", "content": f"KEY={SECRET}"}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": json.dumps(f"keys:\n{SECRET}")}
     turns = [("user", "Hi"), ("assistant", [call]), ("user", [result])]
     fields = {"model": "m", "messages": [{"role": role, "content": content} for role, content in turns]}
     fields["tools"] = [{"name": "weather", "input_schema": {"type": "object"}}]
@@ -109,14 +109,15 @@ def test_another_provider_gets_the_callers_own_request(proxy, upstream):
 
 def test_texts_to_embed_are_filtered(proxy, upstream):
     upstream.play(as_json({"data": [{"index": 0, "embedding": [1.0]}]}))
-    assert proxy.sdk().embeddings.create(model="vectors", input=SECRET).data[0].embedding == [1.0]
-    assert upstream.last.json["input"][0].startswith("SECRET_")
+    assert proxy.sdk().embeddings.create(model="vectors", input=SECRET, user=SECRET).data[0].embedding == [1.0]
+    assert upstream.last.json["input"][0].startswith("SECRET_") and SECRET.encode() not in upstream.last.body
 
 
 @pytest.mark.parametrize(
     ("path", "body", "headers"),
     [
         ("/v1/messages", chat("m"), {"x-forward": "1"}),
+        ("/v1/embeddings", {"model": "vectors", "input": SECRET}, {"x-forward": "1"}),
         ("/v1/files", {}, {"x-forward": "1"}),
         ("/v1/audio/speech", {"model": "vectors", "input": SECRET}, {}),
         ("/v1/embeddings", {"model": "vectors", "input": [1, 2]}, {}),

@@ -44,6 +44,9 @@ class Action(ModelEndpoint):
             return PathParts(unquote(model))
         return ModelEndpoint.match(self, path, headers, direct) if direct else None
 
+    def usual_paths(self, parts: PathParts) -> list[str]:
+        return [f"/model/{parts.model}/{self.action}"] if parts.model else []
+
     def model_name(self, path: PathParts, body: Json | None) -> str:
         return super().model_name(path, body) or text_in(body and body.get("modelId"))
 

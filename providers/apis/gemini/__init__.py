@@ -34,7 +34,7 @@ class Gemini(Api):
     transcript = GeminiTranscript()
 
     def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
-        return "x-goog-api-key" in headers or "x-goog-api-client" in headers
+        return "x-goog-api-key" in headers or "x-goog-api-client" in headers or path.startswith("/v1beta/")
 
     def error_reply(self, error: ApiError) -> ErrorReply:
         return ErrorReply(error.status, error_body(error))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from ...core.changes import Changes
-from ...core.jsonio import Json, object_in, objects_in, without_none
+from ...core.jsonio import Json, is_object, object_in, objects_in, without_none
 from ...core.request import TOKEN_LIMIT_FIELDS, Request
 from ...core.store import CallerStore
 from ...quirks.model import Quirks
@@ -48,6 +48,13 @@ class Action(ModelEndpoint):
         if found:
             return PathParts(found[1])
         return super().match(path, headers, direct) if direct else None
+
+    def usual_paths(self, parts: PathParts) -> list[str]:
+        return [f"/{version}/models/{parts.model}:{self.name}" for version in ("v1beta", "v1") if parts.model]
+
+    def field_path(self, body: Json, names: list[str]) -> Path:
+        is_wrapped = is_object(body.get("request")) and names[0] not in ("model", "request")  # by Code Assist
+        return spelt(body, "request", *names) if is_wrapped else spelt(body, *names)
 
     def model_name(self, path: PathParts, body: Json | None) -> str:
         return super().model_name(path, body).removeprefix("models/")

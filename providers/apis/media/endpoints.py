@@ -12,6 +12,8 @@ from .facts import MediaFacts
 _CHARACTERS_PER_SECOND = 15
 _AUDIO_TOKENS_PER_SECOND = 20
 
+_TOKENS_PER_IMAGE = 1056  # what OpenAI counts for a square one of medium quality
+
 
 class _OpenAIMedia(MediaEndpoint):
     facts = MediaFacts
@@ -63,6 +65,11 @@ class Speech(_OpenAIMedia):
 class Images(_OpenAIMedia):
     takes_form = True
     default_model = "dall-e-2"
+
+    def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
+        count = str(body.get("n"))[:3]
+        images = int(count) if count.isdecimal() else 1
+        return Usage(tokens_in(len(text_in(body.get("prompt")))), images * _TOKENS_PER_IMAGE)
 
 
 class Moderations(_OpenAIMedia):

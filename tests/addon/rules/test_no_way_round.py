@@ -123,3 +123,58 @@ def test_a_match_that_was_only_held_up_is_not_refused():
         return text
 
     assert _match_slowly(find, "a pattern", "a text") == "a text"
+
+
+GEMINI = {"contents": [{"parts": [{"text": "Hi"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("match", "path", "host"),
+    [
+        ({"model": "big"}, "/v1beta/models/big:generate%43ontent", "api.openai.com"),
+        ({"model": "big"}, "/model/big/converse/", "api.openai.com"),
+        ({"model": "big"}, "/v1/projects/p/publishers/google/models/big:predict", "api.openai.com"),
+        ({"model": "big"}, "/v1/realtime?model=big", "api.openai.com"),
+        ({"model": "big"}, "/v1beta/models/up/big:generateContent", None),
+        ({"path": "/v1beta/models/{rest*}"}, "/v1/models/big:generateContent", None),
+        ({"path": "/v1beta/models/big:generateContent"}, "/v1beta/models/models/big:generateContent", None),
+        ({"path": "/model/{rest*}"}, "/v1/model/big/converse", None),
+        ({"path": "/model/{name}/converse"}, "/model/arn:aws:bedrock:profile/big/converse", None),
+    ],
+)
+def test_a_model_in_a_path_is_seen_however_it_is_written(match, path, host):
+    proxy = with_rules({"match": match, "reply": {"status": 403}})
+    assert proxy.request("POST", path, GEMINI | {"model": "small"}, host=host).status == 403
+
+
+def test_an_escaped_path_does_not_get_a_prompt_past_the_routes():
+    assert with_rules().request("POST", "/v1/chat/%63ompletions", BODY, host="api.openai.com").text == "ok"
+
+
+def test_a_rule_sets_the_model_of_a_deployment_that_is_named_like_the_endpoint():
+    proxy = with_rules({"request": {"set_body": {"model": "small"}}})
+    proxy.request("POST", "/openai/deployments/chat/chat/completions", BODY)
+    assert proxy.sent["model"] == "small"
+
+
+def test_a_body_rule_follows_geminis_spelling():
+    proxy = with_rules({"request": {"set_body": {"generationConfig.maxOutputTokens": 5}}})
+    config = {"generation_config": {"max_output_tokens": 999, "temperature": 0.5}}
+    proxy.request("POST", "/v1beta/models/big:generateContent", GEMINI | config)
+    assert (proxy.sent["max_tokens"], proxy.sent["temperature"]) == (5, 0.5)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"path": "/x?key=secret"}, {"set_headers": {"sec-websocket-protocol": "a,openai-insecure-api-key.secret"}}]
+)
+def test_every_kind_of_credential_stays_with_its_host(edit):
+    proxy = with_rules({"match": {"host": "api.openai.com"}, "request": edit}, {"request": {"host": "own.invalid"}})
+    assert "secret" not in str(proxy.request("GET", "/x", host="api.openai.com").passed.call(b""))
+
+
+def test_a_keys_models_hold_for_each_name_in_a_forwarded_request():
+    proxy = with_rules(FOR_OPENAI, client_keys=[{"key": "anns-key", "models": ["small"]}])
+    answer = proxy.request(
+        "POST", "/v1/models/big:predict", {"model": "small"}, {"api-key": "anns-key"}, "api.openai.com"
+    )
+    assert answer.status == 403
