@@ -1,4 +1,4 @@
-"""Version 2 of a record's line, whose bodies copy from earlier ones. docs/records.md has the format."""
+"""Version 2 of a record's line, whose bodies copy from earlier ones. The manual has the format."""
 
 import base64
 import zlib

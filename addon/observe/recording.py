@@ -1,4 +1,4 @@
-"""Keeps the four messages of one call, within a limit, and makes its record. docs/records.md has the format."""
+"""Keeps the four messages of one call, within a limit, and makes its record. The manual has the format."""
 
 import base64
 import hashlib

@@ -45,7 +45,7 @@ def namespaces():
 
 def test_transparent_mode(namespaces, tmp_path, private_ca, home):
     in_app, in_router = namespaces
-    rules = (ROOT / "docs" / "interception.md").read_text().split("```nft\n")[1].split("```")[0]
+    rules = (ROOT / "docs" / "reference" / "interception.md").read_text().split("```nft\n")[1].split("```")[0]
     subprocess.run([*in_router, program("nft"), "-f", "-"], input=rules, text=True, check=True)
     config = {
         "allow_anonymous": True,

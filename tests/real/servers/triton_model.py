@@ -1,5 +1,5 @@
 """Scripted models for a real Triton. Each has the habits of the backend that it is named after, and refuses what that
-refuses. docs/triton.md names the releases."""
+refuses. docs/tested.md names the releases."""
 
 import base64
 import json
