@@ -138,7 +138,7 @@ def test_an_error_shows_no_key(load, text):
         (RULE + "{request: {keep_credentials: true}}", "without `host`"),
         (RULE + "{match: {model: m}, request: {set_query: {a: b}}}", "put it in `upstream`"),
         (RULE + "{match: {path: '/v1/{rest*}'}, request: {remove_query: a}}", "put it in `upstream`"),
-        (RULE + "{match: {path: '/v1/audio/{rest*}'}, request: {set_query: {a: b}}}", None),
+        (RULE + "{match: {path: '/v1/files/{rest*}'}, request: {set_query: {a: b}}}", None),
         (RULE + "{request: {host: a.invalid, set_query: {a: b}}}", None),
     ],
 )
