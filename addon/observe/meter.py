@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+from collections import deque
 from collections.abc import Mapping
 
 from ...providers.apis.facts import Facts
@@ -10,6 +12,7 @@ from ...providers.core.jsonio import Json, load_object
 from ...providers.wire.framing import framing_for
 from ..compression import Decompressor, is_encoded
 
+_USAGE_FIELD = re.compile(rb'"(usage\w*)"\s*:\s*(?=\{)')
 _MAX_KEPT_BODY = 512 * 1024
 _MAX_EVENT_SIZE = 16 * 1024 * 1024
 _MAX_DECOMPRESSED = 128 * 1024 * 1024
@@ -50,13 +53,15 @@ class ReplyMeter:
         self._facts.outcome.output_size += sum(map(len, self._facts.output.findall(event)))
 
     def _trailing_usage(self) -> Json:
-        """Of a reply that is too large to parse between two others, such as a batch of embeddings."""
-        _, _, after = self._tail.rpartition(b'"usage":')
+        """Of a reply that is too large to parse between two others, or that is a list of events, as Gemini's can be."""
+        found = deque(_USAGE_FIELD.finditer(self._tail), maxlen=1)
+        if not found:
+            return {}
         try:
-            usage, _ = json.JSONDecoder().raw_decode(after.decode(errors="replace").lstrip())
+            usage, _ = json.JSONDecoder().raw_decode(self._tail[found[0].end() :].decode(errors="replace"))
         except (ValueError, RecursionError):
             return {}
-        return {"usage": usage}
+        return {found[0][1].decode(): usage}
 
     def end(self) -> None:
         if self._framing is None:

@@ -60,3 +60,9 @@ def test_an_unreadable_reply_has_no_usage():
     meter.feed(b"not gzip")
     meter.end()
     assert facts.outcome.usage is None
+
+
+def test_a_stream_that_is_one_json_list_is_metered():
+    events = [{"usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": count}} for count in (1, 5)]
+    usage = metered("/v1beta/models/m:streamGenerateContent", json.dumps(events).encode(), "application/json", 1).usage
+    assert (usage.prompt, usage.completion) == (7, 5)
