@@ -9,6 +9,7 @@ demo: .venv/has-dragoman
 	.venv/bin/dragoman demo
 
 test: .venv/has-test
+	@.venv/bin/python -m compileall -q addon providers # hundreds of proxies start, also where Python writes no bytecode
 	$(PYTEST) --quiet --numprocesses 2 --dist loadfile
 
 coverage: .venv/has-dev

@@ -71,10 +71,11 @@ def load_object(data: bytes | str) -> Json | None:
 
 def load_any(data: str | bytes) -> Any:
     """For traffic that is only observed. None if it is no JSON."""
-    with suppress(orjson.JSONDecodeError):
+    try:
         return orjson.loads(data)
-    with suppress(ValueError, RecursionError):
-        return json.loads(data)  # it also takes half a surrogate pair, which clients do send
+    except orjson.JSONDecodeError:
+        with suppress(ValueError, RecursionError):
+            return json.loads(data)  # it also takes half a surrogate pair, which clients do send
     return None
 
 

@@ -38,6 +38,9 @@ class ChatTranscript(Transcript):
                 draft.start(index, self.item(choice["message"] | {"role": "assistant"}))
                 continue
             delta = object_in(choice.get("delta"))
+            if len(delta) == 1 and "content" in delta:  # nearly every event
+                draft.extend(index, delta["content"])
+                continue
             draft.extend(f"{index} thinking", delta.get("reasoning_content") or delta.get("reasoning"), "thinking")
             draft.extend(index, delta.get("content") or delta.get("refusal") or choice.get("text"))
             for call in _calls_in(delta):
