@@ -64,6 +64,7 @@ class Report:
         self._reply: Reply | None = None
         self._price_options: PriceOptions = ()
         self._routes_price: Rates | None = None
+        self._priced_model: tuple[str, Origin, str, str]  # of the latest look-up
         self._price_lookup: RatesLookup | None = None
         self._callbacks: list[Callable[[Trace], None]] = []
         self._skips: list[str] = []  # warnings
@@ -163,6 +164,12 @@ class Report:
         if price is None:
             self._look_up_price(provider.settings.type, provider.origin, provider.base_path, attempt.job.model)
 
+    def body_changed(self, body: Json) -> None:
+        """The route or a rule has edited the latest attempt's body, and perhaps its service tier."""
+        if self._price_lookup and self._asked:
+            options = self._asked.endpoint.price_options(body)
+            self._price_lookup = look_up_rates(*self._priced_model, options)
+
     def _count_under_way(self, provider: str | None) -> None:
         if self._under_way:
             self._under_way.dec()
@@ -251,7 +258,8 @@ class Report:
     def _look_up_price(self, provider_type: str, origin: Origin, path: str, model: str) -> None:
         """It is found on another thread while the provider works."""
         if self._gateway.assumptions is None:
-            self._price_lookup = look_up_rates(provider_type, origin, path, model, self._price_options)
+            self._priced_model = (provider_type, origin, path, model)
+            self._price_lookup = look_up_rates(*self._priced_model, self._price_options)
 
     def _unfinished_lookup(self) -> RatesLookup | None:
         lookup = self._price_lookup

@@ -94,7 +94,9 @@ class Service:
             return None
         # A field that is meant for the model's call would get a count of tokens refused.
         edits_bodies = request is not None and request.asked.endpoint.operation != "count"
-        rules = ProviderRules(edge.for_provider, name, replica.provider, edits_bodies)
+        rules = ProviderRules(
+            edge.for_provider, name, replica.provider, self.report.body_changed if edits_bodies else None
+        )
         edge.provider_chosen([rule.number for rule, _ in rules.matched], rules.reply_headers)
         rules.require_allowed()
         return rules
@@ -152,6 +154,7 @@ class Service:
         if route.defaults or route.overrides:
             body = with_route_fields(asked.endpoint, asked.body, route.defaults, route.overrides, attempt.job.changes)
             asked = asked._replace(body=body)
+            self.report.body_changed(body)
         steps = serve(attempt, asked)
         if self.spending and self.spending.allowance.counts_usage:
             return self._once_priced(steps, None if target is first else self.spending.admit_fallback(asked, target))

@@ -1,5 +1,6 @@
 """The rules that apply once an attempt's provider is known. They edit each finished call before it is signed."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import orjson
 
 from ...providers.backends.base import Provider
 from ...providers.backends.job import Job
-from ...providers.core.jsonio import load_object
+from ...providers.core.jsonio import Json, load_object
 from ...providers.core.steps import Call, Steps, compute
 from ...providers.wire.forms import dump_form, is_form, load_form
 from ..observe.secrets import is_secret_name
@@ -22,9 +23,16 @@ def _providers_captures(job: Job, call: Call) -> Captures:
 
 
 class ProviderRules:
-    def __init__(self, candidates: list[MatchedRule], name: str, provider: Provider[Any], edits_bodies: bool) -> None:
+    def __init__(
+        self,
+        candidates: list[MatchedRule],
+        name: str,
+        provider: Provider[Any],
+        on_body_edited: Callable[[Json], None] | None,
+    ) -> None:
+        """Without `on_body_edited`, bodies are left alone."""
         self._provider = provider
-        self._edits_bodies = edits_bodies
+        self._on_body_edited = on_body_edited
         self.matched: list[MatchedRule] = []
         self.reply_headers: HeaderEdits = {}
         for rule, captures in candidates:
@@ -51,8 +59,10 @@ class ProviderRules:
         """In place of the provider's own."""
         headers: HeaderEdits = {}
         if call.origin == self._provider.origin:  # a provider may also call others, as for a token
-            if call.body and self._edits_bodies:
-                yield from compute(len(call.body), partial(self._edit_body, job, call))
+            if call.body and self._on_body_edited:
+                body = yield from compute(len(call.body), partial(self._edit_body, job, call))
+                if body is not None:
+                    self._on_body_edited(body)
             headers = self._edit_target(job, call)
         call.headers = edited(call.headers, headers)
         yield from self._provider.authorize(job, call)
@@ -73,7 +83,7 @@ class ProviderRules:
             headers |= header_edits(changes, captures)
         return headers
 
-    def _edit_body(self, job: Job, call: Call) -> None:
+    def _edit_body(self, job: Job, call: Call) -> Json | None:
         content_type = call.headers.get("content-type", "")
         body = None
         for rule, captures in self.matched:
@@ -82,7 +92,7 @@ class ProviderRules:
                 continue
             body = body or (load_form(call.body, content_type) if is_form(content_type) else load_object(call.body))
             if body is None:
-                return
+                return None
             captures = captures | _providers_captures(job, call)
             for field, reason in edit_body(body, changes, captures, rule.number):
                 if reason:
@@ -91,3 +101,4 @@ class ProviderRules:
             call.body, call.headers["content-type"] = dump_form(body)
         elif body is not None:
             call.body = orjson.dumps(body)
+        return body

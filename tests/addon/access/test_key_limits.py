@@ -7,7 +7,7 @@ from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.setup import Setup
 from dragoman.addon.incoming import Incoming
 from dragoman.providers.core.steps import Call, Head, Offload, Origin, Respond
-from support.fakes import claude, claude_error
+from support.fakes import claude, claude_error, openai_host
 from support.offline import Offline, user
 from support.process import eventually, free_port
 from support.upstream import as_json, event
@@ -281,3 +281,15 @@ def test_a_small_charge_reaches_redis_without_another_request(redis_server):
     client, url = redis_server
     assert ask(limited({"tokens": "9m/h"}, store=url)).status == 200
     eventually(lambda: counted(client) == 15)
+
+
+def test_the_price_follows_the_tier_that_a_route_sends():
+    def cost(overrides, **fields):
+        providers = {"up": {"type": "openai", "base_url": "http://up.invalid", "api_key": "k"}}
+        routes = [{"model": "m", "to": "up/gpt-5", "overrides": overrides}]
+        proxy = limited({"tokens": "9m/d"}, providers=providers, routes=routes)
+        proxy.play(openai_host("ok"))
+        return float(ask(proxy, **fields).headers["x-dragoman-cost"])
+
+    assert cost({"service_tier": "priority"}) == cost({}, service_tier="priority") > cost({})
+    assert cost({"service_tier": None}, service_tier="priority") == cost({})
