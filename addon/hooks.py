@@ -24,7 +24,7 @@ from .exchange.gateway import Gateway
 from .exchange.reload import ConfigWatcher
 from .exchange.report import finish_reports
 from .exchange.setup import Setup
-from .observe.records import RecordFile
+from .observe.record_file import RecordFile
 from .observe.telemetry import configured_telemetry
 from .viewer.mitmweb import DragomanContentview
 

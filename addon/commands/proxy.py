@@ -28,7 +28,8 @@ from ..exchange.setup import Setup
 from ..hooks import Wiring
 from ..observe.log import StandardError
 from ..observe.log_output import LogOutput
-from ..observe.records import RecordFile, read_records
+from ..observe.record_file import RecordFile
+from ..observe.records import read_records
 from ..observe.replay import Replay
 from ..observe.tally import Tally
 from .memory import tune_memory

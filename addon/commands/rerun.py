@@ -12,7 +12,8 @@ from ...providers.core.estimates import prompt_tokens
 from ...providers.core.jsonio import Json
 from ..config.document import ConfigError
 from ..exchange.setup import Setup
-from ..observe.records import Record, RecordFile, RecordReader
+from ..observe.record_file import RecordFile
+from ..observe.records import Record, RecordReader
 from ..observe.secrets import printable
 from ..viewer.comparison import FAILED, NO_FIRST_ANSWER, other_arguments, verdict
 from ..viewer.listing import call_lines

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..config.document import ConfigError
-from ..observe.records import INCOMPLETE, RecordReader, as_line, open_seekable
+from ..observe.record_file import as_line
+from ..observe.records import INCOMPLETE, RecordReader, open_seekable
 from ..observe.secrets import printable
 from ..viewer.index import RecordIndex
 from ..viewer.listing import call_lines, listing, render_turn

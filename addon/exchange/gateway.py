@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..observe.metrics import Metrics
-from ..observe.records import RecordFile
+from ..observe.record_file import RecordFile
 from ..observe.replay import Replay
 from ..observe.tally import Tally
 from .setup import Setup

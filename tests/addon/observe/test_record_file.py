@@ -9,7 +9,8 @@ import pytest
 from dragoman.addon.observe import records
 from dragoman.addon.observe.deltas import apply_delta, delta
 from dragoman.addon.observe.packing import MAX_FAMILY
-from dragoman.addon.observe.records import RecordFile, RecordReader, read_records
+from dragoman.addon.observe.record_file import RecordFile
+from dragoman.addon.observe.records import RecordReader, read_records
 from support.fakes import claude, converse
 from support.offline import assistant, system, user
 from support.recorded import recording
