@@ -118,7 +118,7 @@ def test_a_file_stands_alone_after_a_rotation(tmp_path, long_session, rotate):
 
 
 def test_calls_that_a_stop_leaves_unwritten_are_counted(tmp_path, long_session, monkeypatch, caplog):
-    monkeypatch.setattr(records, "_PATIENCE", 0.01)
+    monkeypatch.setattr("dragoman.addon.observe.record_file._PATIENCE", 0.01)
     file = RecordFile(tmp_path / "calls.jsonl")
     disk = threading.Event()
     for call in long_session[0][:3]:
