@@ -73,7 +73,7 @@ def test_it_goes_on_after_reading_an_image_that_the_model_cannot_see(sandbox, st
     stand_in.play(model.calls("Read", {"file_path": str(image)}), model.says("I cannot see it."))
     with serving(sandbox.folder, model.config(stand_in)) as proxy:
         done = sandbox.run("claude", "-p", "Describe a.png.", env=by_base_url(proxy))
-    assert done.stdout == "I cannot see it.\n" and b"reads only text" in stand_in.last.body
+    assert done.stdout == "I cannot see it.\n" and b"The image that was here is left out" in stand_in.last.body
 
 
 def test_to_beats_a_cloud_that_it_was_set_up_for(sandbox, stand_in):

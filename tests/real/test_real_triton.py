@@ -77,6 +77,7 @@ def proxy(tmp_path_factory):
         },
         "routes": [{"model": f"agent-{name}", "to": f"gpu/{name}", "tools": "hermes"} for name in MODELS],
     }
+    config["routes"] += [{"model": f"plain-{name}", "to": f"gpu/{name}"} for name in MODELS]
     config["routes"].append({"model": "agent-named-25.05", "to": "named-vllm/vllm-25.05", "tools": "hermes"})
     with tritonserver(folder / "models", port, folder / "triton.log"), serving(folder, config) as running:
         yield running
@@ -89,7 +90,7 @@ def answer_of(proxy, model, question="Hi", stream=False, **fields):
 @pytest.mark.parametrize("way", ["direct", "h1", "h2"])
 @pytest.mark.parametrize("model", ["vllm", "vllm-25.05", "trtllm", "llmapi", "llmapi-as-shipped", "generic"])
 def test_each_backend_as_a_base_url_and_as_a_proxy(proxy, way, model, stream):
-    [choice] = ask(proxy.sdk(way), f"gpu/{model}", stream, stop=" END", temperature=0.5, seed=-1).choices
+    [choice] = ask(proxy.sdk(way), f"plain-{model}", stream, stop=" END", temperature=0.5, seed=-1).choices
     emoji = "\ufffd" * 3 if stream and model == "trtllm" else "😀"  # an ensemble's stream has lost it
     assert (choice.message.content, choice.finish_reason) == (f"Version 2 {emoji}", "stop")
 
