@@ -36,7 +36,7 @@ def _install_wheel(home: Path, requirement: str) -> None:
     _run(home, python, "-m", "pip", "install", "--quiet", "uv")  # pip cannot override a pin
     (home / "overrides.txt").write_text(_OVERRIDES)
     # Unlike pip, uv leaves compiling to the first start, which would count against the peer.
-    options = ["--quiet", "--native-tls", "--compile-bytecode", "--override", "overrides.txt"]
+    options = ["--quiet", "--system-certs", "--compile-bytecode", "--override", "overrides.txt"]
     _run(home, python, "-m", "uv", "pip", "install", *options, requirement)
 
 
