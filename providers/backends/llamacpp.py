@@ -7,7 +7,7 @@ from ..apis.decoder import Decoder
 from ..apis.llamacpp.encode import LLAMA_PROMPT
 from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request
-from ..core.jsonio import Json, is_list, read_count
+from ..core.jsonio import Json, is_list, object_in, read_count
 from ..core.request import MediaPart, Request
 from ..core.steps import Call, Steps
 from ..fitting.capabilities import Capabilities, Wants
@@ -58,35 +58,43 @@ class LlamaCpp(OpenAICompatible[LlamaSettings]):
         properties = yield from self._properties(job)
         return read_count(properties["default_generation_settings"]["n_ctx"])  # of one slot
 
-    def _knows_tools(self, job: Job) -> Steps[bool]:
+    def _template_abilities(self, job: Job) -> Steps[Json]:
         try:
             properties = yield from self._properties(job)
         except ApiError as error:
             if error.status >= 500:
                 raise
-            return True  # an older server, which doesn't say
-        return properties.get("chat_template_caps", {}).get("supports_tools", True)
+            return {}  # an older server, which doesn't say
+        return object_in(properties.get("chat_template_caps"))
 
-    def _require_tools(self, job: Job) -> Steps[None]:
-        """The server drops tools without a word when the model's template has no place for them."""
-        if job.assumes("the model's own template has a place for tools"):
-            return
-        if not (yield from self.lookups.get(f"the tools of {job.model}", lambda: self._knows_tools(job))):
+    def _handles_tools(self, job: Job) -> Steps[bool]:
+        """Without a word, the server drops tools that the template doesn't list, and calls that it doesn't write."""
+        if job.assumes("the model's own template lists tools and writes calls"):
+            return True
+        abilities = yield from self.lookups.get(f"the tools of {job.model}", lambda: self._template_abilities(job))
+        lists_tools = abilities.get("supports_tools", True)
+        writes_calls = abilities.get("supports_tool_calls", lists_tools)
+        if not (lists_tools or writes_calls):
             raise bad_request(
                 "tools", "this model's template ignores tools. Give the route a dialect, like `tools: hermes`."
             )
+        return lists_tools and writes_calls
 
     def prepare(self, job: Job, wants: Wants) -> Steps[Capabilities]:
-        if wants.prompt or wants.dialect:
-            return Capabilities(LLAMA_PROMPT, self._quirks(job, LLAMA_PROMPT.rows), adds_bos=True, enforces_calls=True)
-        if wants.tools and wants.tool_choice != "none":
-            yield from self._require_tools(job)
+        is_routes_choice = wants.prompt or wants.dialect
+        offers_tools = wants.tools and wants.tool_choice != "none"
+        if is_routes_choice or (offers_tools and not (yield from self._handles_tools(job))):
+            quirks = self._quirks(job, LLAMA_PROMPT.rows)
+            return Capabilities(
+                LLAMA_PROMPT, quirks, adds_bos=True, enforces_calls=True, needs_auto_dialect=not is_routes_choice
+            )
         return (yield from super().prepare(job, wants))
 
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
         native = yield from super().native(job, endpoint, body)
-        if native and body.get("tools") and body.get("tool_choice") != "none":
-            yield from self._require_tools(job)
+        offers_tools = body.get("tools") and body.get("tool_choice") != "none"
+        if native and offers_tools and not (yield from self._handles_tools(job)):
+            return None
         return native
 
     def count_tokens(self, job: Job, request: Request) -> Steps[int | None]:

@@ -80,3 +80,4 @@ class Capabilities(NamedTuple):
     takes_images: bool = False
     default_template: str = ""  # the built-in one that this model must have, whatever its dialect's is
     default_dialect: str = ""
+    needs_auto_dialect: bool = False  # the server mishandles this model's tools, so the route acts as `tools: auto`

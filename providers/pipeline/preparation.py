@@ -13,7 +13,7 @@ from ..core.steps import Steps
 from ..fitting.capabilities import Wants
 from ..fitting.fit import Fitted, fit
 from ..fitting.options import stops_to_send
-from ..text.prompt_format import PromptFormat, prompt_format_for
+from ..text.prompt_format import FROM_SERVERS_TEMPLATE, PromptFormat, prompt_format_for
 from ..text.prompting import PromptedRequest, build_prompt
 from .attempt import Attempt
 
@@ -51,6 +51,8 @@ def prepare(attempt: Attempt, request: Request) -> Steps[PromptFormat | None]:
     job.capabilities = yield from provider.prepare(job, wants)
     if request.prompt is not None or not (wants.dialect or job.capabilities.format.is_prompt):
         return None
+    if job.capabilities.needs_auto_dialect:
+        prompting = FROM_SERVERS_TEMPLATE
     return (yield from prompt_format_for(prompting, job.capabilities, lambda: provider.chat_template(job), job.changes))
 
 

@@ -11,7 +11,7 @@ from ..core.jsonio import Json
 from ..core.steps import Offload, Steps
 from ..fitting.capabilities import Capabilities
 from .detection.detection import Findings
-from .detection.model_template import ModelTemplate, wrong_dialect
+from .detection.model_template import AUTO, ModelTemplate, wrong_dialect
 from .dialects import DIALECTS
 from .parsing.base import Dialect
 from .parsing.output_format import OutputFormat, output_format_of
@@ -31,6 +31,9 @@ class Prompting(NamedTuple):
     @property
     def needs_prompt(self) -> bool:
         return self.template is not None or (self.dialect is not None and self.dialect.needs_prompt)
+
+
+FROM_SERVERS_TEMPLATE = Prompting(ModelTemplate(None, {}, AUTO))
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,15 +30,17 @@ class Hermes(Dialect):
     closers = (*(f"</{tag[1:]}" for tag in _TAGS), "</function>")
 
     def offer(self, turns: list[Turn], tools: list[Tool], demands: str) -> list[Turn]:
+        """Small models talk about a call, and make none, unless the offer names the tags. Measure any change."""
         if not tools:
             return turns
         listed = "\n".join(spaced(tool.wrapped()) for tool in tools)
         return with_system(
             turns,
             "# Tools",
-            "You can call functions when they help with the user's request.",
-            f"These are their signatures:\n<tools>\n{listed}\n</tools>",
-            "To call one, write a JSON object with its name and arguments, in tags like these:\n"
+            "You can call one or more functions to help with the user's query.\n"
+            f"Their signatures are within <tools></tools> XML tags:\n\n<tools>\n{listed}\n</tools>",
+            "For every call, return one json object with the function's name and arguments "
+            "within <tool_call></tool_call> XML tags:\n"
             '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>',
             demands,
             default=DEFAULT_PERSONA,

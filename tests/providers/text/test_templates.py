@@ -361,6 +361,18 @@ def test_a_name_that_the_hub_lacks_fails_its_requests_and_the_check(hub):
         described(proxy)
 
 
+@pytest.mark.parametrize("lacking", ["supports_tools", "supports_tool_calls"])
+def test_on_llama_cpp_a_plain_route_reads_the_calls_that_the_server_cannot(lacking):
+    abilities = {"supports_tools": True, "supports_tool_calls": True, lacking: False}
+    properties = as_json({"chat_template": chatml(), "chat_template_caps": abilities})
+    completion = as_json({"content": '<tool_call>{"name": "weather"}</tool_call>'})
+    proxy = routed("llamacpp", "llm", properties, properties, completion)
+    assert proxy.chat(tools=[WEATHER]).calls == [("weather", {})]
+    assert proxy.last.path == "/completion"
+    proxy.chat()
+    assert proxy.last.path == "/v1/chat/completions"
+
+
 def test_on_llama_cpp_auto_takes_the_servers_template():
     properties = as_json({"chat_template": "{{ bos_token }}" + chatml(), "bos_token": "<s>", "eos_token": "</s>"})
     completion = as_json({"content": '<tool_call>{"name": "weather"}</tool_call>'})
