@@ -9,16 +9,28 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from . import load, report
 from .answers import check
 from .client import Client, Target
 from .formats import TRITON_METADATA
+from .operations import RERANK, SOCKET, TRANSCRIPTION
 from .processes import prepare
 from .report import FAILED, Failures, table
-from .servers import CLAUDE, MODEL, Gateway, anthropic_config, anthropic_provider, dragoman, stand_in, url
-from .workloads import WORKLOADS, Json, Order, Workload, chat_request, png_data_url
+from .servers import (
+    CLAUDE,
+    MODEL,
+    Gateway,
+    anthropic_config,
+    anthropic_provider,
+    dragoman,
+    stand_in,
+    url,
+    with_other_model,
+)
+from .workloads import CONVERSE, GEMINI, OLLAMA, WORKLOADS, Json, Order, Workload, chat_request, png_data_url
 
 PATHS = {
     "anthropic": "Chat to Anthropic",
@@ -27,8 +39,27 @@ PATHS = {
     "messages": "Messages to Triton, Hermes dialect",
     "bedrock": "Chat to Bedrock",
     "flows": "Chat to Anthropic, as mitmproxy flows",
+    "gemini": "Gemini to Anthropic",
+    "converse": "Converse to Anthropic",
+    "ollama": "Ollama to Anthropic",
+    "socket": "Responses over a WebSocket to Anthropic",
+    "filter": "Chat to Anthropic, with the manual's filter",
+    "record": "Chat to Anthropic, recorded",
+    "rerank": "Rerank of 5 and of 1,000 documents",
+    "upload": "Transcription of 10 kB and of 5 MB",
 }
-_ENDPOINTS = {"responses": "/v1/responses", "messages": "/v1/messages"}
+_ENDPOINTS = {
+    "responses": "/v1/responses",
+    "messages": "/v1/messages",
+    "gemini": GEMINI,
+    "converse": CONVERSE,
+    "ollama": OLLAMA,
+    "socket": SOCKET,
+    "rerank": RERANK,
+    "upload": TRANSCRIPTION,
+}
+_WITHOUT_STREAMS = ("rerank", "upload")
+_FILTER = Path(__file__).resolve().parent.parent / "docs/example-filter/mask.py"
 
 
 class Load(NamedTuple):
@@ -61,14 +92,17 @@ def config_for(path: str, upstream: Target) -> Json:
         case "bedrock":
             provider = {"type": "bedrock", "region": "us-east-1", "base_url": url(upstream)}
             route = {"to": f"upstream/us.anthropic.{CLAUDE}-20250929-v1:0"}
+        case "filter":
+            return anthropic_config(upstream) | {"filters": [{"use": f"{_FILTER}:MaskSecrets"}]}
         case _:
-            return anthropic_config(upstream) | {"fast_path": path != "flows"}
+            return with_other_model(anthropic_config(upstream), upstream) | {"fast_path": path != "flows"}
     return {"providers": {"upstream": provider}, "routes": [{"model": MODEL, **route}]}
 
 
 @contextmanager
 def dragoman_on(path: str, upstream: Target) -> Iterator[Gateway]:
-    with dragoman(config_for(path, upstream), upstream) as gateway:
+    options = ("--record", "calls.jsonl") if path == "record" else ()
+    with dragoman(config_for(path, upstream), upstream, *options) as gateway:
         endpoint = _ENDPOINTS.get(path, gateway.target.path)
         gateway.target = replace(gateway.target, path=endpoint, tool=path in ("triton", "messages"))
         yield gateway
@@ -79,6 +113,9 @@ def measure_paths(paths: list[str], keys: list[str], upstream: Target, seconds: 
     for path in paths:
         with failures.attempt(path), dragoman_on(path, upstream) as gateway:
             for key in keys:
+                if path in _WITHOUT_STREAMS and WORKLOADS[key].stream:
+                    cells[path, key] = ""
+                    continue
                 with failures.attempt(f"{path}, {key}"), gateway.server.explaining():
                     cost = asyncio.run(load.cpu_ms(gateway.server, gateway.target, WORKLOADS[key], seconds))
                     cells[path, key] = f"{cost:.2f}"

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import orjson
+from botocore.eventstream import EventStreamBuffer
 
 from .client import Reply
-from .workloads import TOOL_NAME, Json, Order
+from .workloads import CONVERSE, GEMINI, OLLAMA, TOOL_NAME, Json, Order
 
 _FINISH_REASONS = {"end_turn": "stop", "tool_use": "tool_calls"}
 
@@ -27,8 +28,27 @@ class Answer:
     error: str = ""
     token_times: list[float] = field(default_factory=list)
 
+    def add_call(self, name: str, arguments: Json | str) -> None:
+        self.tool += name
+        self.arguments += arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
+
+    def finish_properly(self) -> None:
+        self.finish = "tool_calls" if self.tool else "stop"
+
+
+def _aws_events(reply: Reply) -> Iterator[tuple[float, Json]]:
+    frames = EventStreamBuffer()
+    for arrived, piece in reply.pieces:
+        frames.add_data(piece)
+        for frame in frames:
+            payload = orjson.loads(frame.payload)
+            yield arrived, {"error": payload} if ":exception-type" in frame.headers else payload
+
 
 def _events(reply: Reply) -> Iterator[tuple[float, Json]]:
+    if (b"content-type", b"application/vnd.amazon.eventstream") in reply.headers:
+        yield from _aws_events(reply)
+        return
     if not reply.streamed:
         yield reply.ended, orjson.loads(reply.body())
         return
@@ -36,7 +56,7 @@ def _events(reply: Reply) -> Iterator[tuple[float, Json]]:
     for arrived, piece in reply.pieces:
         *lines, rest = (rest + piece).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
+            if (data := line.removeprefix(b"data:").strip()).startswith(b"{"):
                 yield arrived, orjson.loads(data)
 
 
@@ -66,7 +86,7 @@ def _read_responses(answer: Answer, event: Json) -> None:
                 answer.tool += item.get("name", "")
                 answer.arguments += item.get("arguments", "")
     if event.get("response", event).get("status") == "completed":
-        answer.finish = "tool_calls" if answer.tool else "stop"
+        answer.finish_properly()
 
 
 def _read_anthropic(answer: Answer, event: Json) -> None:
@@ -80,18 +100,51 @@ def _read_anthropic(answer: Answer, event: Json) -> None:
     answer.finish = _FINISH_REASONS.get(fields.get("stop_reason"), answer.finish)
 
 
-_READERS = {"responses": _read_responses, "messages": _read_anthropic}
+def _read_gemini(answer: Answer, event: Json) -> None:
+    for candidate in event.get("candidates", ()):
+        for part in candidate.get("content", {}).get("parts", ()):
+            answer.text += part.get("text", "")
+            if call := part.get("functionCall"):
+                answer.add_call(call["name"], call["args"])
+        if candidate.get("finishReason") == "STOP":
+            answer.finish_properly()
+
+
+def _read_converse(answer: Answer, event: Json) -> None:
+    piece = event.get("delta") or event.get("start") or {}
+    for block in event["output"]["message"]["content"] if "output" in event else [piece]:
+        answer.text += block.get("text", "")
+        call = block.get("toolUse", {})
+        answer.add_call(call.get("name", ""), call.get("input", ""))
+    answer.finish = _FINISH_REASONS.get(event.get("stopReason"), answer.finish)
+
+
+def _read_ollama(answer: Answer, event: Json) -> None:
+    answer.text += event["message"]["content"]
+    for call in event["message"].get("tool_calls", ()):
+        answer.add_call(call["function"]["name"], call["function"]["arguments"])
+    if event["done"] and event["done_reason"] == "stop":
+        answer.finish_properly()
+
+
+_READERS = {
+    "/v1/responses": _read_responses,
+    "/v1/messages": _read_anthropic,
+    GEMINI: _read_gemini,
+    CONVERSE: _read_converse,
+    OLLAMA: _read_ollama,
+}
 
 
 def read(reply: Reply, path: str) -> Answer:
     """The path that was asked says which format the reply must be in."""
     answer = Answer()
-    reader = _READERS.get(path.rpartition("/")[2], _read_chat)
+    reader = _READERS.get(path, _read_chat)
     try:
         for arrived, event in _events(reply):
             before = len(answer.text)
-            if event.get("error"):
-                answer.error = event["error"]["message"]
+            if error := event.get("error"):
+                answer.error = error if isinstance(error, str) else error["message"]
             else:
                 reader(answer, event)
             if len(answer.text) > before:

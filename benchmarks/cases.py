@@ -4,13 +4,15 @@ import random
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 from .answers import Answer, WrongAnswerError, check, read
 from .client import Client, Reply
 from .odd_callers import ODD_CALLERS, Scene
+from .operations import OPERATIONS
 from .servers import MODEL
-from .workloads import Order, Workload, request_for
+from .workloads import CONVERSE, GEMINI, OLLAMA, Order, Workload, request_for
 
 IMPATIENT_MODEL = "impatient"  # its route gives up after a few seconds of silence
 TEXT_MODEL = "text"  # it is on Triton, so that every endpoint is translated
@@ -70,6 +72,15 @@ MIX = [
 ]
 
 
+for api, path in {"Gemini": GEMINI, "Converse": CONVERSE, "Ollama": OLLAMA}.items():
+    MIX += [
+        Case(f"{api}, whole", 3, _WHOLE, path=path),
+        Case(f"{api}, streamed", 2, _PACED, path=path),
+        Case(f"{api}, tool call", 1, _STREAM, "tool", path),
+        Case(f"{api}, an agent's history", 0.5, _HISTORY, path=path),
+        Case(f"{api}, dropped in mid-stream", 0.5, _PACED, "drop", path),
+    ]
+MIX += [Case(name, 1.5, _WHOLE, scene=partial(operation, workload=_WHOLE)) for name, operation in OPERATIONS.items()]
 MIX += [Case(each.name, each.weight, _WHOLE, scene=each.scene) for each in ODD_CALLERS]
 _WEIGHTS = {
     hang_ups: list(accumulate(case.weight if hang_ups or not case.hang_up else 0 for case in MIX))
@@ -97,9 +108,8 @@ def _judge(case: Case, order: Order, reply: Reply) -> Answer:
 
 
 async def _send(client: Client, case: Case, order: Order) -> Reply:
-    payload = request_for(case.path, case.model, case.workload, order, tool=case.act == "tool")
-    request = replace(client.target, path=case.path).encode(payload)
-    return await client.send(request, hang_up_at=b" word1" if case.hang_up else b"")
+    path, body = request_for(case.path, case.model, case.workload, order, tool=case.act == "tool")
+    return await client.send(client.target.encode(body, path), hang_up_at=b" word1" if case.hang_up else b"")
 
 
 class Tally:

@@ -1,6 +1,7 @@
 """An HTTP/1.1 client that only notes what arrived when, so that no parsing of bodies falls inside a timing."""
 
 import asyncio
+import re
 import socket
 import ssl
 import time
@@ -11,8 +12,13 @@ from typing import cast
 
 import httptools
 import orjson
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
 
 from .workloads import Json
+
+_STREAM_TYPES = (b"text/event-stream", b"application/x-ndjson", b"application/vnd.amazon.eventstream")
+_LAST_MESSAGE = re.compile(rb'"type":"(response\.(completed|failed|incomplete)|error)"')
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Target:
     tunnel: str | None = None  # use the port as a proxy to this HTTPS host
     signature: tuple[bytes, bytes] | None = None  # a header that every reply must have
 
-    def encode(self, payload: Json | bytes) -> bytes:
+    def encode(self, payload: Json | bytes, path: str = "") -> bytes:
         body = payload if isinstance(payload, bytes) else orjson.dumps(payload)
         headers = {
             "host": self.tunnel or f"127.0.0.1:{self.port}",
@@ -37,7 +43,7 @@ class Target:
             "content-length": len(body),
         } | self.headers
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        return f"POST {self.path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+        return f"POST {path or self.path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
 
 @dataclass
@@ -94,7 +100,7 @@ class _Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         self._reply.headers.append((name.lower(), value))
         if name.lower() == b"content-type":
-            self._reply.streamed = value.startswith(b"text/event-stream")
+            self._reply.streamed = value.startswith(_STREAM_TYPES)
 
     def on_headers_complete(self) -> None:
         self._reply.status = self._parser.get_status_code()
@@ -120,6 +126,7 @@ class Client:
         self.target = target
         self._timeout = timeout
         self._connection: _Connection | None = None
+        self._socket: ClientConnection | None = None
 
     async def send(self, request: bytes, hang_up_at: bytes = b"", reads_after: float = 0) -> Reply:
         """Raises OSError: a TimeoutError if the whole reply takes longer than the client's timeout."""
@@ -137,9 +144,29 @@ class Client:
             raise
 
     def close(self) -> None:
+        if self._socket:
+            self._socket.transport.abort()
+            self._socket = None
         if self._connection:
             self._connection.transport.abort()
             self._connection = None
+
+    async def send_over_socket(self, request: Json) -> Reply:
+        """One response on a WebSocket, which is kept for the next. Its messages come back as lines."""
+        reply = Reply(time.perf_counter(), status=200, streamed=True)
+        try:
+            async with asyncio.timeout(self._timeout):
+                if not self._socket or self._socket.close_code:
+                    address = f"ws://127.0.0.1:{self.target.port}/v1/responses"
+                    self._socket = await connect(address, proxy=None, ping_interval=None, compression=None)
+                await self._socket.send(orjson.dumps({"type": "response.create"} | request), text=True)
+                while not (reply.pieces and _LAST_MESSAGE.search(reply.pieces[-1][1])):
+                    message = await self._socket.recv(decode=False)
+                    reply.pieces.append((time.perf_counter(), message + b"\n"))
+        except WebSocketException as error:
+            raise ConnectionError(f"the socket broke: {error}") from None
+        reply.ended = time.perf_counter()
+        return reply
 
     async def _connect(self) -> _Connection:
         loop = asyncio.get_running_loop()

@@ -132,3 +132,10 @@ def triton(order: Order, request: Json, stream: bool) -> Json | Stream:
     if not stream:
         return outputs[0] if len(outputs) == 1 else {"error": "generate expects model to produce exactly 1 response"}
     return Stream("text/event-stream; charset=utf-8", [], [b"data: %b\n\n" % orjson.dumps(o) for o in outputs], [])
+
+
+def ranking(request: Json) -> Json:
+    """As vLLM answers. The longer a document, the better its score."""
+    scores = [len(document) / 1e6 for document in request["documents"]]
+    results = [{"index": index, "relevance_score": score} for index, score in enumerate(scores)]
+    return {"results": results, "usage": {"total_tokens": _INPUT_TOKENS}}

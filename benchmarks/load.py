@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from .answers import Answer, WrongAnswerError, check
 from .client import Client, Reply, Target
+from .operations import OPERATIONS
 from .processes import Server, ServerError
 from .workloads import WORKLOADS, Order, Workload, request_for
 
@@ -35,7 +36,11 @@ def percentile(values: list[float], rank: float) -> float:
 async def ask(client: Client, workload: Workload) -> tuple[Reply, Answer]:
     target = client.target
     order = Order.new(workload)
-    reply = await client.send(target.encode(request_for(target.path, target.model, workload, order, tool=target.tool)))
+    if target.path in OPERATIONS:
+        reply = await OPERATIONS[target.path](client, order, workload)
+        return reply, Answer(token_times=[reply.ended])
+    path, body = request_for(target.path, target.model, workload, order, tool=target.tool)
+    reply = await client.send(target.encode(body, path))
     if target.signature and target.signature not in reply.headers:
         raise WrongAnswerError(f"no header {target.signature}", reply)
     return reply, check(reply, target.path, order, workload.stream)

@@ -145,7 +145,7 @@ async def counted_tokens(client: Client, order: Order) -> Reply:
 
 class OddCaller(NamedTuple):
     name: str
-    weight: float  # beside about 130 for all ordinary cases
+    weight: float  # beside about 155 for all ordinary cases
     scene: Scene
 
 

@@ -22,6 +22,7 @@ from .workloads import Json
 MODEL = "bench"  # what callers ask for
 CLAUDE = "claude-sonnet-4-5"  # what gateways ask the stand-in for
 FAKE_KEY = "sk-ant-not-a-key"
+OTHER_MODEL = "other"  # it ranks and transcribes
 INTERCEPTED = "llm.invalid"
 
 _FAKE_AWS = {
@@ -89,8 +90,14 @@ def anthropic_config(upstream: Target) -> Json:
     }
 
 
+def with_other_model(config: Json, upstream: Target) -> Json:
+    config["providers"]["other"] = {"type": "vllm", "base_url": f"{url(upstream)}/v1"}
+    config["routes"].append({"model": OTHER_MODEL, "to": "other/model"})
+    return config
+
+
 @contextmanager
-def dragoman(config: Json, upstream: Target) -> Iterator[Gateway]:
+def dragoman(config: Json, upstream: Target, *options: str) -> Iterator[Gateway]:
     """`dragoman serve`, on its defaults but for `config`. Its folder is mitmproxy's `confdir`."""
     program = os.environ.get("DRAGOMAN") or str(Path(sys.executable).with_name("dragoman"))
     program = os.path.abspath(shutil.which(program) or program)
@@ -98,7 +105,7 @@ def dragoman(config: Json, upstream: Target) -> Iterator[Gateway]:
     with scratch("dragoman") as folder:
         file = folder / "mitm.conf"
         file.write_bytes(orjson.dumps(config | {"mitmproxy": {"confdir": str(folder)}}))  # JSON is YAML
-        command = [program, "serve", "--config", file, "--listen", f"127.0.0.1:{port}"]
+        command = [program, "serve", "--config", file, "--listen", f"127.0.0.1:{port}", *options]
         with start(command, folder, lambda: answers_200(port, "/healthz"), _FAKE_AWS | trusting(upstream)) as server:
             yield Gateway(server, Target(port, MODEL), folder)
 

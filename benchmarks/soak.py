@@ -16,7 +16,7 @@ from .formats import TRITON_METADATA
 from .odd_callers import large_image
 from .processes import prepare
 from .report import Failures, progress, table
-from .servers import CLAUDE, Gateway, anthropic_config, dragoman, stand_in, url
+from .servers import CLAUDE, Gateway, anthropic_config, dragoman, stand_in, url, with_other_model
 from .workloads import Json, Workload
 
 MAX_GROWTH_MB = 40
@@ -116,7 +116,7 @@ def parse_options() -> argparse.Namespace:
 
 def soak_config(upstream: Target, flows: bool) -> Json:
     """The limits on memory are the defaults. Those on time are short, so that many callers run into them."""
-    config = anthropic_config(upstream)
+    config = with_other_model(anthropic_config(upstream), upstream)
     config["providers"]["gpu"] = {"type": "triton", "backend": "vllm", "base_url": url(upstream)}
     config["routes"] += [
         {"model": IMPATIENT_MODEL, "to": f"claude/{CLAUDE}", "timeout": 3},

@@ -53,6 +53,8 @@ class StandIn(asyncio.Protocol):
             self._fail(400, f"Only {len(body)} of {order.least_bytes} bytes arrived.")
         elif order.act.isdigit():
             self._fail(int(order.act), f"Refused {order.nonce}, as ordered.")
+        elif path.endswith("/audio/transcriptions"):
+            self._send(200, {"text": order.answer()})
         elif order.act != "mute":
             self._answer(path, order, orjson.loads(body))
 
@@ -62,6 +64,8 @@ class StandIn(asyncio.Protocol):
                 reply = formats.anthropic(order, request)
             case "count_tokens":
                 reply = {"input_tokens": order.tokens}
+            case "rerank":
+                reply = formats.ranking(request)
             case "converse" | "converse-stream":
                 reply = formats.bedrock(order, path.endswith("stream"))
             case "generate" | "generate_stream":

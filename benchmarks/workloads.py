@@ -24,6 +24,12 @@ TOOL: Json = {
     "parameters": {"type": "object", "properties": {"phrase": {"type": "string"}}, "required": ["phrase"]},
 }
 
+# The paths of the APIs that stream in their own ways.
+GEMINI = "/v1beta/models/{model}:generateContent"
+CONVERSE = "/model/{model}/converse"
+OLLAMA = "/api/chat"
+_STREAM_PATHS = {GEMINI: "/v1beta/models/{model}:streamGenerateContent?alt=sse", CONVERSE: f"{CONVERSE}-stream"}
+
 _AGENT_TOOLS = 20
 _BYTES_PER_CALL = 2000  # of history, so that 100 kB has 50 calls
 _CALLS_OF_GROWTH = 21
@@ -209,10 +215,84 @@ def messages_request(model: str, workload: Workload, order: Order, *, tool: bool
     return body
 
 
-def request_for(path: str, model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
-    """In the API that the path names."""
-    build = {"responses": responses_request, "messages": messages_request}.get(path.rpartition("/")[2], chat_request)
-    return build(model, workload, order, tool=tool)
+@cache
+def _gemini_history(size: int) -> list[Json]:
+    contents: list[Json] = [{"role": "user", "parts": [{"text": _TASK["content"]}]}]
+    for turn in _turns(size):
+        call = {"functionCall": {"name": turn.tool, "args": turn.arguments}}
+        result = {"functionResponse": {"name": turn.tool, "response": {"output": turn.result}}}
+        contents.append({"role": "model", "parts": [{"text": turn.remark}, call]})
+        contents.append({"role": "user", "parts": [result]})
+    return [*contents, {"role": "model", "parts": [{"text": _PAUSE["content"]}]}] if size else []
+
+
+def gemini_request(model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
+    body: Json = {
+        "contents": [*_gemini_history(workload.history_bytes), {"role": "user", "parts": [{"text": order.prompt()}]}]
+    }
+    if workload.history_bytes:
+        body["systemInstruction"] = {"parts": [{"text": _INSTRUCTIONS}]}
+    if tools := _tools(workload.history_bytes > 0, tool):
+        body["tools"] = [{"functionDeclarations": tools}]
+    return body
+
+
+@cache
+def _converse_history(size: int) -> list[Json]:
+    messages: list[Json] = [{"role": "user", "content": [{"text": _TASK["content"]}]}]
+    for turn in _turns(size):
+        call = {"toolUse": {"toolUseId": turn.id, "name": turn.tool, "input": turn.arguments}}
+        result = {"toolResult": {"toolUseId": turn.id, "content": [{"text": turn.result}]}}
+        messages.append({"role": "assistant", "content": [{"text": turn.remark}, call]})
+        messages.append({"role": "user", "content": [result]})
+    return [*messages, {"role": "assistant", "content": [{"text": _PAUSE["content"]}]}] if size else []
+
+
+def converse_request(model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
+    last = {"role": "user", "content": [{"text": order.prompt()}]}
+    body: Json = {"messages": [*_converse_history(workload.history_bytes), last]}
+    if workload.history_bytes:
+        body["system"] = [{"text": _INSTRUCTIONS}]
+    specs = [
+        {"name": each["name"], "description": each["description"], "inputSchema": {"json": each["parameters"]}}
+        for each in _tools(workload.history_bytes > 0, tool)
+    ]
+    if specs:
+        body["toolConfig"] = {"tools": [{"toolSpec": spec} for spec in specs]}
+    return body
+
+
+@cache
+def _ollama_history(size: int) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": _INSTRUCTIONS}, _TASK]
+    for turn in _turns(size):
+        call = {"function": {"name": turn.tool, "arguments": turn.arguments}}
+        messages.append({"role": "assistant", "content": turn.remark, "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_name": turn.tool, "content": turn.result})
+    return [*messages, _PAUSE] if size else []
+
+
+def ollama_request(model: str, workload: Workload, order: Order, *, tool: bool = False) -> Json:
+    body = chat_request(model, workload, order, tool=tool)
+    del body["max_tokens"]
+    return body | {"messages": [*_ollama_history(workload.history_bytes), body["messages"][-1]]}
+
+
+_BUILDERS = {
+    "/v1/responses": responses_request,
+    "/v1/messages": messages_request,
+    GEMINI: gemini_request,
+    CONVERSE: converse_request,
+    OLLAMA: ollama_request,
+}
+
+
+def request_for(path: str, model: str, workload: Workload, order: Order, *, tool: bool = False) -> tuple[str, Json]:
+    """The full path and the body, in the API that `path` names."""
+    body = _BUILDERS.get(path, chat_request)(model, workload, order, tool=tool)
+    if workload.stream:
+        path = _STREAM_PATHS.get(path, path)
+    return path.format(model=model), body
 
 
 def png_data_url(size: int) -> str:

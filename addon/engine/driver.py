@@ -16,6 +16,7 @@ from ...providers.core.steps import (
     Offload,
     Read,
     ReadHead,
+    Relay,
     Reserve,
     Respond,
     Signal,
@@ -110,6 +111,7 @@ class Driver:
         self._replies: dict[Call, ReplyBuffer] = {}
         self._awaited: Read | ReadHead | None = None
         self._deadline = 0.0  # of that read
+        self._relay: Relay | None = None  # if that read is for one
         self._pending: asyncio.Handle | Task | None = None  # what else it may be waiting for
         self._signal: Signal | None = None
         self._keep_alive: KeepAlive | None = None
@@ -190,6 +192,7 @@ class Driver:
     def _release(self) -> None:
         self._done = True
         self._keep_alive = None
+        self._relay = None
         self._watch = None
         self._runner.drivers.discard(self)
         self._stop_waiting()
@@ -254,18 +257,12 @@ class Driver:
         """Returns the step's result, or `_WAITING`. The steps of each token come first."""
         if type(step) is Read or type(step) is ReadHead:
             result = self._take(step)
-            if result is not None:
-                return result
-            self._awaited = step
-            self._deadline = time.monotonic() + step.timeout
-            return _WAITING
+            return self._await(step) if result is None else result
         if type(step) is Write:
-            self._wrote_since_tick = True
-            self._caller.write(step.data)
-            backlog = self._caller.backlog()
-            if backlog > _SMALL_BUFFER or backlog > self._config.max_buffer_size:
-                return self._limit_backlog(backlog)
-        elif type(step) is Respond:
+            return self._write(step.data)
+        if type(step) is Relay:
+            return self._relay_what_came(step, self._take(step.read))
+        if type(step) is Respond:
             self._response = step
             self._caller.respond(step)
         elif isinstance(step, Call):
@@ -297,6 +294,29 @@ class Driver:
             self._runner.loop.call_soon(driver.start)
         return None
 
+    def _await(self, step: Read | ReadHead, relay: Relay | None = None) -> Any:
+        self._awaited = step
+        self._relay = relay
+        self._deadline = time.monotonic() + step.timeout
+        return _WAITING
+
+    def _write(self, data: bytes) -> Any:
+        self._wrote_since_tick = True
+        self._caller.write(data)
+        backlog = self._caller.backlog()
+        if backlog > _SMALL_BUFFER or backlog > self._config.max_buffer_size:
+            return self._limit_backlog(backlog)
+        return None
+
+    def _relay_what_came(self, step: Relay, data: bytes | ApiError | None) -> Any:
+        while type(data) is bytes:
+            piece, wants_more = step.convert(data)
+            result = self._write(piece) if piece else None
+            if result is _WAITING or not wants_more:
+                return result
+            data = self._take(step.read)
+        return data or self._await(step.read, step)
+
     def _call(self, call: Call) -> None:
         if self._replies:  # a parallel call, for which the request's own reservation has no room
             self._reservation.add(BYTES_PER_CALL + len(call.body))
@@ -320,10 +340,19 @@ class Driver:
         return result
 
     def _arrived(self) -> None:
-        if self._awaited:
-            result = self._take(self._awaited)
-            if result is not None:
-                self._resume(result)
+        result = self._awaited and self._take(self._awaited)
+        if result is None:
+            return
+        if self._relay:
+            self._awaited = None
+            try:
+                result = self._relay_what_came(self._relay, result)
+            except Exception as error:
+                result = error
+        if result is _WAITING:
+            self._caller.flush()
+        else:
+            self._resume(result)
 
     def _wait(self, step: Wait) -> Any:
         if step.signal.is_set:

@@ -5,7 +5,6 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from ...providers.core.steps import Abandoned, LaneName, offload_state
@@ -27,12 +26,15 @@ class Task:
         self._on_done = None
 
     def run(self) -> Any:
+        """Returns the result or the exception."""
         work = self._work
         offload_state.abandoned = self.abandoned
         try:
             return work() if work else None
         except Abandoned:
             return None
+        except BaseException as error:
+            return error
 
     def finish(self, outcome: Any) -> None:
         on_done = self._on_done
@@ -66,13 +68,15 @@ class Lane:
             if not task.abandoned.is_set():
                 self._free_threads -= 1
                 self._running[caller] += 1
-                future = asyncio.get_running_loop().run_in_executor(self._executor, task.run)
-                future.add_done_callback(partial(self._finished, caller, task))
+                self._executor.submit(self._run, asyncio.get_running_loop(), caller, task)
 
-    def _finished(self, caller: str, task: Task, future: asyncio.Future[Any]) -> None:
+    def _run(self, loop: asyncio.AbstractEventLoop, caller: str, task: Task) -> None:
+        loop.call_soon_threadsafe(self._finished, caller, task, task.run())
+
+    def _finished(self, caller: str, task: Task, outcome: Any) -> None:
         self._free_threads += 1
         self._running[caller] -= 1
         if not self._running[caller]:
             del self._running[caller]
         self._start_next()
-        task.finish(future.exception() or future.result())
+        task.finish(outcome)

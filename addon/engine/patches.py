@@ -23,7 +23,8 @@ from .internals import http1_module
 
 _MAX_CONNECTIONS_PER_ADDRESS = 1000  # of one client; mitmproxy's 5 would queue an HTTP/2 client's streams
 _stock_handler_init = server.ConnectionHandler.__init__
-# mitmproxy has the same key loaded and prepared for each TLS connection, which costs as much as the handshake.
+# mitmproxy has the same key and certificate loaded for each TLS connection, which costs as much as the handshake.
+_loaded_certificate = lru_cache(maxsize=128)(crypto.X509.from_cryptography)
 _loaded_key = lru_cache(maxsize=8)(crypto.PKey.from_cryptography_key)
 
 
@@ -59,6 +60,7 @@ PATCHES = (
     Patch(server.ConnectionHandler, "__init__", _handler_init),
     Patch(addonmanager.AddonManager, "invoke_addon", scripts.invoke_addon),
     Patch(crypto.PKey, "from_cryptography_key", _loaded_key),
+    Patch(crypto.X509, "from_cryptography", _loaded_certificate),
 )
 # Read once, on import, so that reloading the script doesn't take a patch for the original.
 # Under `python -O`, mitmproxy has no `__post_init__`.

@@ -88,8 +88,9 @@ class Rates:
             if usage.prompt > size:
                 return rates.cost(usage)
         total = max(usage.completion, 0) * self.output
-        total += _surcharge(usage.audio_output, usage.completion, self.audio_output, self.output)
-        total += _surcharge(usage.image_output, usage.completion, self.image_output, self.output)
+        if usage.audio_output or usage.image_output:
+            total += _surcharge(usage.audio_output, usage.completion, self.audio_output, self.output)
+            total += _surcharge(usage.image_output, usage.completion, self.image_output, self.output)
         fresh = usage.prompt
         if usage.cached and usage.cached > 0:
             fresh -= usage.cached
@@ -101,6 +102,7 @@ class Rates:
             total += (usage.cache_write - for_an_hour) * write_rate + for_an_hour * (self.cache_write_1h or write_rate)
         if fresh > 0:
             total += fresh * self.input
+        if fresh > 0 and (usage.audio_input or usage.image_input):
             total += _surcharge(usage.audio_input, fresh, self.audio_input, self.input)
             total += _surcharge(usage.image_input, fresh, self.image_input, self.input)
         return round(total * 1e4) / 1e10  # to ten places

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib.metadata import entry_points
-from typing import NamedTuple
+from typing import NamedTuple, Never
 
 from ..core.jsonio import Json
 from .api import Api
@@ -34,6 +35,7 @@ APIS: tuple[Api, ...] = (
 ENDPOINTS = [(api, endpoint) for api in APIS for endpoint in api.endpoints]
 KEY_HEADERS = tuple(dict.fromkeys(name for api in APIS for name in api.key_headers))
 KEY_PARAMETERS = frozenset(name for api in APIS for name in api.key_parameters)
+_MAX_CACHED_PATH = 500
 
 
 class Match(NamedTuple):
@@ -44,8 +46,32 @@ class Match(NamedTuple):
     path: PathParts = PathParts()
 
 
+class _HeadersWanted(Exception):
+    pass
+
+
+class _UnknownHeaders(Mapping[str, str]):
+    def __getitem__(self, *_: str) -> Never:
+        raise _HeadersWanted
+
+    __iter__ = __len__ = __getitem__
+
+
+@lru_cache(maxsize=256)
+def _candidates(path: str, direct: bool) -> list[tuple[Api, Endpoint]]:
+    """All but the endpoints that turn this path down without a look at the headers."""
+
+    def may_match(endpoint: Endpoint) -> bool:
+        try:
+            return endpoint.match(path, _UnknownHeaders(), direct) is not None
+        except _HeadersWanted:
+            return True
+
+    return [(api, endpoint) for api, endpoint in ENDPOINTS if may_match(endpoint)]
+
+
 def find_endpoint(path: str, headers: Mapping[str, str], direct: bool) -> Match:
-    for api, endpoint in ENDPOINTS:
+    for api, endpoint in _candidates(path, direct) if len(path) <= _MAX_CACHED_PATH else ENDPOINTS:
         parts = endpoint.match(path, headers, direct)
         if parts is not None:
             return Match(api, endpoint, parts)

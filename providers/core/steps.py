@@ -35,6 +35,7 @@ class Call:
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict[str, str])
     settled: bool = False  # all that matters was read, so the connection may be drained and kept
+    is_past_first_token: bool = False  # the caller has that, so later ones may be read on a timer
     connect_timeout: float | None = None  # for the connection and its handshake
 
     @property
@@ -61,6 +62,24 @@ class Read:
 
     call: Call
     timeout: float
+
+
+@dataclass(slots=True)
+class Relay:
+    """Step: send the caller what `convert` makes of each read, until it wants no more. It may end before that.
+
+    A driver does what `steps` does, but from the socket's callback, so that a token resumes no generator.
+    """
+
+    read: Read
+    convert: Callable[[bytes], tuple[bytes, bool]]
+
+    def steps(self) -> "Steps[None]":
+        wants_more = True
+        while wants_more:
+            piece, wants_more = self.convert((yield self.read))
+            if piece:
+                yield Write(piece)
 
 
 @dataclass(slots=True)
@@ -168,6 +187,7 @@ type Step = (
     Call
     | ReadHead
     | Read
+    | Relay
     | HangUp
     | Respond
     | Write
@@ -228,6 +248,8 @@ def through[T](steps: Steps[T], handle: Callable[[Step], Steps[Any]]) -> Steps[T
             except StopIteration as stop:
                 return stop.value
             try:
+                if type(step) is Relay:
+                    step = Delegate(step.steps())
                 handled = through(step.steps, handle) if type(step) is Delegate else handle(step)
                 result = yield from handled
             except Exception as error:

@@ -85,7 +85,7 @@ def add_cache_marks(request: Request, quirks: Quirks) -> None:
     The provider looks only 20 blocks back from a mark for an earlier one, which a turn of many calls can exceed.
     """
     messages = request.messages
-    is_conversation = len(list(islice(_last_user_turns(messages), 2))) == 2
+    is_conversation = len(messages) > 2 and len(list(islice(_last_user_turns(messages), 2))) == 2
     if not is_conversation or not _is_long_enough(request, quirks):
         return
     if messages[0].role == "system" and messages[0].blocks:

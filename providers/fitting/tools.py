@@ -41,6 +41,7 @@ class ToolFitter:
         self._changes = changes
         self._format = capabilities.format
         self._budget = CompilerBudget()
+        self._fitting_names: set[str] = set()  # a history calls the same few tools again and again
         self.callers_names: dict[str, str] = {}  # of renamed tools, by the name that is sent
         self.property_names: dict[str, dict[str, str]] = {}  # by a tool's sent name: from the caller's to those sent
 
@@ -88,8 +89,13 @@ class ToolFitter:
         return enforced
 
     def name(self, given: str) -> str:
-        name = self._format.fit_name(given) if self._format.fit_name else given
-        if name is not given:
+        """The very same string, if it needs no change."""
+        if given in self._fitting_names or self._format.fit_name is None:
+            return given
+        name = self._format.fit_name(given)
+        if name is given:
+            self._fitting_names.add(given)
+        else:
             self.callers_names[name] = given
         return name
 

@@ -21,6 +21,8 @@ def _add(first: int | None, second: int | None) -> int | None:
 
 def _total(usages: list[Usage | None]) -> Usage | None:
     """None if any is unknown: a part of the sum would pass for the whole."""
+    if len(usages) == 1:
+        return usages[0]
     total = Usage(0, 0)
     for usage in usages:
         if usage is None:

@@ -7,7 +7,7 @@ from ..apis.passage import Passage
 from ..apis.reply_io import ReplyWatcher
 from ..core.changes import Changes
 from ..core.errors import ApiError, unintelligible
-from ..core.steps import Call, Delegate, Steps, compute
+from ..core.steps import Call, Relay, Steps, compute
 from ..fitting.capabilities import Wants
 from ..fitting.fit import fit
 from ..quirks.model import LEARNT, NO_QUIRKS
@@ -96,9 +96,18 @@ def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_want
 
 
 def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -> Steps[None]:
-    while not frames.ended:
-        data = yield frames.read
+    def convert(data: bytes) -> tuple[bytes, bool]:
         frames.feed(data, watcher.feed)
+        if watcher.has_unsaved:  # that is stored before the caller has it
+            return b"", False
+        return watcher.take_output(), not (frames.ended or frames.failure)
+
+    while not frames.ended:
+        if attempt.reply.started and attempt.outcome.output_size:
+            frames.read.call.is_past_first_token = True
+            yield Relay(frames.read, convert)
+        else:
+            frames.feed((yield frames.read), watcher.feed)
         if watcher.has_unsaved:
             yield from watcher.save()
         if not watcher.is_opening:
@@ -125,7 +134,7 @@ def pass_through(attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked, p
     if framing and asked.stream:
         frames = FrameReader(call, job.timeout, framing)
         try:
-            yield Delegate(_pass_stream(attempt, frames, watcher))
+            yield from _pass_stream(attempt, frames, watcher)
         finally:  # also when the caller hangs up
             outcome.is_cut_short = not (frames.ended and (call.settled or outcome.finish_reason))
     else:

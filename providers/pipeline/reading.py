@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..apis.decoder import Decoder
 from ..core.errors import ApiError, cut_short, unintelligible
 from ..core.events import Event, Finish
-from ..core.steps import Call, Read, Steps, Write, compute
+from ..core.steps import Call, Read, Relay, Steps, compute
 from ..wire.framing import Deframer, framing_for
 from ..wire.payloads import SHAPE_ERRORS, load_leniently
 from .attempt import Attempt
@@ -98,12 +98,15 @@ class EventReader:
         frames = self._frames
         cutter = self._cutter
         decode = self.decoder.feed
-        while frames and not (frames.ended or frames.failure or (cutter and cutter.cut)):
-            data = yield frames.read
+        if frames is None or frames.ended or frames.failure or (cutter and cutter.cut):
+            return
+
+        def convert(data: bytes) -> tuple[bytes, bool]:
             frames.feed(data, decode)
-            piece = write(self._staged())
-            if piece:
-                yield Write(piece)
+            return write(self._staged()), not (frames.ended or frames.failure or (cutter and cutter.cut))
+
+        self.call.is_past_first_token = self.decoder.output_size > 0
+        yield Relay(frames.read, convert)
 
     def _read_whole(self) -> Steps[list[Event]]:
         body = yield from self._attempt.job.body(self.call)

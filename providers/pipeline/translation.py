@@ -8,7 +8,7 @@ from ..apis.token_ids import TokenIdsGiven
 from ..core.errors import bad_request
 from ..core.events import Event
 from ..core.request import Message, Request
-from ..core.steps import Delegate, Offload, Steps
+from ..core.steps import Offload, Steps
 from ..core.thinking import restore_thinking, without_thinking
 from ..fitting.refused_media import without_media
 from ..text.prompt_format import PromptFormat
@@ -58,7 +58,7 @@ def _stream_reply(attempt: Attempt, choices: Choices, writer: Writer) -> Steps[N
         if events:
             yield from attempt.send(writer.stream(events), writer)
         if attempt.reply.started:
-            yield Delegate(choices.relay(writer.stream))
+            yield from choices.relay(writer.stream)
         events = yield from choices.next()
     last_piece = yield from writer.conclude(events, stream=True)
     yield from attempt.send(attempt.remark_on_usage() + last_piece, writer)

@@ -11,7 +11,9 @@ from ..core.jsonio import Json, is_list, is_object, object_in
 def value_at(value: Any, *path: str) -> Any:
     """None if the path leads nowhere."""
     for name in path:
-        value = value.get(name) if is_object(value) else None
+        if not is_object(value):
+            return None
+        value = value.get(name)
     return value
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 import h11
+from h2.stream import StreamState
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.tls import ClientTLSLayer
@@ -162,6 +163,7 @@ class Http2Server(EventLayer, internals.Http2Server):
         self._client = Engine.current.client(context.client)
         self._latest_stream = 0
         self._has_open_streams = False
+        self._held_frames: list[bytes] | None = None  # of a whole reply, which then takes one record and one write
         tls = [each for each in context.layers if isinstance(each, ClientTLSLayer)]
         socket = self._client.socket
         self._wire = TlsWire(socket, tls[0]) if socket and len(tls) == 1 else None
@@ -180,9 +182,32 @@ class Http2Server(EventLayer, internals.Http2Server):
         if isinstance(event, internals.ResponseProtocolError) and self._answer_in_json(event):
             yield commands.SendData(self.conn, self.h2_conn.data_to_send())
         else:
-            yield from super().on_event(event)
+            yield from self._with_replies_joined(event)
         if type(event) is not internals.ResponseData:
             self._track_idleness()
+
+    def _begins_whole_reply(self, event: events.Event) -> bool:
+        """Once the request has ended, mitmproxy sends such a reply's head, body and end with nothing between them."""
+        if type(event) is not internals.ResponseHeaders or event.response.stream or not event.response.raw_content:
+            return False
+        stream = self.h2_conn.streams.get(event.stream_id)
+        return stream is not None and stream.state_machine.state is StreamState.HALF_CLOSED_REMOTE
+
+    def _with_replies_joined(self, event: events.Event) -> Commands:
+        if self._begins_whole_reply(event):
+            self._held_frames = self._held_frames or []
+        elif self._held_frames is None:
+            yield from super().on_event(event)
+            return
+        for command in super().on_event(event):
+            if type(command) is commands.SendData:
+                self._held_frames.append(command.data)
+            else:
+                yield command
+        if not isinstance(event, internals.ResponseHeaders | internals.ResponseData):
+            frames = b"".join(self._held_frames)
+            self._held_frames = None
+            yield commands.SendData(self.conn, frames)
 
     def _answer_in_json(self, event: internals.ResponseProtocolError) -> bool:
         """Returns False if the error has no status, or comes too late for one."""

@@ -95,12 +95,14 @@ class NeedMoreData(Exception):
     """More of the client's first bytes are needed."""
 
 
-def _client_hello(data: bytes) -> ClientHello | None:
-    if not data.startswith(b"\x16"):
-        return None
-    if len(data) < 3:
+def _begins_with_tls(data: bytes) -> bool:
+    if data.startswith(b"\x16") and len(data) < 3:
         raise NeedMoreData
-    if not starts_like_tls_record(data):
+    return starts_like_tls_record(data)
+
+
+def _client_hello(data: bytes) -> ClientHello | None:
+    if not _begins_with_tls(data):
         return None
     try:
         hello = parse_client_hello(data)
@@ -169,9 +171,9 @@ def _only_http(context: Context) -> layer.Layer | None:
 def _layer_for_destination(context: Context, data: bytes, host: str, port: int) -> layer.Layer | None:
     engine = Engine.current
     setup = engine.gateway.setup
-    hello = _client_hello(data)
     if setup.intercepts(host, port):
-        return None if hello else _only_http(context)
+        return None if _begins_with_tls(data) else _only_http(context)
+    hello = _client_hello(data)
     if any(isinstance(each, HttpLayer) for each in context.layers):  # a CONNECT, which was checked
         return _untouched(context)
     if hello and hello.sni and setup.intercepts(hello.sni, port):

@@ -164,16 +164,16 @@ class Connection(Transport):
         reply = self._reply
         http.feed(data)
         if reply:
-            if self._stream_interval:
-                self._note_read(reply)
             reply.arrived()
+            if self._stream_interval and reply is self._reply:
+                self._note_read(reply)
 
     def _note_read(self, reply: ReplyBuffer) -> None:
-        """Opening events and pings are few or far apart, so many reads in a row show that the first token is past."""
+        """Where nothing reads the events, many reads in a row show the first token: pings are few or far apart."""
         now = time.monotonic()
         self._quick_reads = self._quick_reads + 1 if now - self._last_read_at < _QUICK_READ else 0
         self._last_read_at = now
-        if self._quick_reads >= _READS_BEFORE_TOKENS and reply is self._reply:
+        if reply.call.is_past_first_token or self._quick_reads >= _READS_BEFORE_TOKENS:
             self._pool.stream_timer.add(self, self._stream_interval)
             self._stream_interval = 0
 

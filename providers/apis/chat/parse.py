@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ...core.changes import Changes
 from ...core.errors import bad_request
-from ...core.jsonio import Json, compact, is_list, is_object, without_none
+from ...core.jsonio import Json, compact, is_list, without_none
 from ...core.request import Block, MediaPart, Message, Part, TextPart, Thinking, ToolCall, ToolResult
 from ..custom_tools import arguments_from_input
 from ..fields import Cacheable, Items, Shape, media, report_unread, validate
@@ -108,20 +108,6 @@ def _tool_call(given: _Call, param: str) -> ToolCall:
     return given.function.tool_call(given.id, given.cache_control)
 
 
-def _plain_call(fields: Any) -> ToolCall | None:
-    if not is_object(fields) or len(fields) != 3 or fields.get("type") != "function":
-        return None
-    function = fields.get("function")
-    if not is_object(function) or len(function) != 2:
-        return None
-    call_id = fields.get("id")
-    name = function.get("name")
-    arguments = function.get("arguments")
-    if type(call_id) is str and type(name) is str and type(arguments) is str:
-        return ToolCall(call_id, name, arguments)
-    return None
-
-
 def _plain_calls(fields: Json, index: int) -> Message | None:
     text = fields.get("content")
     calls = fields["tool_calls"]
@@ -131,8 +117,10 @@ def _plain_calls(fields: Json, index: int) -> Message | None:
         return None
     blocks: list[Block] = [] if text is None else [TextPart(text)]
     for given in calls:
-        call = _plain_call(given)
-        if call is None:
+        function = given["function"]
+        call = ToolCall(given["id"], function["name"], function["arguments"])
+        has_only_those = len(given) == 3 and len(function) == 2 and given["type"] == "function"
+        if not (has_only_those and type(call.id) is type(call.name) is type(call.arguments) is str):
             return None
         blocks.append(call)
     return Message("assistant", blocks, index)
@@ -140,16 +128,17 @@ def _plain_calls(fields: Json, index: int) -> Message | None:
 
 def _plain_message(fields: Any, index: int) -> Message | None:
     """Bare text, calls, or a tool's text. These make up most of a long history, and need no validation beyond this."""
-    if not is_object(fields):
+    try:
+        role = fields["role"]
+        if role == "assistant" and "tool_calls" in fields:
+            return _plain_calls(fields, index)
+        text = fields["content"]
+    except (KeyError, TypeError):
         return None
-    role = fields.get("role")
-    if role == "assistant" and "tool_calls" in fields:
-        return _plain_calls(fields, index)
-    text = fields.get("content")
     if type(text) is not str:
         return None
-    if len(fields) == 3 and role == "tool" and type(fields.get("tool_call_id")) is str:
-        return Message(role, [ToolResult(fields["tool_call_id"], [TextPart(text)])], index)
+    if role == "tool" and len(fields) == 3 and type(call_id := fields.get("tool_call_id")) is str:
+        return Message(role, [ToolResult(call_id, [TextPart(text)])], index)
     if len(fields) == 2 and role in ("user", "assistant", "system"):
         return Message(role, [TextPart(text)], index)
     return None

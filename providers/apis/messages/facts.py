@@ -34,7 +34,9 @@ def finish_reason(reason: str) -> FinishReason:
 
 def _with_compactions(counts: Json) -> Json:
     """A compaction is billed, but is counted only among the iterations."""
-    steps = [counts, *(step for step in objects_in(counts.get("iterations")) if step.get("type") == "compaction")]
+    if "iterations" not in counts:
+        return counts
+    steps = [counts, *(step for step in objects_in(counts["iterations"]) if step.get("type") == "compaction")]
     if len(steps) == 1:
         return counts
     return counts | {name: sum(read_count(step.get(name)) or 0 for step in steps) for name in _COUNTS}

@@ -49,7 +49,8 @@ class MessagesWatcher(ReplyWatcher):
         return data
 
     def feed(self, name: str, data: bytes) -> bool:
-        raise_if_error_event(name, data)
+        if name == "error":  # tested here, to spare each token a call
+            raise_if_error_event(name, data)
         if not data:
             return False
         event = load_payload(data)

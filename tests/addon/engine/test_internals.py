@@ -21,6 +21,7 @@ PATCHED = [
     "mitmproxy.proxy.server:ConnectionHandler.__init__",
     "mitmproxy.addonmanager:AddonManager.invoke_addon",
     "OpenSSL.crypto:PKey.from_cryptography_key",
+    "OpenSSL.crypto:X509.from_cryptography",
 ]
 PATCHED_BY_COMMANDS = ["mitmproxy.proxy.mode_servers:AsyncioServerInstance.listen"]
 OVERRIDDEN = [
