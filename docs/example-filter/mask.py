@@ -9,10 +9,12 @@ from typing import Any
 
 from dragoman.providers import CallArguments, Event, Filter, MediaPart, Reasoning, Request, Text, ToolCall
 
+KEY_STARTS = ("sk-", "gh[pousr]_", "github_pat_", "xox[abprs]-", "hf_", "AIza")
+# Each begins with plain letters, which makes the search several times faster. A key never begins inside a word.
 PATTERNS = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]{0,16000}?-----END [A-Z ]*PRIVATE KEY-----",
-    r"(?:(?<![A-Za-z])|(?<=\\[nrt]))(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|hf_|AIza)[\w-]{16,}",
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    *(rf"{start}(?:(?<![A-Za-z]{start})|(?<=\\[nrt]{start}))[\w-]{{16,}}" for start in KEY_STARTS),
+    r"A[KS]IA[A-Z0-9]{16}",
 )
 STAND_IN = re.compile(r"SECRET_[0-9a-f]{16}")
 START_OF_STAND_IN = re.compile(r"(?:S|SE|SEC|SECR|SECRE|SECRET|SECRET_[0-9a-f]{0,15})\Z")

@@ -13,7 +13,8 @@ from .write import WRAPPED_EVENTS
 
 class _Wrapped(Action):
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
-        return PathParts() if path.endswith(self.name) else None
+        is_mine = path[1:] == self.name if direct else path.endswith(self.name)
+        return PathParts() if is_mine else None
 
     def model_name(self, path: PathParts, body: Json | None) -> str:
         body = body or {}
