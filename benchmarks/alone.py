@@ -191,8 +191,37 @@ def measure_image(upstream: Target, failures: Failures) -> None:
     )
 
 
+async def token_delays_ms(target: Target) -> list[float]:
+    """How long after its place in the stand-in's timetable each token came, beside its stream's promptest."""
+    workload = WORKLOADS["paced"]
+
+    async def delays(number: int) -> list[float]:
+        await asyncio.sleep(number / 1000)
+        with closing(Client(target)) as client:
+            await load.ask(client, WORKLOADS["small"])  # opens the connections
+            _, answer = await load.ask(client, workload)
+        starts = [time * 1000 - place * workload.pace_ms for place, time in enumerate(answer.token_times)]
+        earliest = min(starts)
+        return [start - earliest for start in starts]
+
+    return [delay for stream in await asyncio.gather(*map(delays, range(load.CONNECTIONS))) for delay in stream]
+
+
+def measure_timer(upstream: Target, seconds: float, failures: Failures) -> None:
+    rows: list[list[str]] = []
+    for interval in (0, 0.01):
+        config = anthropic_config(upstream) | {"stream_read_interval": interval}
+        with failures.attempt(f"timer, {interval}"), dragoman(config, upstream) as gateway:
+            cost = asyncio.run(load.cpu_ms(gateway.server, gateway.target, WORKLOADS["paced"], seconds))
+            delays = asyncio.run(token_delays_ms(gateway.target))
+            figures = (cost, load.percentile(delays, 50), load.percentile(delays, 99))
+            rows.append([str(interval), *(f"{figure:.1f}" for figure in figures)])
+    note = f"Milliseconds, on {load.CONNECTIONS} streams of {WORKLOADS['paced'].title}."
+    table("Reading streams on a timer", note, ["stream_read_interval", "CPU", "a token's delay, p50", "p99"], rows)
+
+
 def main() -> int:
-    options = report.options(__doc__, [*PATHS, "scaling", "image"])
+    options = report.options(__doc__, [*PATHS, "scaling", "timer", "image"])
     failures = Failures()
     prepare()
     print(f"{report.machine()}. One core for Dragoman; {options.seconds:g} s a measurement.")
@@ -202,6 +231,8 @@ def main() -> int:
             measure_paths(paths, options.workloads, upstream, options.seconds, failures)
         if "scaling" in options.only:
             measure_scaling(upstream, options.seconds, failures)
+        if "timer" in options.only:
+            measure_timer(upstream, options.seconds, failures)
         if "image" in options.only:
             measure_image(upstream, failures)
     return failures.conclude()

@@ -132,7 +132,8 @@ def print_tables(results: dict[str, Result], direct: dict[str, Timings]) -> None
         "Milliseconds to the end of the reply on one connection, less those of asking the stand-in directly: "
         "p50 / p99 (requests). With fewer than 100 requests, p99 is the slowest."
     )
-    grid("Added latency", note, names, keys, added)
+    steady = [key for key in keys if not WORKLOADS[key].jitter_ms]  # the others' lengths are random
+    grid("Added latency", note, names, steady, added)
     streams = [key for key in keys if WORKLOADS[key].stream]
     floors = " and ".join(f"{percentile(direct[key].first_token, 50) * 1000:.2f}" for key in streams)
     note = f"Median milliseconds on one connection. The stand-in alone takes {floors}."
