@@ -17,6 +17,7 @@ from .secrets import Masker, masked_pieces
 
 _INDEXES = frozenset({"index", "output_index", "content_index", "contentBlockIndex"})
 _LABELS = frozenset({"id", "item_id", "type", "object", "model", "role", "system_fingerprint", "obfuscation", "p"})
+_SCORES = frozenset({"logprobs", "logprobsResult", "completion_probabilities"})
 _MAX_DEPTH = 10
 _PRELUDE_SIZE = 12  # of an AWS event: its length, its headers' length, and their checksum
 _FIELD_SIZE = 4
@@ -45,6 +46,17 @@ def _collect(channels: _Channels, number: int, holder: Any, place: tuple[Any, ..
             _collect(channels, number, child, (*place, key) if is_named else place, depth + 1)
 
 
+def _empty_scores(value: Any, depth: int = 0) -> None:
+    """They spell each token again: as bytes, as an id, and among its alternatives."""
+    if is_object(value):
+        for name in _SCORES.intersection(value):
+            value[name] = [] if is_list(value[name]) else None
+        value = list(value.values())
+    if is_list(value) and depth < _MAX_DEPTH:
+        for child in value:
+            _empty_scores(child, depth + 1)
+
+
 def _mask_events(events: list[Any], masker: Masker) -> set[int]:
     """In place. Returns the numbers of those that changed."""
     channels: _Channels = defaultdict(list)
@@ -59,6 +71,8 @@ def _mask_events(events: list[Any], masker: Masker) -> set[int]:
                 if text != holder[key]:
                     holder[key] = text
                     changed.add(number)
+    for number in changed:
+        _empty_scores(events[number])
     return changed
 
 
@@ -136,7 +150,7 @@ def _mask_aws_events(body: bytes, masker: Masker) -> bytes:
 
 
 def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
-    """A body that is no stream comes back as it is."""
+    """A body that is no stream, and has no scores, comes back as it is."""
     deframer = deframer_for(content_type, body)
     if isinstance(deframer, AwsEventStream):
         return _mask_aws_events(body, masker)
@@ -146,4 +160,6 @@ def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
         events = load_any(body)
         if is_list(events) and _mask_events(events, masker):
             return compact(events).encode()
+    elif b'"logprob' in body:  # a whole reply then has its text in tokens too
+        return _mask_payloads([body], masker).get(0, body)
     return body

@@ -131,3 +131,17 @@ def test_each_vendors_key_is_found_wherever_its_start_is_cut(start):
 
 def test_the_events_of_an_array_are_read():
     assert Message(body='[{"a": 1},\n{"a": 2}]').payloads() == [{"a": 1}, {"a": 2}]
+
+
+def test_scores_do_not_spell_a_key_again(stream):
+    def choice(tokens):
+        entries = [{"token": token, "logprob": -1, "bytes": list(token.encode())} for token in tokens]
+        scores = {"content": [entry | {"top_logprobs": [entry, {"token": "x"}]} for entry in entries]}
+        return {"choices": [{"index": 0, "delta": {"content": "".join(tokens)}, "logprobs": scores}]}
+
+    tokens = ["Key: ", KEY[:6], KEY[6:14], KEY[14:]]
+    events = [choice([token]) for token in tokens] if stream else [choice(tokens)]
+    body = "".join(f"data: {json.dumps(each)}\n\n" if stream else json.dumps(each) for each in events).encode()
+    masked = mask_across_events(body, "text/event-stream" if stream else "application/json", Masker([KEY])).decode()
+    assert "[masked]" in masked and KEY[6:14] not in masked
+    assert masked.count('"bytes"') == (2 if stream else 0)  # those of the event before the key
