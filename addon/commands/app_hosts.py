@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from ...providers.core.textfile import read_text
@@ -64,8 +65,10 @@ def _assignments(command: list[str]) -> Iterator[re.Match[str]]:
         yield from find(_text_of(path))
     app = find_app(command)
     yield from (_find_settings if app.names else _find_variables)(" ".join(command))
-    if app.settings_flag in command[:-1]:
-        yield from _find_settings(_text_of(Path(command[command.index(app.settings_flag or "") + 1])))
+    words = [word for argument in command for word in argument.split("=", 1)]
+    for flag, value in pairwise(words):
+        if flag == app.settings_flag:
+            yield from _find_settings(_text_of(Path(value)))
 
 
 def app_hosts(command: list[str]) -> list[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from pathlib import PurePath
 
+from ..routing.model_hosts import OLLAMA_PORT
+
 _LAUNCHERS = ("npx", "bunx", "pnpx")
 _OPENAI_URL = "https://api.openai.com/v1"
 
@@ -170,6 +172,12 @@ KIMI_CODE = KnownApp(
     settings_files=("~/.kimi/config.toml", "~/.kimi-code/config.toml"),
     adjustments=(Adjustment(When.ALL_ROUTED, {"KIMI_MODEL_MAX_CONTEXT_SIZE": "$window"}),),
 )
+# Go uses no proxy for `localhost` or a loopback address, but it knows that name only in small letters.
+_OLLAMA_BY_PROXY = {"OLLAMA_HOST": f"http://LOCALHOST:{OLLAMA_PORT}"}
+OLLAMA = KnownApp(
+    names=("ollama",),
+    adjustments=(Adjustment(When.ALL_ROUTED, _OLLAMA_BY_PROXY), Adjustment(When.IS_COMMAND, _OLLAMA_BY_PROXY)),
+)
 OPENAI_LIBRARIES = KnownApp(
     settings_files=(".env", ".env.local"),
     adjustments=(
@@ -185,6 +193,7 @@ APPS = (
     COPILOT,
     QWEN_CODE,
     KIMI_CODE,
+    OLLAMA,
     OPENAI_LIBRARIES,
     KnownApp(("aider",), settings_files=("~/.aider.conf.yml", ".aider.conf.yml", ".aider.model.settings.yml")),
     KnownApp(("cline",), draws=True, settings_files=("~/.cline/data/settings/providers.json",)),

@@ -8,6 +8,7 @@ import httpx
 import ollama
 import openai
 import pytest
+from support.apps import ANTHROPIC
 from support.fakes import claude
 from support.offline import WEATHER, assistant, result, user
 from support.process import ask, claude_at, eventually, serving, started, status_of
@@ -103,3 +104,12 @@ def test_ollamas_own_command_takes_the_proxy_for_an_ollama(sandbox, stand_in):
         env = {"OLLAMA_HOST": proxy.url}
         assert "\nm " in sandbox.run(program, "list", env=env).stdout
         assert sandbox.run(program, "run", "m", "Hi", env=env).stdout.strip() == "Hello from Claude."
+
+
+def test_run_takes_the_calls_of_a_go_program_from_a_running_ollama(sandbox, server, stand_in):
+    stand_in.play(claude("Hello from Claude."))
+    app = f"{installed('ollama/bin/ollama')} run coder Hi"
+    done = sandbox.run(
+        "dragoman", "run", "--to", ANTHROPIC.to, "--", "sh", "-c", app, env=ANTHROPIC.variables(stand_in)
+    )
+    assert done.stdout.strip() == "Hello from Claude.", done.stderr

@@ -96,6 +96,13 @@ def named_hosts(argv=("python",)):
     return set(app_hosts(list(argv))) - set(MODEL_HOST_NAMES)
 
 
+@pytest.mark.parametrize("flag", ["--settings {}", "--settings={}", "--settings absent --settings {}"])
+def test_hosts_in_a_file_of_settings_that_the_command_names(tmp_path, flag):
+    file = tmp_path / "own.json"
+    file.write_text('{"env": {"ANTHROPIC_BASE_URL": "https://relay.invalid"}}')
+    assert named_hosts(["claude", *flag.format(file).split()]) == {"relay.invalid:443"}
+
+
 @pytest.mark.parametrize(
     ("file", "text"),
     [
