@@ -11,7 +11,7 @@ from ...providers.core.errors import ApiError
 from ...providers.core.events import Event, Finish
 from ...providers.core.filter import Filter
 from ...providers.core.jsonio import is_list
-from ...providers.core.request import Request
+from ...providers.core.request import Request, Thinking
 from ...providers.core.steps import Steps
 from ..incoming import Incoming
 from ..rules.matching import match_head, match_model, match_provider
@@ -56,6 +56,18 @@ def _ends(events: list[Any]) -> list[bool]:
     return [event is events[-1] for event in events if type(event) is Finish]
 
 
+def _signed_thinking(request: Request) -> list[Thinking]:
+    return [block for message in request.messages for block in message.thinking if block.state]
+
+
+def _update_copies(given: Request, filtered: Request) -> None:
+    """Signed thinking has a copy of its text in its state, and that copy is what the provider is sent."""
+    texts = {block.text for block in _signed_thinking(given) if block.text}
+    for block in _signed_thinking(filtered):
+        state = block.state.data if block.state else {}
+        state |= {name: block.text for name, value in state.items() if isinstance(value, str) and value in texts}
+
+
 class FilterChain:
     """For one attempt."""
 
@@ -97,6 +109,7 @@ class FilterChain:
             if answer is not None:
                 raise _failure(loaded, "returned neither a text nor None from on_request")
         if filtered != request:
+            _update_copies(request, filtered)
             self._changes.inform("messages", "changed by a filter")
         return filtered
 

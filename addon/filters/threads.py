@@ -1,6 +1,7 @@
 """Runs users' code off the proxy's event loop, so that a filter which blocks holds up no other call."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,7 +19,13 @@ _pool = ThreadPoolExecutor(THREADS, "dragoman-filter")
 @cache
 def _filters_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="dragoman-filters", daemon=True).start()
+
+    def run() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # a filter's, which must fail only its own call
+                loop.run_forever()
+
+    threading.Thread(target=run, name="dragoman-filters", daemon=True).start()
     return loop
 
 

@@ -61,9 +61,13 @@ class MaskSecrets(Filter):
 
     def mask_media(self, part: MediaPart) -> None:
         part.url = self.masked(part.url)
-        if part.media_type.startswith("text/"):
-            text = base64.b64decode(part.data).decode(errors="surrogateescape")
-            part.data = base64.b64encode(self.masked(text).encode(errors="surrogateescape")).decode()
+        part.filename = self.masked(part.filename)
+        if part.kind != "file":
+            return
+        text = base64.urlsafe_b64decode(part.data + "==").decode(errors="surrogateescape")  # it takes either alphabet
+        masked = self.masked(text)
+        if masked != text:
+            part.data = base64.b64encode(masked.encode(errors="surrogateescape")).decode()
 
     def on_events(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []

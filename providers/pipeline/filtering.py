@@ -12,9 +12,11 @@ from .attempt import Attempt, Filters
 from .choices import Choices
 from .reading import EventWriter
 
+UNFILTERABLE = "unfilterable"
+
 
 def unfilterable(what: str) -> ApiError:
-    return ApiError(403, f"A filter of this proxy matches the request, and cannot see {what}.", code="unfilterable")
+    return ApiError(403, f"A filter of this proxy matches the request, and cannot see {what}.", code=UNFILTERABLE)
 
 
 def filter_requests(filters: Filters, requests: list[Request]) -> Steps[list[Request] | str]:
@@ -40,14 +42,19 @@ def filter_unanswerable(attempt: Attempt, request: Request) -> Steps[Request]:
     return result
 
 
-def filter_texts[T: list[str] | list[list[int]]](attempt: Attempt, texts: T, options: Json) -> Steps[T | list[str]]:
-    """Filters see each text to embed or rank as a user's message. `options` is changed in place."""
+def filter_texts[T: list[str] | list[list[int]]](
+    attempt: Attempt, texts: T, options: Json, hints: Json
+) -> Steps[T | list[str]]:
+    """Filters see each text to embed or rank as a user's message. `options` and `hints` are changed in place."""
     if attempt.filters is None:
         return texts
     messages = [text_message("user", text) for text in texts if isinstance(text, str)]
     if len(messages) < len(texts):
         raise unfilterable("token ids")
-    request = yield from filter_unanswerable(attempt, Request(messages, options=options))
+    request = yield from filter_unanswerable(attempt, Request(messages, options=options | hints))
+    kept_hints = request.take(*hints)
+    hints.clear()
+    hints |= kept_hints
     options.clear()
     options |= request.options
     filtered = [message.text for message in request.messages if message.role == "user"]

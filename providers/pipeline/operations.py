@@ -126,7 +126,7 @@ def embed(attempt: Attempt, asked: Asked) -> Steps[None]:
         return (yield from _pass_embeddings(attempt, endpoint, asked, native.path))
     request = yield from job.compute(lambda: endpoint.parse(asked))
     job.changes.drop(endpoint.unread_fields(asked.body))
-    request.inputs = yield from filter_texts(attempt, request.inputs, request.options)
+    request.inputs = yield from filter_texts(attempt, request.inputs, request.options, request.hints)
     try:
         vectors, reported_tokens = yield from attempt.provider.embed(job, request)
     except TextRequired:
@@ -159,7 +159,7 @@ def rerank(attempt: Attempt, asked: Asked) -> Steps[None]:
     assert isinstance(endpoint, RerankingEndpoint)
     request = yield from job.compute(lambda: endpoint.parse(asked, job.changes))
     request.query, *request.documents = yield from filter_texts(
-        attempt, [request.query, *request.documents], request.options
+        attempt, [request.query, *request.documents], request.options, hints={}
     )
     scores, reported_tokens, searches = yield from attempt.provider.rerank(job, request)
     job.changes.drop(request.options)

@@ -1,5 +1,6 @@
 """One filter serves every API and provider, and nothing gets past it."""
 
+import base64
 import json
 import random
 import re
@@ -10,8 +11,8 @@ import anthropic
 import pytest
 from dragoman.providers import CallArguments, CallEnd, CallStart, Finish, Request, Text
 from dragoman.providers.core.request import text_message
-from support.fakes import claude, claude_error, openai_host, use
-from support.offline import WEATHER, random_cuts
+from support.fakes import claude, claude_error, openai_host, thought, use
+from support.offline import WEATHER, Offline, random_cuts, user
 from support.process import ROOT, ask, chat, command, serving, write_config
 from support.upstream import as_json
 
@@ -29,6 +30,8 @@ class Moody(Filter):
             raise ApiError(403, "Not that.")
         if said == "fail":
             raise KeyError(said + " in private")
+        if said == "exit":
+            raise SystemExit
         if said == "overrun":
             await asyncio.Event().wait()
         return {"answer": "From the filter.", "odd": 7}.get(said)
@@ -99,6 +102,56 @@ def test_a_body_that_would_pass_through_is_filtered_too(proxy, upstream):
     upstream.replies = [as_json({"input_tokens": 9})]
     assert client.messages.count_tokens(**fields).input_tokens == 9
     assert len(upstream.asked) == 2 and not re.search("0123456789abc|MIIE", str(upstream.asked))
+
+
+def test_signed_thinking_goes_back_as_the_provider_wrote_it(proxy, upstream):
+    def think(asked):
+        return claude(thought(re.search(r"SECRET_\w+", asked.body.decode())[0]), "Done.")(asked)
+
+    upstream.play(think)
+    messages = [{"role": "user", "content": SECRET}]
+    body = {"model": "m", "max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    with proxy.http() as http:
+        content = http.post("/v1/messages", json=body | {"messages": messages}).json()["content"]
+        messages += [{"role": "assistant", "content": content}, {"role": "user", "content": "More."}]
+        assert http.post("/v1/messages", json=body | {"messages": messages}).status_code == 200
+    question, answer, _ = upstream.last.json["messages"]
+    assert content[0]["thinking"] == SECRET and SECRET not in upstream.last.body.decode()
+    assert answer["content"][0] == thought(question["content"][0]["text"])
+
+
+def test_an_async_filter_that_exits_fails_only_its_own_call(proxy):
+    with proxy.http() as http:
+        replies = [http.post("/v1/chat/completions", json=chat("moody", content=said)) for said in ("exit", "answer")]
+    assert [reply.status_code for reply in replies] == [500, 200]
+
+
+def masking(kind, **route):
+    providers = {name: {"type": kind, "base_url": f"http://{name}.invalid", "api_key": "k"} for name in ("own", "up")}
+    filters = [{"use": f"{EXAMPLE}/mask.py:MaskSecrets", "match": {"provider": "up"}}]
+    proxy = Offline({"providers": providers, "routes": [{"model": "m", "to": "up/x"} | route], "filters": filters})
+    proxy.gateway.assumptions = []  # so that filters run without an event loop
+    proxy.play(claude_error(503))
+    return proxy
+
+
+@pytest.mark.parametrize("media_type", ["text/plain", "application/json", "application/octet-stream"])
+def test_the_example_masks_a_file_of_any_type(media_type):
+    proxy = masking("google")
+    file = {"file_data": f"data:{media_type};base64,{base64.b64encode(SECRET.encode()).decode()}"}
+    proxy.chat([user([{"type": "file", "file": file}])])
+    assert re.search(r"SECRET_|U0VDUkVU", proxy.last.body.decode())
+
+
+def test_the_title_of_a_text_to_embed_is_filtered():
+    proxy = masking("google")
+    proxy.request("POST", "/v1beta/models/m:embedContent", {"content": {"parts": [{"text": "Hi"}]}, "title": SECRET})
+    assert '"title":"SECRET_' in proxy.last.body.decode()
+
+
+def test_a_fallback_whose_filter_cannot_see_the_request_is_skipped():
+    proxy = masking("openai", to="own/x", fallback="up/x")
+    assert proxy.post("audio/speech", model="m", input="Hi").status == 503 and proxy.hosts == ["http://own.invalid"]
 
 
 def test_another_provider_gets_the_callers_own_request(proxy, upstream):

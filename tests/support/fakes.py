@@ -133,9 +133,8 @@ def _reason(blocks, stop):
 
 def claude_events(*blocks, stop=None, usage=None):
     blocks = _blocks(blocks)
-    events = [
-        {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1, **(usage or {})}}}
-    ]
+    opening = {"role": "assistant", "content": [], "usage": {"input_tokens": 10, "output_tokens": 1, **(usage or {})}}
+    events = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(blocks):
         kind = block["type"]
         key, delta_type, delta_key = {
