@@ -9,6 +9,8 @@ from ...providers.core.jsonio import Json
 from ..config.patterns import ip_address
 from ..incoming import normalised
 
+PRICE_UNKNOWN = "price_unknown"
+
 # A POST to one of these starts work, or gives out a key for work, that is billed after the reply.
 _STARTS_A_JOB = re.compile(
     r"/(?:batches|fine_tuning/jobs|runs|videos|batchPredictionJobs|tuningJobs|model-invocation-job|async-invoke)$"
@@ -16,6 +18,7 @@ _STARTS_A_JOB = re.compile(
     r"|:(?:batchGenerateContent|asyncBatchEmbedContent|predictLongRunning)$",
     re.IGNORECASE,
 )
+_HOSTED_SERVERS = ("ollama.com",)  # of a type that otherwise runs on one's own machine
 
 
 def require_countable(path: str, body: Json | None) -> None:
@@ -33,6 +36,8 @@ def require_countable(path: str, body: Json | None) -> None:
 def bills_for_calls(provider: Provider[Any]) -> bool:
     """False for one's own server, which may also go by the type `openai`."""
     kind = provider.settings.type
+    if provider.origin.host in _HOSTED_SERVERS:
+        return True
     if kind != "openai" or provider.at_vendor or provider.keys or provider.settings.headers:
         return provider.key_variable is not None or kind == "vertex"
     address = ip_address(provider.origin.host)
@@ -44,4 +49,4 @@ def unknown_price(model: str) -> ApiError:
         f"This client key has a limit on cost, and no price is known for {model[:200]!r}. "
         "Give that model a route with a `price` in mitm.conf."
     )
-    return ApiError(403, message, param="model", code="price_unknown")
+    return ApiError(403, message, param="model", code=PRICE_UNKNOWN)

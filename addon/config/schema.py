@@ -77,16 +77,26 @@ class ClientKey(Section):
 
 
 class Price(Section):
-    """In dollars for a million tokens."""
+    """In dollars."""
 
-    input: Annotated[float, Field(ge=0)]
-    """Dollars for a million tokens, as are the others."""
+    input: Annotated[float, Field(ge=0)] = 0
+    """Dollars for a million tokens, as are the next three. It is required, unless the price has another unit."""
     output: Annotated[float, Field(ge=0)] = 0
     """Reasoning included."""
     cache_read: Annotated[float, Field(ge=0)] | None = None
     """The default is the price of input."""
     cache_write: Annotated[float, Field(ge=0)] | None = None
     """The default is the price of input."""
+    audio_hour: Annotated[float, Field(ge=0)] | None = None
+    """Dollars for an hour of audio that is transcribed."""
+    characters: Annotated[float, Field(ge=0)] | None = None
+    """Dollars for a million characters that are spoken."""
+
+    @model_validator(mode="after")
+    def _require_input(self) -> "Price":
+        if "input" not in self.model_fields_set and self.audio_hour is None and self.characters is None:
+            raise ValueError("needs `input`, in dollars for a million tokens")
+        return self
 
 
 class Route(Section):

@@ -17,7 +17,7 @@ from ...providers.backends.base import Provider
 from ...providers.backends.job import Job
 from ...providers.core.changes import Changes
 from ...providers.core.errors import ApiError, bad_request
-from ...providers.core.jsonio import Json
+from ...providers.core.jsonio import Json, is_list
 from ...providers.core.outcome import Outcome
 from ...providers.core.reply import Reply
 from ...providers.core.steps import Steps
@@ -25,6 +25,7 @@ from ...providers.core.store import CallerStore
 from ...providers.pipeline.attempt import Attempt
 from ...providers.pipeline.passthrough import pass_resource
 from ...providers.pipeline.recovery import serve
+from ..access.authentication import require_model
 from ..access.client_keys import ClientKey
 from ..filters.chain import Candidates, FilterChain
 from ..incoming import Incoming
@@ -35,6 +36,7 @@ from ..routing.fallback_causes import refusing_losses
 from ..routing.routes import Target
 from ..routing.upstreams import Replica
 from ..rules.caller_side import Edge
+from ..rules.model_field import misnamed_model
 from ..rules.provider_side import ProviderRules
 from .gateway import Gateway
 from .report import Report
@@ -180,8 +182,17 @@ class Service:
             raise self._catalog().unknown_model(asked.model)
         if target:
             self._check_origin()
+            self._check_other_models(asked.body)
             asked.endpoint.check(asked)
         return target
+
+    def _check_other_models(self, body: Json) -> None:
+        """The provider may run one of these in place of the route's."""
+        if error := misnamed_model(body):
+            raise error
+        spares = body.get("models")  # OpenRouter's own fallbacks
+        for model in spares if is_list(spares) else ():
+            require_model(self.key, model)
 
     def _affinity(self, asked: Asked, targets: list[Target]) -> Steps[Affinity]:
         endpoint = asked.endpoint

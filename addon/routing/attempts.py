@@ -14,6 +14,9 @@ from ...providers.core.errors import ApiError
 from ...providers.core.reply import Reply
 from ...providers.core.steps import HangUp, Sleep, Steps
 from ...providers.pipeline.attempt import Attempt
+from ...providers.pipeline.filtering import UNFILTERABLE
+from ...providers.pipeline.unserved import UNSERVED
+from ..access.uncountable import PRICE_UNKNOWN
 from ..config.schema import FallbackCause
 from ..observe.secrets import Masker
 from ..rules.caller_side import REFUSED_BY_RULE
@@ -54,7 +57,9 @@ class Failure(NamedTuple):
 
 def _cannot_take_request(error: ApiError) -> bool:
     """Of a fallback, for which that is not the caller's mistake."""
-    return not error.upstream and (error.status == 400 or error.code in (REFUSED_BY_RULE, "price_unknown"))
+    if error.upstream:
+        return error.code == UNSERVED
+    return error.status == 400 or error.code in (REFUSED_BY_RULE, UNFILTERABLE, PRICE_UNKNOWN)
 
 
 @dataclass(slots=True)
@@ -267,7 +272,7 @@ def _judge_replicas(replica: Replica, attempt: Attempt, error: ApiError | None, 
                 yield from ejection.note_failure(*suspect)
     elif ejection.is_surely_down(replica, error):
         yield from ejection.note_failure(replica, attempt, error)
-    elif retrying.is_outage(error) or error.status == 404:
+    elif retrying.is_outage(error) or retrying.is_missing(error):
         if attempt.job.model in replica.health.outages:  # a trial has failed
             yield from ejection.note_failure(replica, attempt, error)
         else:

@@ -6,6 +6,7 @@ import time
 from email.utils import parsedate_to_datetime
 
 from ...providers.core.errors import ApiError
+from ...providers.pipeline.unserved import UNSERVED
 from .key_pool import KeyPool
 
 _KEY_REFUSED = (401, 402, 403)
@@ -46,12 +47,17 @@ def may_pass(error: ApiError) -> bool:
     return is_outage(error) or error.status in (409, 429)
 
 
+def is_missing(error: ApiError) -> bool:
+    """Whether the server lacks the model or the operation, which another may have."""
+    return error.status == 404 or error.code == UNSERVED
+
+
 def suits_another_replica(error: ApiError) -> bool:
-    return may_pass(error) or error.status == 404  # one replica may not have loaded the model
+    return may_pass(error) or is_missing(error)
 
 
 def suits_a_fallback(error: ApiError) -> bool:
-    return error.status >= 500 or error.status in (*_KEY_REFUSED, 404, 408, 409, 429)
+    return error.status >= 500 or error.status in (*_KEY_REFUSED, 408, 409, 429) or is_missing(error)
 
 
 def wait_before_retry(error: ApiError, retries_made: int) -> float | None:

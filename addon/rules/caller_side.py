@@ -16,6 +16,7 @@ from .captures import Captures, fill_json, fill_text, require_plain_path
 from .credentials import PROTOCOLS, Credential, credentials_in, protocols_without_keys
 from .edits import HeaderEdits, edit_body, edited, edited_target, header_edits, without_parameters
 from .matching import MATCHED_PATH, match_head, match_model
+from .model_field import misnamed_model
 from .paths import with_model
 from .rules import Rule
 
@@ -105,6 +106,9 @@ class Edge:
             captures = self._match_head(rule, caller)
             if captures is not None:
                 self._apply_if_model_matches(rule, captures, body)
+        error = misnamed_model(body) if body and (self.wanted_body or self.grants_access) else None
+        if error and not self.answer and isinstance(self._incoming.endpoint_at_a_host().endpoint, ModelEndpoint):
+            raise error
 
     def provider_chosen(self, rule_numbers: list[int], reply_headers: HeaderEdits) -> None:
         """With those of `for_provider` that match it."""

@@ -18,6 +18,7 @@ from ..quirks.refusal_wordings import Loss, Mend
 from ..quirks.refusals import refuses_thinking
 from .attempt import SERVER_RECOGNISED, Attempt, Unchanged, Way
 from .operations import OPERATIONS
+from .unserved import as_unserved
 
 logger = logging.getLogger("dragoman")
 
@@ -158,7 +159,9 @@ def serve(attempt: Attempt, asked: Asked) -> Steps[None]:
                 recovery = recovery or _Recovery(attempt, asked, first_reasons)
                 yield from recovery.choose_next_way(error)
     except ApiError as error:
-        raise (attempt.provider.interpret_error(error) if error.upstream else error) from None
+        if not error.upstream:
+            raise error from None
+        raise as_unserved(error, attempt, asked.endpoint) or attempt.provider.interpret_error(error) from None
     if recovery:
         recovery.remember(scope)
 

@@ -1,18 +1,32 @@
 """What differs between the endpoints for audio, images and moderation."""
 
+import contextlib
+import io
+import wave
 from collections.abc import Mapping
 
 from ...core.estimates import tokens_in
 from ...core.events import Usage
 from ...core.jsonio import Json, text_in
+from ...wire.forms import Upload
 from ..base import Asked, MediaEndpoint, PathParts
-from .facts import MediaFacts
+from .facts import AUDIO_TOKENS_PER_SECOND, MediaFacts
 
 # Of ordinary speech, roughly.
 _CHARACTERS_PER_SECOND = 15
-_AUDIO_TOKENS_PER_SECOND = 20
+_COMPRESSED_BYTES_PER_SECOND = 16_000
 
 _TOKENS_PER_IMAGE = 1056  # what OpenAI counts for a square one of medium quality
+_MAX_WAV_HEADER = 4096
+
+
+def _seconds_of(sound: object, transcript_size: int) -> float:
+    """Exact for WAV. Any other is judged by its transcript or, until there is one, by its size."""
+    data = sound.data if isinstance(sound, Upload) else b""
+    unreadable = (wave.Error, EOFError, RuntimeError, ZeroDivisionError)
+    with contextlib.suppress(*unreadable), wave.open(io.BytesIO(data[:_MAX_WAV_HEADER])) as wav:
+        return len(data) / (wav.getframerate() * wav.getsampwidth() * wav.getnchannels())
+    return transcript_size / _CHARACTERS_PER_SECOND or len(data) / _COMPRESSED_BYTES_PER_SECOND
 
 
 class _OpenAIMedia(MediaEndpoint):
@@ -42,8 +56,8 @@ class Transcriptions(_OpenAIMedia):
         return text_in(body.get("response_format") or "json").endswith("json")
 
     def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
-        seconds = reply_size / _CHARACTERS_PER_SECOND
-        audio_tokens = round(seconds * _AUDIO_TOKENS_PER_SECOND)
+        seconds = _seconds_of(body.get("file"), reply_size)
+        audio_tokens = round(seconds * AUDIO_TOKENS_PER_SECOND)
         return Usage(audio_tokens, tokens_in(reply_size), audio_input=audio_tokens, seconds=seconds)
 
 
@@ -58,7 +72,7 @@ class Speech(_OpenAIMedia):
 
     def estimate_usage(self, body: Json, reply_size: int) -> Usage | None:
         characters = len(text_in(body.get("input")))
-        audio_tokens = round(characters / _CHARACTERS_PER_SECOND * _AUDIO_TOKENS_PER_SECOND)
+        audio_tokens = round(characters / _CHARACTERS_PER_SECOND * AUDIO_TOKENS_PER_SECOND)
         return Usage(tokens_in(characters), audio_tokens, audio_output=audio_tokens, characters=characters)
 
 

@@ -7,6 +7,8 @@ from ...core.jsonio import Json, object_in, read_count, text_in
 from ...wire.json_paths import value_at
 from ..facts import Facts, output_fields
 
+AUDIO_TOKENS_PER_SECOND = 20  # of ordinary speech, roughly
+
 _MAX_SECONDS = 1e7
 
 
@@ -44,6 +46,10 @@ class MediaFacts(Facts):
 
     def read(self, payload: Json) -> None:
         self.named(payload.get("id"), payload.get("model"))
-        self.outcome.usage = _read_usage(payload) or self.outcome.usage
+        usage = _read_usage(payload)
+        if usage and usage.seconds and not usage.prompt:  # or a price or a limit in tokens would never see it
+            usage.prompt = usage.audio_input = round(usage.seconds * AUDIO_TOKENS_PER_SECOND)
+            self.outcome.usage_is_estimate = True
+        self.outcome.usage = usage or self.outcome.usage
         if text_in(payload.get("type")).endswith((".done", ".completed")):
             self.outcome.ended("stop", has_calls=False)

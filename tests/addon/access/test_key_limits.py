@@ -1,5 +1,7 @@
+import io
 import json
 import time
+import wave
 
 import pytest
 from dragoman.addon.commands.check import check
@@ -7,10 +9,11 @@ from dragoman.addon.exchange.exchange import Exchange
 from dragoman.addon.exchange.setup import Setup
 from dragoman.addon.incoming import Incoming
 from dragoman.providers.core.steps import Call, Head, Offload, Origin, Respond
+from dragoman.providers.wire.forms import Upload, dump_form
 from support.fakes import claude, claude_error, openai_host
 from support.offline import Offline, user
 from support.process import eventually, free_port
-from support.upstream import as_json, event
+from support.upstream import Reply, as_json, event
 
 ANN = {"authorization": "Bearer anns-key"}
 BODY = {"model": "m", "messages": [user("Hi")]}
@@ -182,9 +185,13 @@ def test_a_direct_name_has_its_routes_price():
 
 
 def begin(proxy, **fields):
+    return begin_at(proxy, "/v1/chat/completions", json.dumps(BODY | fields).encode(), ANN)
+
+
+def begin_at(proxy, path, body, headers):
     """Runs a request up to its call. Returns its steps, or None if it was refused."""
-    incoming = Incoming("POST", Origin(False, "127.0.0.1", 8080), "/v1/chat/completions", dict(ANN), direct=True)
-    steps = Exchange(proxy.gateway, incoming).run(json.dumps(BODY | fields).encode())
+    incoming = Incoming("POST", Origin(False, "127.0.0.1", 8080), path, dict(headers), direct=True)
+    steps = Exchange(proxy.gateway, incoming).run(body)
     step = next(steps)
     while not isinstance(step, Call | Respond):
         step = steps.send(step.work() if isinstance(step, Offload) else None)
@@ -245,6 +252,91 @@ def test_any_forwarded_reply_with_usage_counts(usage):
     passed.saw(json.dumps({"usage": usage}).encode())
     passed.ended()
     assert ask(proxy).status == 429
+
+
+def transcription(model, sound):
+    upload = Upload(bytearray(b'Content-Disposition: form-data; name="file"; filename="a"\r\n'), bytearray(sound))
+    body, content_type = dump_form({"model": model, "response_format": "text", "file": upload})
+    return "/v1/audio/transcriptions", body, ANN | {"content-type": content_type}
+
+
+def in_json(endpoint, **body):
+    return f"/v1/{endpoint}", json.dumps(body).encode(), ANN
+
+
+def a_minute_of_silence():
+    file = io.BytesIO()
+    with wave.open(file, "w") as wav:
+        wav.setparams((1, 1, 1000, 0, "NONE", ""))
+        wav.writeframes(bytes(60_000))
+    return file.getvalue()
+
+
+# Each costs 2 dollars at its price.
+OTHER_UNITS = {
+    "speech": ({"characters": 2000}, in_json("audio/speech", model="m", input="word " * 200)),
+    "wav": ({"audio_hour": 120}, transcription("m", a_minute_of_silence())),
+    "mp3": ({"audio_hour": 7200}, transcription("m", bytes(16_000))),
+    "images": ({"input": 0, "output": 947}, in_json("images/generations", model="m", prompt="Sea", n=2)),
+    "rerank": ({"input": 200}, in_json("rerank", model="m", query="word" * 99, documents=["word"] * 100)),
+}
+
+
+def priced(price, **more):
+    return limited({"cost": "3/d"}, routes=[{"model": "m", "to": "own/small", "price": price}], **more)
+
+
+@pytest.mark.parametrize("kind", OTHER_UNITS)
+def test_other_calls_under_way_count_in_the_unit_that_is_billed(kind):
+    price, request = OTHER_UNITS[kind]
+    proxy = priced(price)
+    running = [begin_at(proxy, *request) for _ in range(3)]
+    assert [steps is not None for steps in running] == [True, True, False]
+
+
+@pytest.mark.parametrize("kind", OTHER_UNITS)
+@pytest.mark.parametrize(("status", "served"), [(200, 2), (500, 3)])
+def test_nor_are_they_free_when_a_rule_sends_them_on(kind, status, served):
+    price, request = OTHER_UNITS[kind]
+    proxy = priced(price, rules=[{"request": {"host": "http://other.invalid"}}])
+    count = 0
+    while count < 3 and (passed := proxy.request("POST", *request).passed):
+        passed.saw(Head(status, {"content-type": "application/octet-stream"}))
+        passed.ended()
+        count += 1
+    assert count == served
+
+
+@pytest.mark.parametrize(
+    ("price", "reply"),
+    [
+        ({"audio_hour": 120}, Reply([b"\n"], headers={"content-type": "text/plain"})),
+        ({"input": 1700}, as_json({"text": "", "usage": {"type": "duration", "seconds": 60}})),
+    ],
+)
+def test_a_transcription_costs_by_its_length_whatever_was_said(price, reply):
+    proxy = priced(price)
+    proxy.play(reply)
+    assert [proxy.request("POST", *OTHER_UNITS["wav"][1]).status for _ in range(3)] == [200, 200, 429]
+
+
+def test_ollamas_hosted_models_are_not_taken_for_ones_own():
+    providers = {"up": {"type": "ollama", "base_url": "https://ollama.com", "api_key": "k"}}
+    proxy = limited({"cost": "3/d"}, providers=providers, routes=[{"model": "m", "to": "up/big"}])
+    assert ask(proxy).error["code"] == "price_unknown"
+
+
+@pytest.mark.parametrize("rules", [[], [{"request": {"host": "http://other.invalid"}}]])
+def test_a_second_spelling_of_the_field_names_no_other_model(rules):
+    proxy = limited(None, models=["own"], rules=rules)
+    answer = ask(proxy, model="own", mOdel="big")
+    assert (answer.status, answer.passed, proxy.asked) == (400, None, [])
+
+
+def test_a_providers_own_fallbacks_must_be_among_the_keys_models():
+    proxy = limited(None, models=["own", "spare"])
+    proxy.play(openai_host("ok"))
+    assert [ask(proxy, model="own", models=[name]).status for name in ("spare", "big")] == [200, 403]
 
 
 def counted(client):
