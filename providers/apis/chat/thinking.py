@@ -127,11 +127,13 @@ def _outline(message: Any, quirks: Quirks) -> Message:
 def _filled_in(message: Json, restored: Message, quirks: Quirks) -> Json:
     if restored.thinking:
         message = with_reasoning(message, restored.thinking[0].text, details_of(restored.thinking), quirks)
-    if not any(call.state for call in restored.calls):
+    # An earlier turn may have gone through the same host's Responses API, whose state is of no use here.
+    signatures = [call.state and call.state.data.get("thought_signature") for call in restored.calls]
+    if not any(signatures):
         return message
     calls = [
-        with_thought_signature(given, call.state.data["thought_signature"]) if call.state else given
-        for given, call in zip(calls_of(message), restored.calls, strict=True)
+        with_thought_signature(given, signature) if signature else given
+        for given, signature in zip(calls_of(message), signatures, strict=True)
     ]
     return message | {"tool_calls": calls}
 

@@ -10,6 +10,7 @@ from ..decoder import Decoder
 from .facts import LAST_EVENTS, incomplete_reason, read_usage
 
 RESPONSES_STATE = "responses"
+PHASES = ("commentary", "final_answer")
 
 
 def _reasoning_state(item: Json) -> Json | None:
@@ -56,6 +57,7 @@ class ResponsesDecoder(Decoder):
         self._finished_count = 0
         self._streamed_call: _Item | None = None
         self._waiting: list[_Item] = []  # finished while that call was open
+        self._phase: str | None = None  # of the last message, until a call has taken it along
 
     def _item_of(self, payload: Json) -> _Item:
         key = payload.get("output_index")
@@ -68,13 +70,18 @@ class ResponsesDecoder(Decoder):
             self._items[key] = item
         return item
 
+    def _start_call(self, call_id: str, name: str) -> None:
+        """No other API has a place for a message's phase, so it travels as the state of the next call."""
+        self.call(call_id, name, {"phase": self._phase} if self._phase else None)
+        self._phase = None
+
     def _pass_on(self, item: _Item) -> None:
         """Items of other types are tools that ran on the server."""
         fields = item.fields
         if fields["type"] == "function_call":
             if not fields["name"]:
                 raise ValueError("a call with no name")
-            self.call(fields.get("call_id") or new_id("call_"), fields["name"])
+            self._start_call(fields.get("call_id") or new_id("call_"), fields["name"])
             self.arguments(_arguments(fields) or item.whole_arguments or "".join(item.pieces))
             self.end_call()
         elif fields["type"] == "message" and not item.delta_type:
@@ -106,12 +113,14 @@ class ResponsesDecoder(Decoder):
         is_named_call = fields["type"] == "function_call" and fields.get("name") and fields.get("call_id")
         if is_named_call and self._streamed_call is None:
             self._streamed_call = item
-            self.call(fields["call_id"], fields["name"])
+            self._start_call(fields["call_id"], fields["name"])
 
     def _item_done(self, item: _Item, fields: Json) -> None:
         item.fields = fields
         item.is_finished = True
         self._finished_count += 1
+        if fields.get("phase") in PHASES:
+            self._phase = fields["phase"]
         self._ends_in_whole_call = fields["type"] == "function_call" and load_object(_arguments(fields)) is not None
         if item is self._streamed_call:
             self._finish_streamed_call(item)

@@ -18,7 +18,7 @@ from ...fitting.capabilities import Capabilities, Format
 from ...fitting.names import safe_name
 from ...quirks.openai import RESPONSES_ROWS
 from ..decoder import Decoder
-from .decode import ResponsesDecoder
+from .decode import PHASES, ResponsesDecoder
 
 _MIN_TOKEN_LIMIT = 16
 _SAME_OPTIONS = (
@@ -56,6 +56,14 @@ def _is_whole_reasoning(item: Json) -> bool:
     return item.get("type") == "reasoning" and (bool(item.get("encrypted_content")) or "id" not in item)
 
 
+def _phase_field(message: Message, state_format: str) -> Json:
+    """Without it, a model may take what it said before its calls for its final answer."""
+    for call in message.calls:
+        if call.state and call.state.format == state_format and call.state.data.get("phase") in PHASES:
+            return {"phase": call.state.data["phase"]}
+    return {}
+
+
 def _assistant_items(message: Message, state_format: str) -> list[Json]:
     """Some hosts want outputs straight after their calls, so text that followed a call moves before the first."""
     before_calls: list[Json] = []
@@ -72,7 +80,8 @@ def _assistant_items(message: Message, state_format: str) -> list[Json]:
         elif type(block) is not TextPart:
             raise bad_request("messages", "an assistant message can hold only text; put media in a user message.")
         elif block.text:
-            before_calls += [*reasoning, {"type": "message", "role": "assistant", "content": block.text}]
+            said = {"type": "message", "role": "assistant", "content": block.text}
+            before_calls += [*reasoning, said | _phase_field(message, state_format)]
             reasoning = []
     return before_calls + from_first_call
 

@@ -43,6 +43,24 @@ def test_reasoning_returns_before_its_call_and_is_left_out_if_refused(stream):
     assert b"c2VhbGVk" not in proxy.last.body
 
 
+def test_the_phase_of_a_message_returns_with_its_call(stream):
+    proxy = via_responses(responses_host(message_item("Let me look.") | {"phase": "commentary"}, call_item()), OK)
+    proxy.chat(tools=[WEATHER], stream=stream)
+    history = [user("Hi"), assistant("Let me look.", ("call_1", "weather", {})), result("call_1", "rain")]
+    proxy.chat([*history, assistant("Rain."), user("Thanks")], tools=[WEATHER])
+    assert [item.get("phase") for item in proxy.sent["input"]] == [None, "commentary", None, None, None, None]
+
+
+def test_a_phase_does_not_follow_a_conversation_to_the_hosts_chat_api():
+    first = responses_host(message_item("Let me look.") | {"phase": "commentary"}, call_item())
+    quirks = {"takes_reasoning": ["reasoning_content"], "tools_in_chat": "at_effort_none"}
+    proxy = routed("openai", "gpt-5.6", first, openai_host("ok"), quirks=quirks)
+    assert proxy.chat(tools=[WEATHER], reasoning_effort="low").text == "Let me look."
+    history = [user("Hi"), assistant("Let me look.", ("call_1", "weather", {})), result("call_1", "rain")]
+    assert proxy.chat(history, tools=[WEATHER], reasoning_effort="none").text == "ok"
+    assert proxy.sent["messages"] == history
+
+
 def test_what_the_api_lacks_is_applied_or_reported(stream):
     proxy = via_responses(responses_host(message_item("one END two")))
     fields = {"stop": " END", "seed": 1, "temperature": 0.2, "max_tokens": 5, "reasoning_effort": "minimal"}
