@@ -26,6 +26,7 @@ type Number = Annotated[float, Field(strict=True)]
 type Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # a plain list would make an error for each bad item
 
+NO_SUCH_FIELD = "dropped: the provider has no such field"
 # SDKs return these with a reply's message when they replay it. No model reads them.
 _INNER_BOOKKEEPING = frozenset(
     {"annotations", "id", "index", "logprobs", "parsed", "parsed_arguments", "provider_specific_fields", "status"}
@@ -127,13 +128,18 @@ def base_request(body: Json, parsed: Body, consumed: frozenset[str], takes_n: bo
     return Request(stream=parsed.stream, options=options)
 
 
+def inner_name(field: str, name: str, changes: Changes) -> str:
+    """For reporting a loss inside a field. The field's name alone would suggest that all of it was lost."""
+    return f"{changes.callers_names.get(field, field)}.{name[:64]}"
+
+
 def report_unread(given: Json, known: Set[str], field: str, changes: Changes) -> None:
     """Report the keys of a message, part or tool that the parser doesn't read. `field` is the top-level one."""
     if given.keys() <= known:
         return
     for name, value in given.items():
         if name not in known and name not in _INNER_BOOKKEEPING and value not in (None, False, "", [], {}):
-            changes.omit(field, f"dropped the field {name[:64]!r}")
+            changes.omit(inner_name(field, name, changes), NO_SUCH_FIELD)
 
 
 def with_context(body: Json, name: str, context: str | None) -> Json:

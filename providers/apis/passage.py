@@ -76,7 +76,7 @@ def fit_common_fields(body: Json, quirks: Quirks, changes: Changes) -> Json:
 def _fit_function(given: Json, quirks: Quirks, changes: Changes) -> Json:
     function = dict(given)
     if not quirks.strict_tools and function.pop("strict", None):
-        changes.lose("tools", "dropped strict, which the model cannot enforce here")
+        changes.lose("tools.strict", "dropped: the model cannot enforce it here")
     if is_object(function.get("parameters")):
         function["parameters"] = without_refused_keywords(function["parameters"], quirks, changes, "tools")
         if quirks.plain_schemas:

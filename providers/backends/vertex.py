@@ -13,6 +13,7 @@ from ..apis.decoder import Decoder
 from ..apis.gemini.embeddings import embedding_options, predict_body, read_embeddings, single_body
 from ..apis.gemini.encode import GEMINI, generate_action, native_action
 from ..apis.messages.encode import MESSAGES
+from ..apis.messages.vertex import COUNTING_MODEL
 from ..apis.passage import Native
 from ..core.errors import ApiError, bad_request, missing_extra
 from ..core.jsonio import Json
@@ -20,6 +21,7 @@ from ..core.request import EmbeddingRequest, Request
 from ..core.settings import ExistingFile, lower
 from ..core.steps import Call, Head, Steps, immediately
 from ..fitting.capabilities import Capabilities, Wants
+from ..quirks.model import NO_QUIRKS, with_overrides
 from .batches import Embedded, embed_in_batches, texts_of
 from .claude_host import ClaudeHost, ClaudeHostSettings
 from .google_credentials import GoogleCredentials
@@ -29,6 +31,7 @@ _ANTHROPIC_VERSION = {"anthropic_version": "vertex-2023-10-16"}  # the later one
 _GEMINI_STATE_FORMAT = "vertex-gemini"  # Vertex and the Gemini API refuse each other's signatures
 _MULTI_REGIONS = ("us", "eu")
 _MAX_TEXTS_PER_PREDICTION = 8  # a call may hold 20,000 tokens, and a text 2,048
+_CLAUDES_ENDPOINTS = ("messages", "messages/count_tokens")
 _COUNTED_GEMINI_FIELDS = ("contents", "systemInstruction", "tools")
 _COUNTED_CLAUDE_FIELDS = ("messages", "system", "tools", "tool_choice", "thinking")
 
@@ -112,9 +115,19 @@ class Vertex(ClaudeHost[VertexSettings]):
     def _publisher_call(self, publisher: str, model: str, action: str, body: Json) -> Call:
         return self.call(self._path(publisher, model, action), body)
 
+    def _native_claude(self, job: Job, endpoint: str, body: Json) -> Native | None:
+        """Only a body that was written for Vertex passes, since Vertex lacks some of what Anthropic's callers send."""
+        if not (endpoint in _CLAUDES_ENDPOINTS and "anthropic_version" in body and self._project):
+            return None
+        model = job.model if endpoint == "messages" else COUNTING_MODEL
+        path = self._path("anthropic", model, "streamRawPredict" if body.get("stream") else "rawPredict")
+        return Native(path, with_overrides(NO_QUIRKS, job.quirks))
+
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
+        if _is_claude(job):
+            return immediately(self._native_claude(job, endpoint, body))
         action = native_action(endpoint)
-        if action is None or _is_claude(job):
+        if action is None:
             return immediately(None)
         return immediately(Native(self._path("google", job.model, action), self._quirks(job, GEMINI.rows)))
 
@@ -138,7 +151,7 @@ class Vertex(ClaudeHost[VertexSettings]):
     def _count_call(self, job: Job, request: Request) -> Call:
         if _is_claude(job):
             counted = _ANTHROPIC_VERSION | job.counted_fields(request, *_COUNTED_CLAUDE_FIELDS)
-            return self._publisher_call("anthropic", "count-tokens", "rawPredict", counted | {"model": job.model})
+            return self._publisher_call("anthropic", COUNTING_MODEL, "rawPredict", counted | {"model": job.model})
         counted = job.counted_fields(request, *_COUNTED_GEMINI_FIELDS)
         return self._publisher_call("google", job.model, "countTokens", counted)
 

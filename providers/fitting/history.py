@@ -87,7 +87,7 @@ class History:
             if self._open_calls:
                 raise _OutOfOrder
             if message.name and not self._format.has_speakers:
-                self._changes.lose("messages", "dropped the names of speakers")
+                self._changes.lose("messages.name", "dropped: the model takes no names of speakers")
             blocks = self._kept_blocks(message.blocks)
             if blocks is not message.blocks:
                 message = Message(role, blocks, message.index, message.name)

@@ -85,7 +85,7 @@ class ToolFitter:
         elif enforced is not None and self._quirks.strict_needs_required and self._format.follows_openai:
             enforced = strict_form(schema)
         if enforced is None:
-            self._changes.lose("tools", "dropped strict, which the model cannot enforce here")
+            self._changes.lose("tools.strict", "dropped: the model cannot enforce it here")
         return enforced
 
     def name(self, given: str) -> str:

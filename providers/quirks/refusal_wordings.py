@@ -27,7 +27,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 _NO_CACHE = Loss("cache_control", "dropped", {"caching": "none"}, is_ours=True)
 _NO_STOP = Mend("stop", "applied by the proxy", {"stop_sequences": False})
 NO_EFFORT = Loss("reasoning_effort", "dropped", {"thinking": "none"})
-_NO_STRICT = Loss("tools", "dropped strict", {"strict_tools": False})
+_NO_STRICT = Loss("tools.strict", "dropped", {"strict_tools": False})
 _NO_SCHEMA = Mend("response_format", "not enforced", {"structured_output": False})
 _NO_FORCING = Mend("tool_choice", "asked for in the prompt", {"forced_tools": False})
 _ONE_CHOICE = Mend("n", "made by parallel calls", {"several_choices": False})

@@ -1,4 +1,4 @@
-"""google-genai, boto3 and Anthropic's client for Bedrock, through a real proxy."""
+"""google-genai, boto3 and Anthropic's clients for Bedrock and Vertex, through a real proxy."""
 
 import json
 
@@ -159,3 +159,13 @@ def test_anthropics_client_for_bedrock(proxy, upstream):
         assert events.get_final_text() == "A heron."
     with pytest.raises((ValueError, anthropic.APIError), match="ended before it was complete"):
         list(client.messages.create(**asked, stream=True))
+
+
+def test_anthropics_client_for_vertex(proxy, upstream):
+    upstream.play(claude("A heron."), as_json({"input_tokens": 7}))
+    client = anthropic.AnthropicVertex(base_url=url_of(proxy), access_token=KEY, project_id="p", region="global")
+    asked = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    with client.messages.stream(**asked, max_tokens=9) as events:
+        assert events.get_final_text() == "A heron."
+    assert client.messages.count_tokens(**asked).input_tokens == 7
+    assert KEY not in repr(upstream.asked)

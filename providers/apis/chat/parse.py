@@ -160,7 +160,7 @@ class _HistoryParser:
         for at, given in enumerate(entry.content):
             part = _part(given, f"messages[{index}].content[{at}]")
             if part is None:
-                self._changes.lose("messages", "dropped reasoning that was replayed as content")
+                self._changes.lose("messages.reasoning", "dropped reasoning that was replayed as content")
             else:
                 report_unread(fields["content"][at], _PART_KEYS, "messages", self._changes)
                 parts.append(part)

@@ -122,8 +122,8 @@ class CountTokens(Action, CountingEndpoint):
 
 
 def as_messages_body(body: Json) -> Json:
-    """Claude's body on Bedrock has two fields that are headers at Anthropic."""
+    """Refuses the body of any model but Claude."""
     if "anthropic_version" not in body or "messages" not in body:
         cause = "is required beside `messages`: of the models' own bodies, only Claude's is translated."
         raise bad_request("anthropic_version", cause)
-    return {name: value for name, value in body.items() if name not in ("anthropic_version", "anthropic_beta")}
+    return body

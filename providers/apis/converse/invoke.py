@@ -103,7 +103,7 @@ class Invoke(Action, GenerationEndpoint):
             if passage.context:
                 raise bad_request("model", "this route has a context, which can be added only to Claude's body.")
             return body
-        sent = _MESSAGES.passthrough_body(body, passage)
+        sent = _MESSAGES.fitted_body(body, passage)
         return {name: value for name, value in sent.items() if name not in ("model", "stream")}
 
     def watcher(self, asked: Asked, passage: Passage) -> BedrockWatcher:

@@ -10,6 +10,7 @@ from ...core.jsonio import Json, deeper_than, load_object, object_in, without_no
 from ...core.request import Request, Tool
 from ...wire.json_paths import value_at, with_value
 from ..fields import (
+    NO_SUCH_FIELD,
     Count,
     Effort,
     Function,
@@ -19,6 +20,7 @@ from ..fields import (
     Schema,
     Shape,
     effort_of_budget,
+    inner_name,
     stop_list,
     validate,
 )
@@ -34,9 +36,10 @@ _OWN_NAMES = {
     "stop": "inferenceConfig.stopSequences",
     "top_k": MODEL_FIELDS,
     "reasoning_effort": MODEL_FIELDS,
-    "reasoning_content": "messages",
+    "reasoning_content": "messages.reasoningContent",
     "response_format": "outputConfig",
     "tools": "toolConfig",
+    "tools.strict": "toolConfig.tools.strict",
     "tool_choice": "toolConfig.toolChoice",
     "cache_control": "cachePoint",
 }
@@ -154,7 +157,7 @@ def _drop_other_fields(parsed: _Body, changes: Changes) -> None:
     }
     for field, shape in inner.items():
         for name in without_none((shape and shape.model_extra) or {}):
-            changes.lose(field, f"dropped the field {name[:64]!r}")
+            changes.lose(inner_name(field, name, changes), NO_SUCH_FIELD)
 
 
 def _offer_tools(request: Request, config: _ToolConfig, changes: Changes) -> None:
@@ -177,7 +180,7 @@ def _offer_tools(request: Request, config: _ToolConfig, changes: Changes) -> Non
     for name in hosted:
         if not tools:  # the model's guess must never pass for a search
             raise ApiError(400, f"toolConfig.tools: {name} {_ONLY_BEDROCK}, and there is no other.", param="tools")
-        changes.lack("tools", f"left out {name}, which {_ONLY_BEDROCK}")
+        changes.lack(inner_name("tools", name, changes), f"left out: it {_ONLY_BEDROCK}")
     choice = config.tool_choice or _Choice()
     if choice.tool and choice.tool.name not in tools:
         raise bad_request("toolConfig.toolChoice", f"{choice.tool.name[:128]!r} is no toolSpec of the request.")
@@ -210,7 +213,7 @@ def _model_options(body: Json, changes: Changes) -> Json:
         options.setdefault("reasoning_effort", options.pop("thinking"))
     for name in object_in(body.get(MODEL_FIELDS)):
         if name not in ("anthropic_beta", "reasoningConfig"):
-            changes.lose(MODEL_FIELDS, f"dropped the field {name[:64]!r}")
+            changes.lose(inner_name(MODEL_FIELDS, name, changes), NO_SUCH_FIELD)
     return options
 
 

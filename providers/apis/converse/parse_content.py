@@ -200,7 +200,7 @@ class ContentReader:
             try:
                 return [read_redacted_thinking(base64.b64decode(given.redacted_content or "").decode())]
             except ValueError:
-                self._changes.omit("messages", "dropped redacted thinking that another model wrote")
+                self._changes.omit("reasoning_content", "dropped redacted thinking that another model wrote")
                 return []
         text = given.reasoning_text.text
         found = read_thinking(text, given.reasoning_text.signature or "")

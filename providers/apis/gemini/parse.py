@@ -15,6 +15,7 @@ from .schemas import json_schema
 from .shapes import Content, GoogleShape, OneOrMore, report_unread, unread
 
 PROVIDER_OPTIONS = "provider_options"  # holds a route's fields that Gemini's API lacks
+THOUGHTS_FIELD = "contents.thoughtSignature"
 # By the name in Chat Completions: the one in `generationConfig`.
 SETTINGS = {
     "temperature": "temperature",
@@ -30,8 +31,9 @@ _OWN_NAMES = {name: f"generationConfig.{own}" for name, own in SETTINGS.items()}
     "reasoning_effort": "generationConfig.thinkingConfig",
     "response_format": "generationConfig.responseSchema",
     "messages": "contents",
-    "reasoning_content": "contents",
+    "reasoning_content": THOUGHTS_FIELD,
     "tool_choice": "toolConfig",
+    "tools.strict": "toolConfig.functionCallingConfig.mode",
 }
 _MODES = ("MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED")  # by their numbers
 _ONLY_GOOGLE = "is one of Google's own tools, which this provider lacks"
@@ -125,7 +127,7 @@ def _leave_out_hosted_tools(given: list[_Tools], has_functions: bool, changes: C
     for name in (name for entry in given for name in unread(entry)):
         if not has_functions:
             raise bad_request("tools", f"{name} {_ONLY_GOOGLE}, and the request offers no other.")
-        changes.lack("tools", f"left out {name}, which {_ONLY_GOOGLE}")
+        changes.lack(f"tools.{name}", f"left out: it {_ONLY_GOOGLE}")
 
 
 def _offer_tools(request: Request, given: list[_Tools], config: _ToolConfig, changes: Changes) -> None:

@@ -16,7 +16,7 @@ from ..fields import effort_of_budget
 from ..passage import Passage, fit_raw
 from ..reply_io import ReplyWatcher
 from .facts import GeminiFacts, is_reply
-from .parse import PROVIDER_OPTIONS
+from .parse import PROVIDER_OPTIONS, THOUGHTS_FIELD
 from .shapes import spelt
 from .signatures import PLACEHOLDER_SIGNATURE, is_own_signature
 from .thinking import effort_fields
@@ -39,7 +39,7 @@ def _with_googles_signatures(content: Any, passage: Passage) -> Any:
     for part in content["parts"]:
         signature = _signature_of(object_in(part))
         if signature and (passage.drops_thinking or is_own_signature(signature)):
-            changes.omit("contents", "dropped thinking that another provider wrote")
+            changes.omit(THOUGHTS_FIELD, "dropped thinking that another provider wrote")
             part = {name: value for name, value in part.items() if name not in _SIGNATURE_NAMES}
         if needs_signature and is_object(part) and ("functionCall" in part or "function_call" in part):
             needs_signature = False

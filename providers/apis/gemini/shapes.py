@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from ...core.changes import Changes
 from ...core.jsonio import Json, is_object, object_in
-from ..fields import Items, Shape
+from ..fields import NO_SUCH_FIELD, Items, Shape, inner_name
 
 type Path = tuple[str, ...]
 
@@ -48,7 +48,7 @@ def unread(shape: BaseModel) -> list[str]:
 def report_unread(shape: BaseModel, field: str, changes: Changes) -> None:
     if shape.model_extra:
         for name in unread(shape):
-            changes.lose(field, f"dropped the field {name!r}")
+            changes.lose(inner_name(field, name, changes), NO_SUCH_FIELD)
 
 
 class Blob(GoogleShape):

@@ -1,4 +1,4 @@
-"""/v1/messages, /v1/messages/count_tokens, and /v1/models in Anthropic's shape."""
+"""/v1/messages and /v1/messages/count_tokens, also at Vertex's paths, and /v1/models in Anthropic's shape."""
 
 import re
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ from ..passage import Passage
 from ..reply_io import data_event
 from .parse import PROVIDER_OPTIONS, parse_messages
 from .passthrough import native_body, report_native_changes
+from .vertex import COUNTING_MODEL, body_for_host, model_in_path, with_betas
 from .watch import MessagesWatcher
 from .write import MessagesWriter
 
@@ -64,6 +65,8 @@ class _MessagesEndpoint(PassingEndpoint):
         return re.compile(rf"(?:/anthropic|/v1)?(?:/v1)?/{self.name}/?")
 
     def match(self, path: str, headers: Mapping[str, str], direct: bool) -> PathParts | None:
+        if model := model_in_path(path):
+            return self._match_on_vertex(model)
         if "/messages" not in path:
             return None
         if direct:
@@ -71,8 +74,18 @@ class _MessagesEndpoint(PassingEndpoint):
         # Not any path that ends in /messages: OpenAI has /v1/threads/ID/messages.
         return PathParts() if path.removesuffix("/").endswith(f"/v1/{self.name}") else None
 
-    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+    def _match_on_vertex(self, model: str) -> PathParts | None:
+        return None if model == COUNTING_MODEL else PathParts(model)
+
+    def read(self, path: PathParts, query: str, headers: Mapping[str, str], body: Json) -> Asked:
+        return super().read(path, query, with_betas(headers, body), body)
+
+    def fitted_body(self, body: Json, passage: Passage) -> Json:
+        """For any host that takes Claude's own body."""
         return super().passthrough_body(native_body(body, passage.context, passage.drops_thinking), passage)
+
+    def passthrough_body(self, body: Json, passage: Passage) -> Json:
+        return body_for_host(self.fitted_body(body, passage), passage.native.path)
 
 
 class Messages(_MessagesEndpoint, GenerationEndpoint):
@@ -110,6 +123,9 @@ class Messages(_MessagesEndpoint, GenerationEndpoint):
 
 class CountMessageTokens(_MessagesEndpoint, CountingEndpoint):
     name = "messages/count_tokens"
+
+    def _match_on_vertex(self, model: str) -> PathParts | None:
+        return PathParts() if model == COUNTING_MODEL else None
 
     def parse(self, asked: Asked, history: list[Json] | None, changes: Changes) -> Request:
         return parse_messages(asked.body, changes).request

@@ -13,6 +13,7 @@ from ..fields import Count, Effort, Integer, Items, Number, Shape, stop_list, va
 from .parse_blocks import content_parts, read_shape
 from .parse_history import HistoryReader
 from .parse_tools import Toolbox, ToolChoice
+from .vertex import BODY_FIELDS
 from .write import ReplyOptions
 
 PROVIDER_OPTIONS = "provider_options"  # holds fields that Anthropic's API lacks, such as a route's `seed`
@@ -22,7 +23,7 @@ _MAX_USER_LENGTH = 64  # OpenAI's limit
 _SAME_AS_IN_CHAT = ("temperature", "top_p", "top_k", "cache_control", "max_prompt_tokens")
 # Without these the request would mean something else, so they cannot be dropped.
 _NEED_ANTHROPIC = ("mcp_servers", "compaction", "container")
-_BOOKKEEPING = ("model", "diagnostics", "betas")
+_BOOKKEEPING = ("model", "diagnostics", "betas", *BODY_FIELDS)
 _DEFAULTS = {"speed": "standard", "service_tier": "auto", "mcp_servers": list[Any]()}
 # The rest of the proxy reports changes under the names of Chat Completions.
 _OWN_NAMES = {

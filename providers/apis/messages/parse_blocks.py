@@ -9,7 +9,7 @@ from ...core.errors import bad_request
 from ...core.jsonio import Json, compact, is_object
 from ...core.request import MediaPart, Part, TextPart
 from ...wire.json_paths import dotted
-from ..fields import Shape, media, validate
+from ..fields import NO_SUCH_FIELD, Shape, inner_name, media, validate
 
 type Place = tuple[str | int, ...]  # of a value in the body
 
@@ -95,7 +95,7 @@ def read_shape[T: BaseModel](shape: type[T], given: Any, place: Place, changes: 
     parsed = validate(shape, given, *place)
     for name, value in (parsed.model_extra or {}).items():
         if value is not None and name not in _BOOKKEEPING:
-            changes.lose(str(place[0]), f"dropped the field {name[:64]!r}")
+            changes.lose(inner_name(str(place[0]), name, changes), NO_SUCH_FIELD)
     return parsed
 
 

@@ -98,7 +98,7 @@ class Toolbox:
         for kind in self._server_tools.values():
             if not self._offered:
                 raise bad_request("tools", f"{kind} {_ONLY_ANTHROPIC}, and the request offers no other.")
-            self._changes.lack("tools", f"left out {kind}, which {_ONLY_ANTHROPIC}")
+            self._changes.lack(f"tools.{kind[:64]}", f"left out: it {_ONLY_ANTHROPIC}")
 
     def offer(self, request: Request, choice: ToolChoice | None) -> None:
         """Give the request its tools, once its conversation has been read."""

@@ -75,7 +75,7 @@ def native_body(body: Json, context: str | None, drops_thinking: bool = False) -
 def report_native_changes(body: Json, changes: Changes) -> None:
     """Say what `native_body` has left out."""
     if any(_has_block(message, is_foreign_thinking) for message in body["messages"]):
-        changes.omit("messages", "dropped thinking that another provider wrote")
+        changes.omit("messages.thinking", "dropped thinking that another provider wrote")
     for name in _options(body):
         if name != "reasoning_effort":
             changes.omit(name, "dropped: the provider has no such setting")

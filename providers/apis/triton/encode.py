@@ -66,7 +66,7 @@ def _image_data(images: list[MediaPart], changes: Changes) -> list[str]:
         if not image.data:
             raise bad_request("messages", "Triton cannot fetch an image from a URL; send it as a data: URL.")
         if image.detail not in (None, "auto"):
-            changes.lose("messages", "dropped the detail of images")
+            changes.lose("messages.detail", "dropped the detail of images")
     return [image.data for image in images]
 
 

@@ -82,7 +82,7 @@ def test_strict_stays_where_the_host_can_enforce_it(kind, required, strict):
     )
     assert proxy.sent["tools"][0]["function"].get("strict", False) is strict
     assert proxy.sent["response_format"]["json_schema"]["strict"] is strict
-    assert answer.changed == (set() if strict else {"tools", "output_config"})
+    assert answer.changed == (set() if strict else {"tools.strict", "output_config"})
 
 
 def test_a_schema_that_openai_refuses_is_restated():

@@ -136,7 +136,7 @@ def test_room_for_an_answer(host, model, effort, limit):
 def test_tools_stay_strict_as_far_as_claude_compiles_them(host, schema, count, strict):
     proxy = host()
     answer = proxy.chat(tools=[function(schema, f"f{n}", strict=True) for n in range(count)])
-    assert (answer.text, answer.changed) == ("ok", {"tools"})
+    assert (answer.text, answer.changed) == ("ok", {"tools.strict"})
     assert [bool(tool.get("strict")) for tool in sent_tools(proxy)] == [True] * strict + [False] * (count - strict)
 
 
@@ -428,7 +428,7 @@ def test_shapes_that_claude_cannot_compile_are_restated_or_not_enforced(given, s
     answer = proxy.chat(tools=[{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}])
     [tool] = proxy.sent["tools"]
     assert tool["input_schema"]["properties"]["a"] == (sent or given)
-    assert ("strict" in tool, answer.changed) == ((True, set()) if sent else (False, {"tools"}))
+    assert ("strict" in tool, answer.changed) == ((True, set()) if sent else (False, {"tools.strict"}))
 
 
 @pytest.mark.parametrize(("model", "kind"), [("claude-sonnet-4-6", "enabled"), ("claude-opus-4-7", "adaptive")])

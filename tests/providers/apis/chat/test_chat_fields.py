@@ -31,11 +31,11 @@ def test_a_custom_tool_goes_through_a_loop(proxy, stream):
 @pytest.mark.parametrize(
     ("fields", "changed"),
     [
-        ({"messages": [user("Hi") | {"weight": 3}]}, {"messages"}),
-        ({"messages": [user([{"type": "text", "text": "Hi", "lang": "en"}])]}, {"messages"}),
-        ({"messages": [user("Hi"), assistant("Yes") | {"audio": {"id": "a"}}, user("Go")]}, {"messages"}),
-        ({"tools": [WEATHER | {"defer_loading": True}]}, {"tools"}),
-        ({"tools": [{"function": WEATHER["function"] | {"examples": ["x"]}}]}, {"tools"}),
+        ({"messages": [user("Hi") | {"weight": 3}]}, {"messages.weight"}),
+        ({"messages": [user([{"type": "text", "text": "Hi", "lang": "en"}])]}, {"messages.lang"}),
+        ({"messages": [user("Hi"), assistant("Yes") | {"audio": {"id": "a"}}, user("Go")]}, {"messages.audio"}),
+        ({"tools": [WEATHER | {"defer_loading": True}]}, {"tools.defer_loading"}),
+        ({"tools": [{"function": WEATHER["function"] | {"examples": ["x"]}}]}, {"tools.examples"}),
         ({"messages": [user("Hi"), assistant("Yes") | {"annotations": [{}], "audio": None}, user("Go")]}, set()),
         ({"prompt_cache_key": "a", "metadata": {"a": "b"}, "client_metadata": {"a": "b"}}, set()),
     ],

@@ -75,7 +75,7 @@ def events(answer):
 def test_a_request_becomes_claudes():
     proxy = on_claude(claude("ok"))
     answer = ask(proxy, **FULL_REQUEST)
-    assert answer.changed == {"additionalModelRequestFields"}, answer.body
+    assert answer.changed == {"additionalModelRequestFields.unheard_of"}, answer.body
     question, turn, [result] = (message["content"] for message in proxy.sent["messages"])
     assert [block.get("text") for block in question] == [None, "[Document: notes]", "Rain"]
     assert (turn[0]["signature"], proxy.sent["thinking"]) == ("sig-1", THINKING["thinking"])

@@ -107,7 +107,7 @@ def test_names_in_snake_case_and_url_safe_bytes():
     answer = ask(proxy, **FULL_REQUEST | {"generationConfig": {"max_output_tokens": 7, "media_resolution": "LOW"}})
     assert proxy.sent["messages"][0]["content"][1]["source"]["data"] == base64.b64encode(PNG).decode()
     assert (proxy.sent["max_tokens"], proxy.sent["tool_choice"]["name"]) == (7, "weather")
-    assert answer.changed == {"tools", "generationConfig.mediaResolution"}
+    assert answer.changed == {"tools.googleSearch", "generationConfig.mediaResolution"}
 
 
 def test_googles_schemas_become_json_schema():

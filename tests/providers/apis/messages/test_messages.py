@@ -144,7 +144,7 @@ def test_a_signature_goes_to_no_other_provider():
     ]
 
     proxy = native()
-    assert ask(proxy, history).changed == {"messages"}
+    assert ask(proxy, history).changed == {"messages.thinking"}
     assert proxy.sent["messages"][1::2] == [said(text("Yes.")), said(text("Yes.")), claudes]
     proxy = compatible()
     assert ask(proxy, history).status == 200 and b"sig-" not in proxy.last.body and b"dgm1" not in proxy.last.body
@@ -328,7 +328,8 @@ def test_a_server_tool_is_left_out_unless_the_request_depends_on_it():
         {"type": "web_search_tool_result"},
         text("Rain."),
     )
-    assert ask(proxy, [user("Hi"), earlier, user("More")], tools=[SEARCH, TOOL]).changed == {"tools", "messages"}
+    answer = ask(proxy, [user("Hi"), earlier, user("More")], tools=[SEARCH, TOOL])
+    assert answer.changed == {"tools.web_search_20250305", "messages"}
     assert offered(proxy) == ["f"]
     for refused in (
         ask(proxy, tools=[SEARCH]),
