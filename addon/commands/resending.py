@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from ...providers.apis import find_endpoint
 from ...providers.apis.base import ModelEndpoint
-from ...providers.core.jsonio import Json, compact, is_list, object_in, objects_in, text_in
+from ...providers.core.jsonio import Json, compact_bytes, is_list, object_in, objects_in, text_in
 from ...providers.core.steps import Origin
 from ..observe.records import Record, RecordReader
 from ..observe.secrets import MASK
@@ -82,7 +82,7 @@ class Resender:
             prompt = earlier.prompt(exact=True)
             history = [*_input_items(prompt.body), *_stored_items(earlier), *history]
         body.pop("previous_response_id", None)
-        return compact(body | {"input": [self._resolved(item, offset) for item in history]}).encode()
+        return compact_bytes(body | {"input": [self._resolved(item, offset) for item in history]})
 
     def request(self, offset: int, record: Record) -> Resent:
         """Raises `NotSendable`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ...providers.core.jsonio import Json, compact
+from ...providers.core.jsonio import Json, compact_bytes
 from .appended_file import AppendedFile
 from .packing import Packer
 from .spool import Spool
@@ -18,15 +18,21 @@ logger = logging.getLogger("dragoman")
 _MAX_WAITING_BYTES = 512 * 1024 * 1024
 _PATIENCE = 10  # seconds for one line
 _MARK_SIZE = 512
-_UNSAFE_CHARACTER = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# U+007F to U+009F, U+2028 to U+202E and U+2066 to U+2069. With one first byte each, they are quick to search for.
+_UNSAFE_CHARACTERS = (
+    re.compile(rb"\x7f"),
+    re.compile(rb"\xc2[\x80-\x9f]"),
+    re.compile(rb"\xe2(?:\x80[\xa8-\xae]|\x81[\xa6-\xa9])"),
+)
 
 
 def as_line(fields: Json) -> bytes:
     """With no character that `cat` would let a terminal act on, or that some readers take for a line's end."""
-    text = compact(fields)
-    if not text.isascii() or "\x7f" in text:
-        text = _UNSAFE_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    return text.encode() + b"\n"
+    line = compact_bytes(fields)
+    if not line.isascii() or b"\x7f" in line:
+        for unsafe in _UNSAFE_CHARACTERS:
+            line = unsafe.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
+    return line + b"\n"
 
 
 class RecordFile:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import compact, is_list, is_object, load_any
+from ...providers.core.jsonio import compact_bytes, is_list, is_object, load_any
 from ...providers.wire.framing import AwsEventStream, Deframer, framing_for
 from .secrets import Masker, masked_pieces
 
@@ -79,7 +79,7 @@ def _mask_events(events: list[Any], masker: Masker) -> set[int]:
 def _mask_payloads(payloads: list[bytes], masker: Masker) -> dict[int, bytes]:
     """Those that changed, by their numbers."""
     events = [load_any(payload) for payload in payloads]
-    return {number: compact(events[number]).encode() for number in _mask_events(events, masker)}
+    return {number: compact_bytes(events[number]) for number in _mask_events(events, masker)}
 
 
 def _mask_lines(body: bytes, deframer: Deframer, masker: Masker) -> bytes:
@@ -159,7 +159,7 @@ def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
     if body.startswith(b"["):  # a stream may also be one JSON array
         events = load_any(body)
         if is_list(events) and _mask_events(events, masker):
-            return compact(events).encode()
+            return compact_bytes(events)
     elif b'"logprob' in body:  # a whole reply then has its text in tokens too
         return _mask_payloads([body], masker).get(0, body)
     return body

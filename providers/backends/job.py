@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..apis.decoder import Decoder
 from ..core.changes import Changes
 from ..core.errors import ApiError, error_from_reply, unintelligible
-from ..core.jsonio import Json, compact, load_object, read_count
+from ..core.jsonio import Json, compact_bytes, load_object, read_count
 from ..core.request import Request
 from ..core.steps import Call, Head, Read, ReadHead, Steps, compute
 from ..fitting.body_fields import fit_fields
@@ -53,7 +53,7 @@ class Job:
         reply = yield from self.fetch(call)
         count = read_count(reply.get(field))
         if count is None:
-            raise unintelligible(compact(reply).encode())
+            raise unintelligible(compact_bytes(reply))
         return count
 
     def compute[T](self, work: Callable[[], T]) -> Steps[T]:

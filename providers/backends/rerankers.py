@@ -5,7 +5,7 @@ from typing import Any
 
 from ..apis.rerank.decode import read_scores
 from ..core.errors import unintelligible
-from ..core.jsonio import Json, compact, load_any
+from ..core.jsonio import Json, compact_bytes, load_any
 from ..core.ranking import Ranked, RerankRequest
 from ..core.steps import Call, Head, Steps
 from ..wire.payloads import SHAPE_ERRORS
@@ -63,7 +63,7 @@ def _bedrock_pages(provider: Provider[Any], job: Job, body: Json) -> Steps[Ranke
         try:
             page = read_scores(reply).scores
         except SHAPE_ERRORS:
-            raise unintelligible(compact(reply).encode()) from None
+            raise unintelligible(compact_bytes(reply)) from None
         is_news = not page.keys() <= scores.keys()
         scores |= page
         if not (is_news and reply.get("nextToken")) or len(scores) >= len(body["sources"]):

@@ -48,12 +48,16 @@ def read_count(value: Any) -> int | None:
     return count if 0 <= count < _MAX_COUNT else None
 
 
-def compact(value: Any) -> str:
+def compact_bytes(value: Any) -> bytes:
     try:
-        return orjson.dumps(value).decode()
+        return orjson.dumps(value)
     except TypeError:  # an integer of more than 64 bits, or half a surrogate pair
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        return text.encode(errors="backslashreplace").decode()
+        return text.encode(errors="backslashreplace")
+
+
+def compact(value: Any) -> str:
+    return compact_bytes(value).decode()
 
 
 def spaced(value: Any, indent: int | None = None) -> str:

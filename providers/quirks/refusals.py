@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core.errors import ApiError
-from ..core.jsonio import Json, compact, is_list, is_object, load_object
+from ..core.jsonio import Json, compact_bytes, is_list, is_object, load_object
 from ..core.overflow import OVERFLOW_CODE, in_providers_words
 from ..core.request import TOKEN_LIMIT_FIELDS
 from ..wire.json_paths import objects_at
@@ -234,7 +234,7 @@ def mends_for(error: ApiError, sent_text: bytes, callers_body: Json) -> list[Men
     if not findings:
         return []
     # Refusals quote the request, so words that the caller wrote must teach nothing that lasts.
-    callers_letters = _letters(compact(callers_body).encode())
+    callers_letters = _letters(compact_bytes(callers_body))
     has_own_marks = b"cachecontrol" in callers_letters or b"promptcachebreakpoint" in callers_letters
     mends: list[Mend] = []
     for mend, words in findings:

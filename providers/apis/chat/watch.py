@@ -7,7 +7,7 @@ from typing import Any
 from ...core.errors import cut_short
 from ...core.estimates import tokens_in
 from ...core.events import Usage
-from ...core.jsonio import Json, compact, is_list, is_object, read_count
+from ...core.jsonio import Json, compact_bytes, is_list, is_object, read_count
 from ...core.steps import Steps
 from ...core.thinking import ThinkingRecorder
 from ...wire.json_paths import value_at
@@ -164,7 +164,7 @@ class ChoicesWatcher(ReplyWatcher):
         self._outcome.usage = read_usage(reply)
         changed = [self._tidy_whole_choice(choice) for choice in choices]
         if any(changed):
-            self._output.append(compact(reply).encode())
+            self._output.append(compact_bytes(reply))
 
     def _tidy_calls(self, delta: Json, state: _Choice, reason: str | None) -> bool:
         given: list[Json] = delta.get("tool_calls") or []
@@ -250,7 +250,7 @@ class ChoicesWatcher(ReplyWatcher):
             self._check_scores(choices[0])
         if self.is_opening:
             self.is_opening = all(map(_is_opening, choices))
-        self._pass_on(name, compact(chunk).encode() if changed else data)
+        self._pass_on(name, compact_bytes(chunk) if changed else data)
         return False
 
     def _close_calls(self, index: int, state: _Choice) -> None:
@@ -264,7 +264,7 @@ class ChoicesWatcher(ReplyWatcher):
             if self._keeps_thinking:
                 self._record_thinking(state, choice["delta"], is_last=True)
             chunk = {name: self._last_chunk[name] for name in _CHUNK_FIELDS if name in self._last_chunk}
-            self._pass_on("", compact(chunk | {"choices": [choice]}).encode())
+            self._pass_on("", compact_bytes(chunk | {"choices": [choice]}))
 
     def end(self) -> None:
         is_complete = self._saw_done or all(choice.is_finished for choice in self._choices.values())
@@ -311,7 +311,7 @@ class PerChoiceWatcher(ChoicesWatcher):
             first, prompt=max(first.prompt, prompt), completion=max(first.completion, completion)
         )
         self._outcome.mark_as_estimate()
-        self._output = [compact(reply | {"usage": usage_fields(self._outcome.usage)}).encode()]
+        self._output = [compact_bytes(reply | {"usage": usage_fields(self._outcome.usage)})]
 
     def _read_usage(self, chunk: Json) -> bool:
         """A stream has each choice's usage. As at OpenAI, a prompt counts once, however many choices it has."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core.changes import Changes
 from ...core.errors import ApiError, cut_short
-from ...core.jsonio import Json, compact, is_list, is_object, object_in, objects_in, text_in
+from ...core.jsonio import Json, compact_bytes, is_list, is_object, object_in, objects_in, text_in
 from ...core.reply import Framing
 from ...fitting.body_fields import fit_fields
 from ...fitting.options import fit_limit
@@ -121,7 +121,7 @@ class GeminiWatcher(ReplyWatcher):
             raise ValueError("not a reply of Gemini's")
         self._facts.see(reply)
         if self._chunks.is_wrapped:
-            self._output.append(compact({"response": reply}).encode())
+            self._output.append(compact_bytes({"response": reply}))
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
