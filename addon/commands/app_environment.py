@@ -52,7 +52,7 @@ def _may_cover(entry: str, pattern: str) -> bool:
         network = ipaddress.ip_network(entry, strict=False)
         address = ip_address(host)
         return host == "*" or (address is not None and address in network)
-    domain, entrys_port = _split_port(entry.lower().lstrip("*."))
+    domain, entrys_port = _split_port(entry.lower().split("://")[-1].lstrip("*.").rstrip("./"))
     if port and entrys_port and port != entrys_port:
         return False
     _, has_wildcard, ending = host.rpartition("*")
@@ -61,7 +61,7 @@ def _may_cover(entry: str, pattern: str) -> bool:
 
 def _no_proxy(setup: Setup) -> str:
     """What went round a proxy before still does, unless it covers a host to intercept."""
-    before = [entry.strip() for entry in urllib.request.getproxies_environment().get("no", "").split(",")]
+    before = urllib.request.getproxies_environment().get("no", "").replace(",", " ").split()
     return ",".join(entry for entry in before if not any(_may_cover(entry, host) for host in setup.config.intercept))
 
 

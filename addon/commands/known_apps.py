@@ -52,6 +52,10 @@ def _codex_options(*options: str) -> tuple[tuple[str, str], ...]:
     return tuple(("-c", option) for option in options)
 
 
+def _in_config_home(folder: str) -> tuple[str, ...]:
+    return f"$XDG_CONFIG_HOME/{folder}/*.json*", f"~/.config/{folder}/*.json*"
+
+
 CODEX = KnownApp(
     names=("codex", "@openai/codex"),
     any_model="gpt-of-any-name",
@@ -179,7 +183,7 @@ OLLAMA = KnownApp(
     adjustments=(Adjustment(When.ALL_ROUTED, _OLLAMA_BY_PROXY), Adjustment(When.IS_COMMAND, _OLLAMA_BY_PROXY)),
 )
 OPENAI_LIBRARIES = KnownApp(
-    settings_files=(".env", ".env.local"),
+    settings_files=(".env", ".env.local", ".env.dev*", ".env.prod*"),
     adjustments=(
         # Only with a route: many apps choose their vendor by the keys that they find.
         Adjustment(When.ANY_ROUTE, {"OPENAI_API_KEY": "$key"}),
@@ -198,9 +202,13 @@ APPS = (
     KnownApp(("aider",), settings_files=("~/.aider.conf.yml", ".aider.conf.yml", ".aider.model.settings.yml")),
     KnownApp(("cline",), draws=True, settings_files=("~/.cline/data/settings/providers.json",)),
     KnownApp(("cn", "@continuedev/cli"), draws=True, settings_files=("~/.continue/config.*",)),
-    KnownApp(("crush",), draws=True, settings_files=("~/.config/crush/crush.json", "crush.json", ".crush.json")),
-    KnownApp(("kilo", "@kilocode/cli"), draws=True, settings_files=("~/.config/kilo/*.json*", "kilo.json*")),
-    KnownApp(("opencode", "opencode-ai"), draws=True, settings_files=("~/.config/opencode/*.json*", "opencode.json*")),
+    KnownApp(("crush",), draws=True, settings_files=(*_in_config_home("crush"), "crush.json", ".crush.json")),
+    KnownApp(("kilo", "@kilocode/cli"), draws=True, settings_files=(*_in_config_home("kilo"), "kilo.json*")),
+    KnownApp(
+        ("opencode", "opencode-ai"),
+        draws=True,
+        settings_files=(*_in_config_home("opencode"), "$OPENCODE_CONFIG", "opencode.json*", ".opencode/opencode.json*"),
+    ),
     KnownApp(("openhands",), draws=True, settings_files=("~/.openhands/*settings.json",)),
     KnownApp(("pi", "@mariozechner/pi-coding-agent"), draws=True, settings_files=("~/.pi/agent/models.json",)),
     KnownApp(("vibe",), draws=True, settings_files=("~/.vibe/config.toml", ".vibe/config.toml")),

@@ -112,15 +112,29 @@ def test_hosts_in_a_file_of_settings_that_the_command_names(tmp_path, flag):
         (".config/opencode/opencode.jsonc", '// a comment\n{"options": {"baseURL": "https://relay.invalid/v1"}}'),
         (".aider.conf.yml", "openai-api-base: https://relay.invalid\n"),
         ("project/inner/.env", "APP_BASE_URL=http://localhost:3000\nexport OPENAI_BASE_URL=https://relay.invalid/v1\n"),
+        (
+            "project/.env",
+            "# caf\xe9\n# LLM_URL=http://old.invalid\nopenai_base_url           = `https://relay.invalid`",
+        ),
+        ("project/.env.development", "GW=relay.invalid\nURL=https://$GW\nVITE_OPENAI_BASE_URL=${URL}/v1"),
+        ("project/.env", "AZURE_SEARCH_ENDPOINT=https://index.invalid\nOLLAMA_URL=${UNSET:-https://relay.invalid}"),
+        ("project/inner/src/.env", "AZURE_OPENAI_GPT4_ENDPOINT_EU=https://relay.invalid"),
+        ("project/inner/staging.env", "AIDER_OPENAI_API_BASE=https://relay.invalid"),
+        ("xdg/opencode/opencode.json", '{"options": {"baseURL": "{env:GATEWAY}/v1"}}'),
     ],
 )
 def test_hosts_in_the_apps_own_settings(tmp_path, monkeypatch, file, text):
-    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / file).write_text(text)
-    (tmp_path / "project/inner").mkdir(parents=True, exist_ok=True)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.chdir(tmp_path / "project/inner")
-    assert named_hosts() == {"relay.invalid:443"}
+    home = tmp_path / "home[1]"
+    (home / "project/inner/src").mkdir(parents=True)
+    (home / "project/inner/src/app.js").touch()
+    (home / file).parent.mkdir(parents=True, exist_ok=True)
+    (home / file).write_text(text, "latin-1" if "\xe9" in text else "utf-8")
+    monkeypatch.setenv("PYTEST_CURRENT_TEST", "")  # it holds the file's text
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "xdg"))
+    monkeypatch.setenv("GATEWAY", "https://relay.invalid")
+    monkeypatch.chdir(home / "project/inner")
+    assert named_hosts(["node", "--env-file=staging.env", "src/app.js"]) == {"relay.invalid:443"}
 
 
 def test_hosts_in_variables_and_in_the_command(monkeypatch, tmp_path):
@@ -157,6 +171,7 @@ def test_only_the_listed_calls_are_harmless():
 
 def test_no_proxy_loses_only_what_covers_a_model_host(monkeypatch):
     covering = ["*", "localhost", "127.0.0.0/8", ".amazonaws.com", "us-east-1.amazonaws.com", "api.openai.com:443"]
+    covering += ["https://api.openai.com/", "api.x.ai.", "api.groq.com api.mistral.ai"]
     kept = ["corp.example", "10.0.0.0/8", "localhost:3000", "169.254.169.254"]
     monkeypatch.setenv("no_proxy", ", ".join(covering + kept))
     with socket.create_server(("127.0.0.1", 0)) as listener:
