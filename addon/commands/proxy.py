@@ -32,6 +32,7 @@ from ..observe.record_file import RecordFile
 from ..observe.records import read_records
 from ..observe.replay import Replay
 from ..observe.tally import Tally
+from .authority import make_ca
 from .memory import tune_memory
 
 
@@ -148,6 +149,7 @@ async def running_proxy(
 ) -> AsyncGenerator[Proxy]:
     """`prepare` is called before the first request is answered. Without `sockets`, nothing listens."""
     setup = watcher.setup
+    make_ca(setup)
     startup = _Startup()
     wiring = Wiring()
     records = launch.open_records()

@@ -129,5 +129,7 @@ def run(setup: Setup, launch: Launch, command: list[str]) -> int:
     hosts = listening_hosts(setup, host)
     setup.require_guarded(hosts)
     [sockets] = bind(host, port)
+    if hasattr(signal, "SIGCHLD"):
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our parent ignores it, every exit status would read as 0
     status = asyncio.run(_run(ConfigWatcher(setup, hosts), sockets, launch, command))
     return status if status >= 0 else _die_of(-status)

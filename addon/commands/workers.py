@@ -9,9 +9,6 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Generator
-from pathlib import Path
-
-from mitmproxy import certs, options
 
 from ..config.document import ConfigError
 from ..exchange.reload import INTERVAL, ConfigWatcher
@@ -24,15 +21,6 @@ logger = logging.getLogger("dragoman")
 _CONFIG_ERROR = 2  # a worker's exit status when starting another would not help
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP")
 _MAX_LOG_WAIT = 0.2  # seconds
-
-
-def _make_ca(watcher: ConfigWatcher) -> None:
-    """First, or each worker would make its own."""
-    given = watcher.setup.config.mitmproxy
-    folder = Path(str(given.get("confdir") or options.CONF_DIR)).expanduser()
-    passphrase = given.get("cert_passphrase")
-    size = int(str(given.get("key_size") or options.KEY_SIZE))
-    certs.CertStore.from_store(folder, options.CONF_BASENAME, size, str(passphrase).encode() if passphrase else None)
 
 
 def _raise_timeout(_number: int, _frame: object) -> None:
@@ -155,7 +143,6 @@ def supervise(
                 "Each worker has a store of its own, so previous_response_id, fetching a response and signed thinking "
                 "will miss whenever another worker gets the next request. Share them with `store: redis://HOST:PORT`."
             )
-    _make_ca(watcher)
     with tempfile.TemporaryDirectory(prefix="dragoman-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
         return _Supervisor(watcher, log, count, work, on_stop).run()

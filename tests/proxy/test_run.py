@@ -58,6 +58,27 @@ def test_its_input_output_and_status_are_its_own(config):
     assert command("run", "--config", config, "--", "no-such-program").returncode == 127
 
 
+def test_its_status_is_kept_under_a_parent_that_ignores_its_children(config):
+    script = (
+        "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    argv = [sys.executable, "-c", script, DRAGOMAN, "run", "--config", config, "--", "sh", "-c", "exit 7"]
+    assert subprocess.run(argv).returncode == 7
+
+
+def test_first_runs_at_once_share_one_ca(tmp_path):
+    argv = [DRAGOMAN, "run", "--", "sh", "-c", "head -3 $SSL_CERT_FILE"]
+    options = {"env": os.environ | {"HOME": str(tmp_path)}, "cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    runs = [subprocess.Popen(argv, **options) for _ in range(4)]
+    [start] = {each.communicate()[0] for each in runs}
+    assert start.count("\n") == 3 and start in (tmp_path / ".mitmproxy/mitmproxy-ca.pem").read_text()
+
+
+def test_a_home_that_cannot_hold_the_ca(tmp_path):
+    done = command("run", "--", "true", env={"HOME": os.devnull}, cwd=tmp_path)
+    assert done.returncode == 2 and "confdir" in done.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_signals_reach_it_and_the_proxy_outlives_them(config, number):
     script = f"import signal\nsignal.pthread_sigmask(signal.SIG_BLOCK, [{number:d}])\nprint('ready', flush=True)\n"
