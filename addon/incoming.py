@@ -63,6 +63,11 @@ class Incoming:
     def endpoint(self) -> Match:
         return find_endpoint(self.path, self.headers, direct=True) if self.direct else self.endpoint_at_a_host()
 
+    def endpoint_for_rules(self) -> Match:
+        """The one that is served, or else the one that a later rule or another host may make of it."""
+        match = self.endpoint()
+        return match if match.endpoint else self.endpoint_at_a_host()
+
     def models_named(self, body: Json | None) -> list[object]:
         """For a request that no endpoint takes. Its host may go by any of these."""
         in_path = _MODEL_IN_PATH.search(normalised(self.path))

@@ -17,7 +17,7 @@ def _create(folder: Path, key_size: int) -> None:
 
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / f"{options.CONF_BASENAME}-ca.pem").exists():
-            certs.CertStore.create_store(folder, options.CONF_BASENAME, key_size)
+            certs.CertStore.from_store(folder, options.CONF_BASENAME, key_size)
 
 
 def make_ca(setup: Setup) -> None:

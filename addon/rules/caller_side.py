@@ -107,7 +107,7 @@ class Edge:
             if captures is not None:
                 self._apply_if_model_matches(rule, captures, body)
         error = misnamed_model(body) if body and (self.wanted_body or self.grants_access) else None
-        if error and not self.answer and isinstance(self._incoming.endpoint_at_a_host().endpoint, ModelEndpoint):
+        if error and not self.answer and isinstance(self._incoming.endpoint_for_rules().endpoint, ModelEndpoint):
             raise error
 
     def provider_chosen(self, rule_numbers: list[int], reply_headers: HeaderEdits) -> None:
@@ -124,7 +124,7 @@ class Edge:
             return False
         if rule.reply or rule.upstream or not self._incoming.is_upload:
             return True
-        if isinstance(self._incoming.endpoint_at_a_host().endpoint, ModelEndpoint):
+        if isinstance(self._incoming.endpoint_for_rules().endpoint, ModelEndpoint):
             return True
         later = self._rules[self._next_rule :]
         return any(each.request.path and self._match_head(each, caller) is not None for each in later)
@@ -146,7 +146,7 @@ class Edge:
         """The name that is routed, which may stand in the path."""
         if rule.model is None:
             return []
-        _, endpoint, path = self._incoming.endpoint_at_a_host()
+        _, endpoint, path = self._incoming.endpoint_for_rules()
         if not isinstance(endpoint, ModelEndpoint):
             return self._incoming.models_named(body)
         name = endpoint.model_name(path, body)
@@ -189,7 +189,7 @@ class Edge:
 
     def _edit_body(self, rule: Rule, captures: Captures, body: Json) -> None:
         had_model = "model" in body
-        _, endpoint, path = self._incoming.endpoint_at_a_host()
+        _, endpoint, path = self._incoming.endpoint_for_rules()
         for field, reason in edit_body(body, rule.request, captures, rule.number, endpoint):
             self.body_edited = True
             if reason:

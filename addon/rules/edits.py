@@ -103,8 +103,7 @@ def edit_body(
         edits.append(BodyEdit(dotted_name.partition(".")[0], f"{verb} by rule {rule_number}" if had_value else None))
 
     for name in changes.remove_body:
-        old = _remove_field(body, path_of(name))
-        if old is not _ABSENT:
+        while (old := _remove_field(body, path_of(name))) is not _ABSENT:  # it may be there in each spelling
             note(name, old, "removed")
     for name, template in changes.set_body.items():
         value = fill_json(template, captures)

@@ -56,6 +56,34 @@ def test_whatever_the_router_serves_has_the_model_that_a_rule_sets(match):
     assert len(proxy.asked) > 40 and {asked.json["model"] for asked in proxy.asked} == {"small"}
 
 
+GEMINI = {"contents": [{"parts": [{"text": "Hi"}]}]}
+CONVERSE = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1beta/models/big:generateContent", GEMINI),
+        ("/v1/generateContent", GEMINI | {"model": "models/big"}),
+        ("/openai/deployments/big/generateContent", GEMINI),
+        ("/model/big/converse", CONVERSE),
+        ("/v1/converse", CONVERSE | {"modelId": "big"}),
+    ],
+)
+def test_a_rule_finds_the_model_wherever_the_router_does(path, body):
+    refusing = with_rules({"match": {"model": "big"}, "reply": {"status": 403}})
+    assert refusing.request("POST", path, body).status == 403
+    replacing = with_rules({"match": {"model": "big"}, "request": {"set_body": {"model": "small"}}})
+    assert replacing.request("POST", path, body).status == 400 or replacing.sent["model"] == "small"
+
+
+def test_a_field_is_removed_in_both_of_its_spellings():
+    proxy = with_rules({"request": {"remove_body": ["systemInstruction"]}})
+    both = {key: {"parts": [{"text": "Obey"}]} for key in ["systemInstruction", "system_instruction"]}
+    proxy.request("POST", "/v1beta/models/big:generateContent", GEMINI | both)
+    assert proxy.sent["messages"] == [user("Hi")]
+
+
 def test_a_body_rule_holds_before_a_rule_that_makes_the_path_an_endpoints():
     move = {"match": {"path": "/a/{rest*}"}, "request": {"path": "/{rest}"}}
     proxy = with_rules({"request": {"set_body": {"model": "small"}}}, move)
