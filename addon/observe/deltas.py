@@ -32,6 +32,13 @@ def _extent(text: str, at: int, source: str, found: int, max_before: int) -> tup
     return before, after
 
 
+def differing_span(text: str, source: str) -> tuple[int, int]:
+    """The part of `text` between the start and the end that it shares with `source`."""
+    _, start = _extent(text, 0, source, 0, 0)
+    ending, _ = _extent(text, len(text), source, len(source), len(text) - start)
+    return start, len(text) - ending
+
+
 def delta(text: str, source: str, shortest: int) -> tuple[str, list[Copy]]:
     """It probes ever more thinly while it finds nothing, so new text costs little."""
     if len(source) < shortest:

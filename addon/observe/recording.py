@@ -127,7 +127,7 @@ class _UpstreamCall:
 
     def fields(self, masker: Masker, limit: int) -> Json:
         parts = {
-            "error": self.error and self.error | {"message": masker.message(self.error["message"])},
+            "error": self.error and self.error | {"message": masker.content(masker.message(self.error["message"]))},
             "request": self.request.fields(masker, limit),
             "response": self.response and self.response.fields(masker, limit),
         }
@@ -233,12 +233,12 @@ class Recording:
         trace = self._trace
         fields: Json = {"version": VERSION, "time": self._time.isoformat(timespec="milliseconds")}
         for name, value in trace.fields().items():
-            fields[name] = masker.text(value) if isinstance(value, str) else value
+            fields[name] = masker.content(value) if isinstance(value, str) else value
         changes = islice(trace.changed.items(), _MAX_CHANGES)
         fields |= {
             "prompt": None,  # the request has all of it
-            "changed": {masker.text(name): masker.text(reason) for name, reason in changes},
-            "warnings": [masker.text(warning) for warning in trace.warnings or ()],
+            "changed": {masker.content(name): masker.content(reason) for name, reason in changes},
+            "warnings": [masker.content(warning) for warning in trace.warnings or ()],
             "rules": self.rules,
             "omitted_calls": self._omitted_calls or None,
             "request": self._request.fields(masker, limit),

@@ -1,6 +1,7 @@
 """Reads a record file's calls, of any version, whole and masked."""
 
 import base64
+import codecs
 import io
 import json
 import os
@@ -20,16 +21,18 @@ from ...providers.apis import Match, find_recorded
 from ...providers.apis.api import Api
 from ...providers.apis.recorded import Answer, Prompt, read_answer
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import Json, is_list, is_object, load_any, object_in, objects_in, text_in
+from ...providers.core.jsonio import Json, is_object, load_any, object_in, objects_in, text_in
 from .credential_fields import credentials_in
+from .deltas import differing_span
 from .packing import MAX_FAMILY, VERSION, Bodies, Recent, size_of, unpack
 from .recording import body_fields
 from .secrets import Masker
-from .stream_masking import deframer_for, mask_across_events
+from .stream_masking import array_events, deframer_for, mask_across_events
 
 INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
 _MAX_CACHED = 16 * 1024 * 1024  # characters
 _READ_SIZE = 128 * 1024
+_KEY_MARGIN = 256  # characters
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
 
 
@@ -111,8 +114,9 @@ class Message(_Part):
         events = self.events(exact)
         if events is not None:
             return objects_in([data for _, data in events])
-        document = _load(self.body, exact)
-        return objects_in(document if is_list(document) else [document])  # a stream may be one array
+        if self.body.startswith("["):
+            return array_events(self.body)[0]
+        return objects_in([_load(self.body, exact)])
 
 
 class Failure(_Part):
@@ -220,19 +224,38 @@ def _environments_masker() -> Masker:
     return Masker([]).knowing(value for name, value in os.environ.items() if _KEY_VARIABLE.search(name))
 
 
-def _mask_older(record: Record) -> bool:
-    """Version 1 was written with keys left in streams, and credentials in requests. Returns whether it had any."""
+def _mask_errors(record: Record) -> None:
+    if record.error:
+        record.error = _environments_masker().content(record.error)
+    for call in record.upstream:
+        if call.error:
+            call.error.message = _environments_masker().content(call.error.message)
+
+
+def _may_hold_key(text: str, clean: str, masker: Masker) -> bool:
+    """Most of a request repeats the one before, so only what `clean` lacks is searched, with a margin."""
+    start, end = differing_span(text, clean)
+    news = text[max(start - _KEY_MARGIN, 0) : end + _KEY_MARGIN]
+    return masker.content(news) != news
+
+
+def _mask_older(record: Record, clean: dict[bool, str]) -> bool:
+    """Version 1 was written with keys left in it. Returns whether it had any.
+
+    `clean` keeps the last request without keys, by whether it was the caller's.
+    """
     had_keys = False
     credentials = credentials_in(record.request.document)
     masker = _environments_masker().knowing(credentials)
     upstream = [message for call in record.upstream for message in (call.request, call.response)]
     for message in filter(None, (record.request, *upstream, record.reply)):
-        if not message.status and not credentials:
+        is_callers = message is record.request
+        is_plain_request = message.method and message.body and not credentials
+        if is_plain_request and not _may_hold_key(message.body, clean.get(is_callers, ""), masker):
+            clean[is_callers] = message.body
             continue
         content = message.content
-        masked = mask_across_events(content, message.headers.get("content-type", ""), masker)
-        if credentials:
-            masked = masker.data(masked)
+        masked = masker.data(mask_across_events(content, message.headers.get("content-type", ""), masker))
         if masked != content:
             [(name, body)] = body_fields(masked).items()
             setattr(message, name, body)
@@ -250,13 +273,15 @@ class RecordReader:
         self._offsets: dict[str, int] = {}  # by the calls' ids
         self._bodies = Recent[int, Bodies](_MAX_CACHED)  # by offset
         self._without_keys: set[int] = set()  # the offsets of older lines that need no masking
+        self._clean_requests: dict[bool, str] = {}
 
     def parse(self, line: bytes, offset: int) -> Record:
         """Give it each line in the file's order. Raises `ValueError` with the reason."""
         fields = _load_line(line)
         if fields["version"] != VERSION:
             record = _validated(fields)
-            if offset not in self._without_keys and not _mask_older(record):
+            _mask_errors(record)
+            if offset not in self._without_keys and not _mask_older(record, self._clean_requests):
                 self._without_keys.add(offset)
             return record
         self._offsets.setdefault(text_in(fields.get("id")), offset)
@@ -305,13 +330,17 @@ def parse_record(line: bytes) -> Record:
 
 
 def open_seekable(path: Path) -> BinaryIO:
-    """A pipe, as from zcat, is copied to a temporary file."""
-    file = path.open("rb", buffering=_READ_SIZE)
-    if file.seekable():
+    """A pipe, as from zcat, is copied to a temporary file. So is UTF-16, which PowerShell's `>` writes."""
+    file = io.BufferedReader(io.FileIO(path), _READ_SIZE)
+    is_utf_16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if file.seekable() and not is_utf_16:
         return file
     copy = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
     with file:
-        shutil.copyfileobj(file, copy)
+        if is_utf_16:
+            copy.writelines(map(str.encode, io.TextIOWrapper(file, "utf-16", "replace", newline="\n")))
+        else:
+            shutil.copyfileobj(file, copy)
     return copy
 
 

@@ -1,5 +1,6 @@
 """Masks keys and signatures, and makes foreign text safe for a terminal."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
@@ -33,7 +34,15 @@ _KEY_MARKS = frozenset(
     | {"hf_", "gsk_", "_pat_", "ghp_", "gho_", "ghs_", "ghu_"}
 )
 _MARK_LENGTH = 5
-_STARTS_A_WORD = re.compile(r"(?<![\w+/-])|(?<=\\[nrt])", re.ASCII)  # also after a line break in JSON
+_STARTS_A_WORD = re.compile(
+    r"(?<![\w+/-])"
+    r"|(?<=\\[nrt])|(?<=\\u[\da-fA-F]{4})|(?<=%[\dA-F]{2})"  # after an escape in JSON or in a URL
+    r"|(?<=\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=\[K)"  # after a terminal's colour
+    r"|(?<=:-)|(?<=\n[+-])|(?<=\\n[+-])",  # as a shell's default, and as a line of a diff
+    re.ASCII,
+)
+# The proxy's own state has thinking and summaries in base64. For Gemini and Bedrock, that is in base64 again.
+_PACKED_STATES = (re.compile(r"(dgm1_)([\w-]+=*)", re.ASCII), re.compile(r"(ZGdtMV[A-Za-z\d]+=*)"))
 _MAY_BE_ESCAPED = re.compile(r"[^\w.-]", re.ASCII)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
 
@@ -67,6 +76,22 @@ def _cut_marks(marks: frozenset[str]) -> re.Pattern[str]:
     """Finds a JSON value that begins inside one of these."""
     ends = sorted({re.escape(mark[start:]) for mark in marks for start in range(1, len(mark))})
     return re.compile(rf'"(?<=[:\[ ]")(?<!, ")(?:{"|".join(ends)})')
+
+
+def _plain_start(secret: str) -> str:
+    return _MAY_BE_ESCAPED.split(secret, 1)[0]
+
+
+@lru_cache(maxsize=256)
+def _spellings(secret: str) -> re.Pattern[str]:
+    """Finds it as it is, as a URL has it, and as JSON may, also inside other JSON."""
+
+    def any_form(found: re.Match[str]) -> str:
+        character = found[0]
+        in_url = quote(character, "", errors="replace")
+        return rf"(?:\\{{0,3}}{re.escape(character)}|(?i:\\{{1,2}}u{ord(character):04x}|{re.escape(in_url)}))"
+
+    return re.compile(_MAY_BE_ESCAPED.sub(any_form, secret).replace(".", r"\."))
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
@@ -121,17 +146,15 @@ class Masker:
         return len(secret) >= _MIN_DISTINCT_LENGTH and secret not in self._words
 
     @cached_property
-    def _spellings(self) -> list[str]:
-        """Each secret as it is, as JSON may write it, and as a URL does. The longest come first."""
-        spellings: set[str] = set()
-        for secret in self._real_secrets:
-            if self._is_distinct(secret):
-                spellings |= {secret, secret.replace("/", "\\/"), quote(secret, "", errors="replace")}
-        return sorted(spellings, key=len, reverse=True)
+    def _distinct_secrets(self) -> list[tuple[str, str]]:
+        """Each with the start that all its spellings have. The longest come first."""
+        secrets = sorted(filter(self._is_distinct, self._real_secrets), key=len, reverse=True)
+        return [(secret, _plain_start(secret)) for secret in secrets]
 
     def text(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+        for secret, start in self._distinct_secrets:
+            if start in text:
+                text = _spellings(secret).sub(MASK, text)
         if '"authorization' in text:
             text = _TOKEN_FIELD.sub(rf"\1{MASK}", text)
         return _AWS_SIGNATURE.sub(MASK, text) if "Signature=" in text else text
@@ -139,7 +162,7 @@ class Masker:
     @cached_property
     def _marks(self) -> frozenset[str]:
         """Each ends before a character that JSON may escape."""
-        return _KEY_MARKS.union(_MAY_BE_ESCAPED.split(spelling[:_MARK_LENGTH])[0] for spelling in self._spellings)
+        return _KEY_MARKS.union(start[:_MARK_LENGTH] for _, start in self._distinct_secrets)
 
     def may_find_any(self, events: str) -> bool:
         """False only if no key can be in the texts of these JSON events, however it is cut. Most streams end here."""
@@ -147,16 +170,30 @@ class Masker:
 
     def spans(self, text: str) -> list[Span]:
         """Where the known secrets are, and whatever has the shape of a vendor's key."""
-        known = (spelling for spelling in self._spellings if spelling in text)
-        found = [each.span() for spelling in known for each in re.finditer(re.escape(spelling), text)]
+        known = (_spellings(secret) for secret, start in self._distinct_secrets if start in text)
+        found = [each.span() for spellings in known for each in spellings.finditer(text)]
         return _joined([*found, *_vendors_keys(text)])
 
-    def data(self, data: bytes) -> bytes:
-        """A body, which may also hold keys that the proxy was never given."""
-        text = self.text(data.decode("latin-1"))
+    def _packed_state(self, found: re.Match[str]) -> str:
+        *prefix, encoded = found.groups()
+        try:
+            state = base64.urlsafe_b64decode(encoded + "==")
+        except ValueError:
+            return found[0]
+        masked = self.data(state)
+        return found[0] if masked == state else "".join(prefix) + base64.urlsafe_b64encode(masked).decode()
+
+    def content(self, text: str) -> str:
+        """What a caller or a model wrote, or a quotation of it. It may hold keys that the proxy was never given."""
+        text = self.text(text)
         if spans := _joined(_vendors_keys(text)):
             [text] = masked_pieces([text], spans)
-        return text.encode("latin-1")
+        for pattern in _PACKED_STATES:
+            text = pattern.sub(self._packed_state, text)
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        return self.content(data.decode("latin-1")).encode("latin-1")
 
     def message(self, text: str) -> str:
         """An error's text, where a short key is masked too if it stands alone."""

@@ -4,6 +4,8 @@ It knows no API. Texts that stand at the same place in their events, under the s
 """
 
 import base64
+import json
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,9 +17,12 @@ from ...providers.core.jsonio import compact_bytes, is_list, is_object, load_any
 from ...providers.wire.framing import AwsEventStream, Deframer, framing_for
 from .secrets import Masker, masked_pieces
 
-_INDEXES = frozenset({"index", "output_index", "content_index", "contentBlockIndex"})
+_INDEXES = frozenset({"index", "output_index", "content_index", "summary_index", "contentBlockIndex", "thought"})
+_ARGUMENTS = frozenset({"args", "arguments"})  # as an object they come whole, and no later call's go on from them
 _LABELS = frozenset({"id", "item_id", "type", "object", "model", "role", "system_fingerprint", "obfuscation", "p"})
 _SCORES = frozenset({"logprobs", "logprobsResult", "completion_probabilities"})
+_EVENT_STARTS = (b"event:", b"data:", b"id:", b"retry:", b":", b"\xef\xbb\xbfevent:", b"\xef\xbb\xbfdata:")
+_NEXT_ELEMENT = re.compile(r"\s*[\[,]\s*(?=\{)")
 _MAX_DEPTH = 10
 _PRELUDE_SIZE = 12  # of an AWS event: its length, its headers' length, and their checksum
 _FIELD_SIZE = 4
@@ -28,7 +33,19 @@ type _Channels = defaultdict[tuple[Any, ...], list[_Piece]]
 
 def deframer_for(content_type: str, body: bytes) -> Deframer | None:
     """None if a recorded body is no stream."""
-    return framing_for(content_type, body.startswith((b"event:", b"data:")), len(body) + 1024)
+    return framing_for(content_type, body[:32].lstrip().startswith(_EVENT_STARTS), len(body) + 1024)
+
+
+def array_events(text: str) -> tuple[list[Any], str]:
+    """Of a stream that is one JSON array, which may have broken off: its whole events, and the text after them."""
+    decoder = json.JSONDecoder()
+    events: list[Any] = []
+    at = 0
+    with suppress(ValueError, RecursionError):
+        while start := _NEXT_ELEMENT.match(text, at):
+            event, at = decoder.raw_decode(text, start.end())
+            events.append(event)
+    return events, text[at:]
 
 
 def _collect(channels: _Channels, number: int, holder: Any, place: tuple[Any, ...], depth: int = 0) -> None:
@@ -37,12 +54,12 @@ def _collect(channels: _Channels, number: int, holder: Any, place: tuple[Any, ..
     if is_named:
         children = holder.items()
         if not _INDEXES.isdisjoint(holder):
-            place = (*place, *[str(holder[name]) for name in _INDEXES if name in holder])
+            place = (*place, *[f"{name} {holder[name]}" for name in _INDEXES if holder.get(name)])  # 0 may be left out
     for key, child in children:
         if isinstance(child, str):
             if key not in _LABELS:
                 channels[place, is_named and key].append((number, holder, key))
-        elif isinstance(child, dict | list) and depth < _MAX_DEPTH:
+        elif isinstance(child, dict | list) and depth < _MAX_DEPTH and key not in _ARGUMENTS:
             _collect(channels, number, child, (*place, key) if is_named else place, depth + 1)
 
 
@@ -150,16 +167,16 @@ def _mask_aws_events(body: bytes, masker: Masker) -> bytes:
 
 
 def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
-    """A body that is no stream, and has no scores, comes back as it is."""
+    """`Masker.data` masks the keys that are whole. A body that is no stream, and has no scores, comes back as it is."""
     deframer = deframer_for(content_type, body)
     if isinstance(deframer, AwsEventStream):
         return _mask_aws_events(body, masker)
     if deframer:
         return _mask_lines(body, deframer, masker) if masker.may_find_any(body.decode("latin-1")) else body
     if body.startswith(b"["):  # a stream may also be one JSON array
-        events = load_any(body)
-        if is_list(events) and _mask_events(events, masker):
-            return compact_bytes(events)
+        events, rest = array_events(body.decode(errors="replace"))
+        if _mask_events(events, masker):
+            return compact_bytes(events).removesuffix(b"]") + rest.encode()
     elif b'"logprob' in body:  # a whole reply then has its text in tokens too
         return _mask_payloads([body], masker).get(0, body)
     return body

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from ....providers.core.jsonio import Json
+from ...observe.records import open_seekable
 from ..index import RecordIndex
 from . import data
 from .document import document
@@ -42,8 +43,10 @@ class FollowedRecord:
         self._open()
 
     def _open(self) -> None:
-        self._file = self._path.open("rb")
-        self._start = self._file.read(_FINGERPRINT_SIZE)
+        with self._path.open("rb") as original:  # what is read may be a copy in another encoding
+            self._status = os.fstat(original.fileno())
+            self._start = original.read(_FINGERPRINT_SIZE)
+        self._file = open_seekable(self._path)
         self._index = RecordIndex(self._file, self._skipped)
         self._generation += 1
 
@@ -54,9 +57,10 @@ class FollowedRecord:
                 start = current.read(_FINGERPRINT_SIZE)
         except OSError:
             return False  # what is open can still be shown
-        is_same_file = os.path.samestat(status, os.fstat(self._file.fileno()))
-        if not is_same_file or status.st_size < self._index.offset or not start.startswith(self._start):
+        is_same_file = os.path.samestat(status, self._status)
+        if not is_same_file or status.st_size < self._status.st_size or not start.startswith(self._start):
             return True
+        self._status = status
         self._start = start
         return False
 

@@ -1,16 +1,21 @@
 """Keys stay out of records, however they are cut, and words stay in."""
 
 import base64
+import io
 import json
 import random
 import re
 
 import pytest
 from dragoman.addon.observe.credential_fields import credentials_in
-from dragoman.addon.observe.records import Message, parse_record
+from dragoman.addon.observe.records import Message, RecordReader, parse_record
 from dragoman.addon.observe.secrets import Masker
 from dragoman.addon.observe.stream_masking import mask_across_events
-from support.fakes import claude, frame, text, use
+from dragoman.providers.apis.gemini.signatures import Carried, read_signature, sign
+from dragoman.providers.apis.packed_state import unpack_state
+from dragoman.providers.core.request import Thinking
+from support.fakes import claude, claude_error, frame, text, thought, use
+from support.offline import user
 from support.recorded import recording
 
 KEY = "a-key/of-no-known-shape-42"
@@ -145,3 +150,65 @@ def test_scores_do_not_spell_a_key_again(stream):
     masked = mask_across_events(body, "text/event-stream" if stream else "application/json", Masker([KEY])).decode()
     assert "[masked]" in masked and KEY[6:14] not in masked
     assert masked.count('"bytes"') == (2 if stream else 0)  # those of the event before the key
+
+
+@pytest.mark.parametrize("before", [r"\u003d", r"\u0022", "Bearer%20", "${KEY:-", r"\n+", "\n-", r"\u001b[1;32m"])
+def test_a_vendors_key_is_found_after_an_escape_or_a_sign(before):
+    assert Masker([]).content(before + VENDORS_KEY) == f"{before}[masked]"
+
+
+@pytest.mark.parametrize("written", [r"ab.c\u002Bd/ef=", r"ab.c+d\\/ef\\u003d", "ab.c%2bd/ef%3D"])
+def test_a_known_key_is_found_however_it_is_escaped(written):
+    assert Masker(["ab.c+d/ef="]).text(f"{written} abxc+d/ef=") == "[masked] abxc+d/ef="
+
+
+def test_the_state_that_the_proxy_packs_holds_no_key(stream):
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude(thought(f"It is {VENDORS_KEY}."), "ok"))
+    proxy.post("responses", model="m", input="Hi", stream=stream, include=["reasoning.encrypted_content"])
+    states = re.findall(r"dgm1_[^\"]+", proxy.gateway.records[0]["reply"]["body"])
+    assert {unpack_state(state).data["thinking"] for state in states} == {"It is [masked]."}
+    signature = Masker([KEY]).content(sign(Carried([Thinking(f"It is {KEY}")], [])))
+    assert read_signature(signature).before_text[0].text == "It is [masked]"
+
+
+def test_an_error_that_quotes_a_key_is_masked():
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude_error(400, f"{VENDORS_KEY} is no city"))
+    proxy.chat()
+    [record] = proxy.gateway.records
+    assert "[masked] is no city" in record["error"] and VENDORS_KEY not in json.dumps(record)
+
+
+def test_an_older_records_requests_whole_replies_and_errors_are_masked():
+    proxy = recording("anthropic", "claude-sonnet-4-5", claude("ok"), claude("SECRET"), claude_error(400, "SECRET"))
+    for words in ("", "SECRET", "SECRET"):
+        proxy.chat([user(f"{'Read this. ' * 200}{words}{' Thanks.' * 200}")])
+    lines = "\n".join(map(json.dumps, proxy.gateway.records))
+    reader = RecordReader(io.BytesIO(lines.replace("SECRET", VENDORS_KEY).encode()))
+    exported = json.dumps([record.whole_fields() for _, _, record in reader.read_all(pytest.fail)])
+    assert VENDORS_KEY not in exported and exported.count("[masked]") == lines.replace("SECRET", "[masked]").count(
+        "[masked]"
+    )
+
+
+def gemini_events(*parts):
+    return [{"candidates": [{"content": {"parts": [part]}}]} for part in parts]
+
+
+def test_a_key_in_one_call_takes_nothing_from_the_next():
+    calls = [{"functionCall": {"name": "set", "args": {"value": value}}} for value in (VENDORS_KEY, "production")]
+    body = b"".join(map(FRAMINGS["events"][1], gemini_events(*calls)))
+    masked = Masker([]).data(mask_across_events(body, "text/event-stream", Masker([])))
+    assert masked == body.replace(VENDORS_KEY.encode(), b"[masked]")
+
+
+def test_an_array_that_broke_off_is_masked_and_read():
+    events = gemini_events({"text": "Hm", "thought": True}, {"text": VENDORS_KEY[:9]}, {"text": VENDORS_KEY[9:]})
+    events[1]["candidates"][0]["index"] = 0
+    masked = mask_across_events(json.dumps(events)[:-1].encode() + b',{"cand', "application/json", Masker([]))
+    parts = [each["candidates"][0]["content"]["parts"][0] for each in Message(body=masked.decode()).payloads()]
+    assert [part["text"] for part in parts] == ["Hm", "[masked]", ""] and masked.endswith(b'},{"cand')
+
+
+def test_an_unlabelled_stream_may_begin_with_a_comment():
+    body = b"".join(FRAMINGS["events"][1]({"text": letter}) for letter in KEY)
+    assert b"[masked]" in mask_across_events(body, "text/plain", Masker([KEY]))

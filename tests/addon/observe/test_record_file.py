@@ -132,3 +132,11 @@ def test_a_long_stream_is_kept_whole():
     proxy = recording("anthropic", "claude-sonnet-4-5", claude("word " * 3000))
     answer = proxy.chat(stream=True)
     assert len(answer.body) > 500_000 and proxy.gateway.records[0]["reply"]["body"] == answer.body.decode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_windows_saved_is_whole(tmp_path, long_session, encoding):
+    calls = long_session[0][:3]
+    write(RecordFile(path := tmp_path / "calls.jsonl"), calls)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert bodies_in(path) == list(map(bodies, calls))
