@@ -1,11 +1,13 @@
 """Whether another model did what the first one did."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from ...providers.apis.transcript import Block
-from ...providers.core.jsonio import is_object, load_any
+from ...providers.core.jsonio import is_object
 from ..observe.records import Record
 
 FAILED = "failed"
@@ -17,13 +19,22 @@ def _calls(blocks: list[Block]) -> list[Block]:
 
 
 def _words(blocks: list[Block]) -> list[str]:
-    return "".join(block.text for block in blocks if block.kind == "text").split()
+    """A reply without any, such as a picture, is compared as it is."""
+    words = "".join(block.text for block in blocks if block.kind == "text").split()
+    return words or [block.text for block in blocks if block.kind in ("image", "other")]
+
+
+def _number(digits: str) -> float:
+    number = float(digits)
+    return int(number) if number.is_integer() else number
 
 
 def _arguments(call: Block) -> Any:
-    """As values, so that neither spaces nor the order of fields count."""
-    parsed = None if call.free_form else load_any(call.text or "{}")
-    return call.text if parsed is None else parsed
+    """Each in one spelling, so that neither spaces nor the order of fields count. As values, true would equal 1."""
+    with suppress(ValueError, RecursionError):
+        if not call.free_form and is_object(parsed := json.loads(call.text or "{}", parse_float=_number)):
+            return {name: json.dumps(value, sort_keys=True) for name, value in parsed.items()}
+    return call.text
 
 
 def _unmatched(before: list[Block], now: list[Block]) -> list[tuple[Block, Block]]:
@@ -51,7 +62,7 @@ def verdict(original: Record, again: Record) -> str:
         return FAILED
     if not has_answer(original):
         return NO_FIRST_ANSWER
-    before, now = original.answer().blocks, again.answer().blocks
+    before, now = original.answer(exact=True).blocks, again.answer(exact=True).blocks
     calls_before, calls_now = _calls(before), _calls(now)
     if not calls_before and not calls_now:
         return "same text" if _words(before) == _words(now) else "other text"
@@ -64,7 +75,7 @@ def verdict(original: Record, again: Record) -> str:
 
 def other_arguments(original: Record, again: Record) -> Iterator[str]:
     """Each as TOOL.ARGUMENT."""
-    for before, now in _unmatched(_calls(original.answer().blocks), _calls(again.answer().blocks)):
+    for before, now in _unmatched(*(_calls(record.answer(exact=True).blocks) for record in (original, again))):
         old, new = _arguments(before), _arguments(now)
         if is_object(old) and is_object(new):
             yield from (f"{now.name}.{name}" for name in old | new if old.get(name, ...) != new.get(name, ...))

@@ -2,7 +2,8 @@
 
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile, filterfalse, takewhile
 from typing import Any, NamedTuple
 
 from ...providers.apis.recorded import Answer, Prompt
@@ -59,6 +60,7 @@ class _Call:
     keys: "array[int]"
     system_keys: tuple[int, ...]
     reply_marks: frozenset[int]
+    reply_gist: int
     has_failed: bool
 
 
@@ -79,6 +81,19 @@ def _marks(blocks: list[Block], only_distinct: bool = False) -> frozenset[int]:
         elif block.kind == "text" and (len(block.text) >= _MIN_DISTINCT_LENGTH or not only_distinct):
             marks.add(hash(block.text.strip()))
     return frozenset(marks)
+
+
+def _gist(blocks: list[Block]) -> int:
+    """Of a reply. Apps add, change or drop the ids of its calls, and may keep each piece of a stream as a message."""
+    text = "".join(block.text for block in blocks if block.kind == "text")
+    return hash(("".join(text.split()), *(block.name for block in blocks if block.kind == "call")))
+
+
+def _reworded_reply(prompt: Prompt, items: list[_Item], new: list[int], gist: int) -> list[int]:
+    """The first of the new items that are the assistant's, if together they are the reply with that gist."""
+    from_assistant = dropwhile(lambda index: items[index].role != "assistant", new)
+    indexes = list(takewhile(lambda index: items[index].role == "assistant", from_assistant))
+    return indexes if _gist([block for index in indexes for block in prompt.blocks(index)]) == gist else []
 
 
 def _title(prompt: Prompt, items: list[_Item]) -> str:
@@ -114,15 +129,20 @@ def _are_alike(first: frozenset[int], second: frozenset[int]) -> bool:
     return 2 * len(first & second) >= len(first | second)
 
 
-def _compare(items: list[_Item], previous: _Call) -> tuple[list[int], str]:
+def _compare(prompt: Prompt, items: list[_Item], previous: _Call) -> tuple[list[int], str]:
     """The indexes of the new items, and a sentence if something that came before is missing."""
     sent_before = Counter(previous.keys)
-    added: list[int] = []
-    has_reply = not previous.reply_marks
+    new: list[int] = []
     for index, item in enumerate(items):
         if sent_before.get(item.key):
             sent_before[item.key] -= 1
-            continue
+        else:
+            new.append(index)
+    reply = set(_reworded_reply(prompt, items, new, previous.reply_gist) if previous.reply_marks else ())
+    added: list[int] = []
+    has_reply = bool(reply) or not previous.reply_marks
+    for index in filterfalse(reply.__contains__, new):
+        item = items[index]
         has_reply = has_reply or not item.marks.isdisjoint(previous.reply_marks)
         if not (item.role == "assistant" and previous.reply_marks and item.marks <= previous.reply_marks):
             added.append(index)
@@ -273,7 +293,8 @@ class Grouper:
             conversation=previous.conversation if previous else self._new_conversation(scope, request, items),
             keys=array("q", [item.key for item in items]),
             system_keys=tuple(item.key for item in items if item.role == "system"),
-            reply_marks=_marks(answer.blocks),
+            reply_marks=_marks(answer.blocks) | _marks([replace(block, call_id="") for block in answer.blocks]),
+            reply_gist=_gist(answer.blocks),
             has_failed=not answer.facts.finish_reason,
         )
         last_call = call.conversation.last_call
@@ -288,7 +309,7 @@ class Grouper:
             repeated = set(previous.keys)
             added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in repeated]
         elif items:
-            added, loss = _compare(items, previous)
+            added, loss = _compare(request.prompt, items, previous)
         departure = f"{_branch(previous.number, last_call)} {loss}".strip()
         return Placement(call.conversation, previous.number, added, departure)
 

@@ -34,18 +34,23 @@ def _recent_blocks(prompt: Prompt, added: set[int]) -> Iterator[tuple[Block, boo
 
 
 class _OpenCalls:
-    """Some APIs have no ids, and some hosts repeat them. Then results answer calls in their order."""
+    """Some APIs have no ids, and some hosts repeat them. Then results answer calls in their order.
+
+    Some apps make up an id for a result whose call has none.
+    """
 
     def __init__(self) -> None:
         self._calls: dict[tuple[str, str], deque[_Placed]] = defaultdict(deque)
         self._answered: set[int] = set()
+        self._has_ids = False
 
     def add(self, call: _Placed) -> None:
+        self._has_ids |= bool(call.block.call_id)
         for key in {(call.block.call_id, ""), ("", call.block.name), ("", "")}:
             self._calls[key].append(call)
 
     def take(self, result: Block) -> _Placed | None:
-        waiting = self._calls[(result.call_id, "") if result.call_id else ("", result.name)]
+        waiting = self._calls[(result.call_id, "") if result.call_id and self._has_ids else ("", result.name)]
         while waiting:
             call = waiting.popleft()
             if call.position not in self._answered:

@@ -7,15 +7,19 @@ from typing import Any
 
 from ...providers.core.jsonio import Json, compact, is_list, is_object, object_in, objects_in, text_in
 
-_TEXT_FIELDS = ("text", "content", "completion", "text_output")
+_TEXT_FIELDS = ("text", "content", "completion", "text_output", "response")
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 _ARGUMENT_FIELDS = ("arguments", "partial_json", "input")
+_WHOLE_ARGUMENT_FIELDS = ("args", "arguments", "input")  # as an object, in Gemini's and Ollama's calls
 _ENDING_FIELDS = (
     "finish_reason",
     "finishReason",
     "stop_reason",
     "stopReason",
     "stop_type",
+    "done_reason",
+    "prompt_eval_count",
+    "eval_count",
     "incomplete_details",
     "error",
     "usage",
@@ -46,7 +50,8 @@ class _Assembly:
         index = str(fields.get("index", index))
         is_thinking = is_thinking or fields.get("thought") is True
         if name := text_in(fields.get("name")):
-            self._arguments[index] = [compact(fields["args"])] if "args" in fields else []  # Gemini's come whole
+            given = [fields.get(key) for key in _WHOLE_ARGUMENT_FIELDS]
+            self._arguments[index] = [compact(each) for each in given if each and is_object(each)]
             self.parts.append((f"call {name}", self._arguments[index]))
         for key, value in fields.items():
             if key in _ENDING_FIELDS:
@@ -58,7 +63,7 @@ class _Assembly:
                     self._add_text("reasoning", value)
                 elif key in _TEXT_FIELDS:
                     self._add_text("reasoning" if is_thinking else "text", value)
-            elif depth < _MAX_DEPTH and key != "args":
+            elif depth < _MAX_DEPTH and key not in _WHOLE_ARGUMENT_FIELDS:
                 for child in objects_in(value if is_list(value) else [value]):
                     self.visit(child, index, is_thinking or key == "reasoningContent", depth + 1)
 
@@ -70,10 +75,13 @@ def _as_deltas(event: Json) -> Json:
         return event
     if kind.endswith(".delta"):
         if "arguments" in kind or "tool_call_input" in kind:
-            return {"arguments": event.get("delta")}
+            return {"index": event.get("output_index"), "arguments": event.get("delta")}
         return {"reasoning" if "reasoning" in kind else "text": event.get("delta")}
     if kind == "response.output_item.added":
-        return {"name": object_in(event.get("item")).get("name")}
+        return {"index": event.get("output_index"), "name": object_in(event.get("item")).get("name")}
+    item = object_in(event.get("item"))
+    if text_in(item.get("type")).endswith("_call") and "name" not in item:  # of a built-in tool, which has no deltas
+        return {"name": item["type"], "args": item}
     response = object_in(event.get("response"))
     ending = {key: response.get(key) for key in ("incomplete_details", "error", "usage")}
     return {"finish_reason": response.get("status")} | ending

@@ -54,6 +54,10 @@ class Draft:
     def start(self, place: object, blocks: list[Block]) -> None:
         self.parts[str(place)] = (blocks, [])
 
+    def set_aside(self, place: object) -> None:
+        """Ends a part, so that another can have its place."""
+        self.parts[f"{place} {len(self.parts)}"] = self.parts.pop(str(place))
+
     def extend(self, place: object, piece: Any, kind: Kind = "text") -> None:
         if isinstance(piece, str) and piece:
             _, pieces = self.parts.setdefault(str(place), ([Block("assistant", kind, "")], []))

@@ -17,6 +17,11 @@ def _calls_in(message: Json) -> list[Json]:
     return objects_in(message.get("tool_calls")) + old_form
 
 
+def _is_another_call(first: Block, piece: Block) -> bool:
+    """Some hosts give all their calls one index."""
+    return bool(piece.name and piece.call_id and piece.call_id != first.call_id)
+
+
 class ChatTranscript(Transcript):
     history_fields = (*Transcript.history_fields, "input")
 
@@ -46,6 +51,8 @@ class ChatTranscript(Transcript):
             for call in _calls_in(delta):
                 place = f"{index} call {call.get('index', call.get('id'))}"
                 piece = _call(call)
+                if place in draft.parts and _is_another_call(draft.parts[place][0][0], piece):
+                    draft.set_aside(place)
                 if place not in draft.parts:
                     draft.start(place, [piece])
                 draft.extend(place, piece.text)

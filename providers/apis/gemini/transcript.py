@@ -8,6 +8,8 @@ from ...wire.json_paths import objects_at
 from ..transcript import Block, Draft, Transcript, as_text, call_block
 from .signatures import standard_base64
 
+_WRAPPERS = frozenset({"output", "result", "content", "return_value", "error"})  # apps' names for a whole result
+
 
 def _field(part: Json, name: str, other_name: str) -> Json:
     return object_in(part.get(name) or part.get(other_name))
@@ -28,7 +30,7 @@ class GeminiTranscript(Transcript):
             return [call_block(call.get("id"), call.get("name"), call.get("args") or {})]
         if role != "tool" and (result := _field(part, "functionResponse", "function_response")):
             response = object_in(result.get("response"))
-            shown = next(iter(response.values())) if len(response) == 1 else response
+            shown = next(iter(response.values())) if len(response) == 1 and _WRAPPERS.issuperset(response) else response
             content = [as_text(shown), *objects_in(result.get("parts"))]
             first, *media = self.result(result.get("id"), content, failed=bool(response.get("error")))
             return [replace(first, name=text_in(result.get("name"))), *media]  # it may have no id to be known by

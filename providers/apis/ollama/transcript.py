@@ -1,6 +1,7 @@
 """Ollama's messages and replies as blocks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ...core.jsonio import Json, is_list, object_in, objects_in, text_in
 from ..transcript import Block, Draft, Transcript, call_block
@@ -14,9 +15,8 @@ def _image(role: str, data: str) -> Block:
 
 
 def _call(call: Json) -> Block:
-    """Most apps drop a call's id, so its tool's name stands for it, as it does in its result."""
     function = object_in(call.get("function"))
-    return call_block(function.get("name"), function.get("name"), function.get("arguments") or {})
+    return call_block(call.get("id"), function.get("name"), function.get("arguments") or {})
 
 
 class OllamaTranscript(Transcript):
@@ -27,7 +27,9 @@ class OllamaTranscript(Transcript):
         given = item.get("images")
         images = [_image(role, text_in(data)) for data in given] if is_list(given) else []
         if role == "tool":
-            return [*self.result(item.get("tool_name") or item.get("name"), item.get("content")), *images]
+            first, *others = self.result(item.get("tool_call_id"), item.get("content"))
+            name = text_in(item.get("tool_name") or item.get("name"))  # most apps drop the ids
+            return [replace(first, name=name), *others, *images]
         thought = text_in(item.get("thinking"))
         thinking = [Block(role, "thinking", thought)] if thought else []
         return [*thinking, *images, *super().item(item), *map(_call, objects_in(item.get("tool_calls")))]

@@ -3,7 +3,21 @@
 from collections.abc import Iterable
 
 from ...core.jsonio import Json, object_in, objects_in, text_in
-from ..transcript import Block, Draft, Transcript, call_block, other_block
+from ..transcript import Block, Draft, Transcript, as_text, call_block, other_block
+from .client_tools import CLIENT_TOOLS
+
+
+def _client_tools_item(item: Json) -> Block | None:
+    """A call of a built-in tool that the app runs, such as its shell, or the result of one."""
+    kind = text_in(item.get("type"))
+    name = kind.removesuffix("_output").removesuffix("_call")
+    if name == kind or name not in CLIENT_TOOLS or item.get("execution") == "server":
+        return None
+    call_id = text_in(item.get("call_id") or item.get("id"))
+    if kind.endswith("_call"):
+        return call_block(call_id, name, item.get(CLIENT_TOOLS[name].arguments_field) or {})
+    output = as_text(item.get("output") or item.get("tools") or "")
+    return Block("tool", "result", output, name, call_id, failed=item.get("status") == "failed")
 
 
 class ResponsesTranscript(Transcript):
@@ -23,6 +37,8 @@ class ResponsesTranscript(Transcript):
         if kind == "reasoning":
             parts = self.content("assistant", item.get("content") or item.get("summary"))
             return [Block("assistant", "thinking", "\n\n".join(part.text for part in parts))]
+        if block := _client_tools_item(item):
+            return [block]
         if kind.endswith("_call") or kind == "item_reference":
             return [other_block("assistant", item)]
         if kind.endswith("_output"):

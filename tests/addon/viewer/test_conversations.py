@@ -215,7 +215,9 @@ def test_results_follow_their_calls_whatever_their_order_and_ids(ids, order):
 
 def test_results_without_ids_follow_the_calls_of_their_tools():
     calls = [{"functionCall": {"name": name, "args": {}}} for name in ("clock", "weather")]
-    results = [{"functionResponse": {"name": name, "response": {"is": name.upper()}}} for name in ("weather", "clock")]
+    results = [
+        {"functionResponse": {"name": name, "response": {"output": name.upper()}}} for name in ("weather", "clock")
+    ]
     contents = [{"parts": [{"text": "Rain?"}]}, {"role": "model", "parts": calls}, {"role": "user", "parts": results}]
     proxy = recording()
     proxy.request("POST", "/v1beta/models/m:generateContent", {"contents": contents}, None)
