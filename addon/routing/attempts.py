@@ -71,6 +71,7 @@ class Attempts:
     report: AttemptsReport
     offline: bool  # no call reaches a provider
     caller: Caller
+    _has_fallback: bool = False  # for an error of the target that is being tried
 
     def run(self, targets: list[Target]) -> Steps[None]:
         """`targets` is the route's own, followed by its fallbacks."""
@@ -108,6 +109,7 @@ class Attempts:
             if failure:
                 words = self.report.masker.message(failure.message)
                 logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, words)
+            self._has_fallback = "error" in causes and bool(in_turn or full or down)
             try:
                 return (yield from self._try_and_remember(target, may_wait=not may_pass_over))
             except AllReplicasFull:
@@ -237,11 +239,13 @@ class Attempts:
 
     def _try_keys(self, target: Target, replica: Replica) -> Steps[tuple[Attempt, ApiError | None]]:
         """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""
-        pinned_key = self.affinity.pinned_key(target.route.upstream, replica) if self.affinity.pin else None
+        route = target.route
+        pinned_key = self.affinity.pinned_key(route.upstream, replica) if self.affinity.pin else None
         tried: set[str] = set()
         while True:
             key = pinned_key or replica.keys.take(target.model)
             attempt = self.start(target, replica, key)
+            attempt.has_successor = self._has_fallback or route.settings.retries > 0 or route.upstream.has_replicas
             try:
                 yield from self.serve(target, attempt)
             except ApiError as raised:

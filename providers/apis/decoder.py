@@ -39,8 +39,8 @@ class Decoder(ABC):
     """Reads one reply.
 
     A subclass writes `whole` and `event`. They report what they find through `text`, `reasoning`, `signed`, `call`,
-    `arguments`, `end_call` and `stop`, and they set `usage`. This class puts the events in the order that events.py
-    promises.
+    `arguments`, `end_call` and `stop`, and they set `usage`: first, since a failed answer is billed too. This class
+    puts the events in the order that events.py promises.
     """
 
     state_format = ""  # the tag on the state that `signed` and `call` report

@@ -82,9 +82,13 @@ class ReplyWatcher(ABC):
         """The last piece of a stream that broke."""
         return data_event(error.body())
 
+    def _hold_opening(self, is_empty: bool) -> None:
+        """For an event of a stream that is still opening."""
+        self.is_opening = is_empty and len(self._output) <= _MAX_HELD_PIECES
+
     def _pass_on(self, name: str, data: bytes) -> None:
-        if self.is_opening and len(self._output) > _MAX_HELD_PIECES:
-            self.is_opening = False
+        if self.is_opening:
+            self._hold_opening(is_empty=True)
         if name:
             self._output.append(f"event: {name}\n".encode())
         self._output += (b"data: ", data.replace(b"\n", b"\ndata: "), b"\n\n")

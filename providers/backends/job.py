@@ -32,6 +32,7 @@ class Job:
     connect_timeout: float | None = None  # None leaves it to `timeout`
     adds_cache_marks: bool = True  # the route's `prompt_cache`
     context_window: int | None = None  # the route's
+    added_size: int = 0  # of the route's `context`, which `size` leaves out
     offline: bool = False  # nothing will reach the provider, so no credentials are fetched
     assumptions: list[str] | None = None  # a list if nothing may be looked up; it then says what was assumed
     capabilities: Capabilities = _NOT_PREPARED  # what the provider's `prepare` gave

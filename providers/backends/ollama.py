@@ -17,7 +17,7 @@ from ..apis.passage import Native
 from ..core.errors import ApiError
 from ..core.estimates import TOKENS_PER_MEDIA_PART
 from ..core.jsonio import Json, is_list, object_in, objects_in, read_count, text_in
-from ..core.overflow import OVERFLOW_CODE
+from ..core.overflow import OVERFLOW_CODE, in_openais_words
 from ..core.request import EmbeddingRequest, Request
 from ..core.settings import Settings
 from ..core.steps import Call, HangUp, Head, Steps
@@ -34,7 +34,8 @@ _HOST_VARIABLE = re.compile(r"(?P<scheme>https?://)?(?P<host>\[[^]]*]|[^:/]*)(?:
 _LISTENING_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 _SMALL_REQUEST = 4096  # bytes; that many fit in Ollama's default context, whatever they say
-_SMALLEST_CONTEXT = 8192  # tokens, as are the next two
+_DEFAULT_CONTEXT = 4096  # tokens, as are the next three
+_SMALLEST_CONTEXT = 8192
 _USUAL_ANSWER = 4096
 _LONGEST_ANSWER = 32768  # a higher limit is an app's way to set none, and room for it would fill the memory
 _BYTES_PER_TOKEN = 3  # on the safe side, also for code and for Chinese
@@ -72,6 +73,18 @@ def _description(shown: Json) -> _Description:
         highest_context=read_count(info.get(f"{info.get('general.architecture')}.context_length")),
         own_context=int(own_context[1]) if own_context else 0,
     )
+
+
+def _is_small(job: Job) -> bool:
+    return job.size + job.added_size <= _SMALL_REQUEST
+
+
+def _filling_in(job: Job) -> Native:
+    """No translation fills in the middle of a text, so that goes to Ollama's copy of OpenAI's API."""
+    if job.size + job.added_size > _DEFAULT_CONTEXT * _BYTES_PER_TOKEN:
+        cause = f"Ollama may cut a prompt with a suffix beyond {_DEFAULT_CONTEXT} tokens, except at /api/generate."
+        raise ApiError(400, in_openais_words(cause), param="prompt", code=OVERFLOW_CODE)
+    return Native("/v1/completions", NO_QUIRKS)
 
 
 def _tokens_needed(body: Json) -> int:
@@ -150,7 +163,7 @@ class Ollama(Provider[OllamaSettings]):
             self.lookups.forget(job.model)  # it may have been pulled anew
             model = self._models[job.model] = _Model()
         model.used_at = now
-        if has_media or job.size > _SMALL_REQUEST:
+        if has_media or not _is_small(job):
             model.description = yield from self._describe(job)
         return model
 
@@ -176,17 +189,17 @@ class Ollama(Provider[OllamaSettings]):
         return self.call(path, {"model": job.model} | body | _NO_CUTS), decoder
 
     def native(self, job: Job, endpoint: str, body: Json) -> Steps[Native | None]:
-        if endpoint == "completions" and body.get("suffix"):  # no translation fills in the middle
-            return Native("/v1/completions", NO_QUIRKS)
+        if endpoint == "completions" and body.get("suffix"):
+            return _filling_in(job)
         if not endpoint.startswith("api/"):
             return None
         native = Native(f"/{endpoint}", NO_QUIRKS, keeps_state=False)
         if "embed" in endpoint or value_at(body, "options", "num_ctx") is not None:
             return native
         model = yield from self._use(job)
-        if job.size <= _SMALL_REQUEST and not model.context:
+        if _is_small(job) and not model.context:
             return native
-        tokens = yield from job.compute(lambda: _tokens_needed(body))
+        tokens = yield from job.compute(lambda: _tokens_needed(body) + job.added_size // _BYTES_PER_TOKEN)
         return native._replace(defaults=_NO_CUTS | {"options": {"num_ctx": model.context_for(job, tokens)}})
 
     def remedies(self, job: Job, error: ApiError, refused: Call, callers_body: Json) -> list[list[Mend]]:

@@ -16,10 +16,20 @@ _MESSAGE_FIELDS = ("message", "Message", "detail", "content")
 _MAX_MESSAGE_LENGTH = 4000
 _NEVER_AN_OVERFLOW = (401, 402, 403, 429)  # a limit on tokens a minute is worded much like one
 
+# Why a response of OpenAI's has failed, if an image of the caller's is to blame.
+BAD_IMAGE_CODES = (
+    *("invalid_image", "invalid_image_format", "invalid_base64_image", "invalid_image_url", "invalid_image_mode"),
+    *("image_too_large", "image_too_small", "image_parse_error", "image_file_too_large", "empty_image_file"),
+    *("unsupported_image_media_type", "failed_to_download_image", "image_file_not_found"),
+)
+
 # An error inside a 200 has no status of its own, only a name.
 _STATUS_BY_NAME = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "invalid_encrypted_content": 400,
+    "image_content_policy_violation": 400,
+    **dict.fromkeys(BAD_IMAGE_CODES, 400),
     "validationexception": 400,
     "authentication_error": 401,
     "billing_error": 402,

@@ -1,5 +1,6 @@
 """The settings that every provider has. A provider's own settings model extends them."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -63,7 +64,7 @@ def beside_config(name: str, info: ValidationInfo) -> Path:
 
 def _existing_file(name: str, info: ValidationInfo) -> str:
     path = beside_config(name, info)
-    if not path.is_file():
+    if not os.path.isfile(path):  # Path.is_file raises at a long text in place of a name
         raise ValueError(f"there is no file {path}; a relative path starts at the configuration file's folder")
     return str(path)
 

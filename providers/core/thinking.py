@@ -1,12 +1,13 @@
 """Carries a provider's thinking through a tool loop, for clients that keep only OpenAI's fields.
 
 An entry is stored under the id of the first call of its turn. It is a list of `_Row`s, each written as a list.
+An id that merely counts the calls is joined by a digest of what was said to the model before that turn.
 """
 
 import hashlib
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -21,6 +22,7 @@ from .steps import Steps
 from .store import CallerStore
 
 _KIND = "thinking"
+_END = -1  # the place of a turn that is being written
 _COUNTED_ID = re.compile(r":\d+$")  # such as Kimi's `search:0`, which other conversations have too
 
 
@@ -42,6 +44,28 @@ class ThinkingStore(NamedTuple):
     def entry_names(self, call_ids: Iterable[str]) -> list[str]:
         scope = f"{self.provider_type}\n{self.model}\n"
         return [hashlib.sha256((scope + call_id).encode()).hexdigest()[:32] for call_id in call_ids]
+
+
+def said_to_model(messages: Iterable[Message]) -> Iterator[str]:
+    return ("" if message.role == "assistant" else message.text for message in messages)
+
+
+def _digests(said: Iterable[str]) -> list[str]:
+    """For each place in a conversation, up to its end, a digest of what was said before it."""
+    digest = hashlib.sha256()
+    digests = [digest.hexdigest()]
+    for text in said:
+        digest.update(text.encode(errors="replace") + b"\0")
+        digests.append(digest.hexdigest())
+    return digests
+
+
+def _unique_ids(call_ids: dict[int, str], said: Iterable[str]) -> list[str]:
+    """The ids are by their messages' places. `said` has a text for each message, and is read only if need be."""
+    if not any(map(_COUNTED_ID.search, call_ids.values())):
+        return list(call_ids.values())
+    digests = _digests(said)
+    return [call_id + digests[at] if _COUNTED_ID.search(call_id) else call_id for at, call_id in call_ids.items()]
 
 
 class ThinkingRecorder:
@@ -71,14 +95,14 @@ class ThinkingRecorder:
                 self._call_ids.append(event.id)
         return events
 
-    def save(self, thinking: ThinkingStore) -> Steps[None]:
-        if not self._call_ids or _COUNTED_ID.search(self._call_ids[0]):
+    def save(self, thinking: ThinkingStore, said: Iterable[str]) -> Steps[None]:
+        if not self._call_ids:
             return
         rows = self._rows
         if self._unsigned.tell():
             rows = [_Row(self._unsigned.getvalue(), False, 0, "text"), *rows]
         if rows:
-            [name] = thinking.entry_names(self._call_ids[:1])
+            [name] = thinking.entry_names(_unique_ids({_END: self._call_ids[0]}, said))
             entry = compact([list(row) for row in rows])
             with suppress(ApiError):  # the store logs its own failures, and providers accept a miss
                 yield from thinking.store.put(_KIND, name, entry.encode())
@@ -119,7 +143,7 @@ def _first_unsigned_call(message: Message) -> ToolCall | None:
 
 
 def restore_thinking(
-    thinking: ThinkingStore, messages: list[Message], usual_format: str
+    thinking: ThinkingStore, messages: list[Message], usual_format: str, said: Iterable[str]
 ) -> Steps[list[Message] | None]:
     """A copy of the messages with the stored thinking of their calls, or None if none is stored."""
     call_ids: dict[int, str] = {}  # by their messages' places
@@ -130,7 +154,7 @@ def restore_thinking(
     if not call_ids:
         return None
     try:
-        entries = yield from thinking.store.get(_KIND, thinking.entry_names(call_ids.values()))
+        entries = yield from thinking.store.get(_KIND, thinking.entry_names(_unique_ids(call_ids, said)))
     except ApiError:
         return None
     if not any(entries):

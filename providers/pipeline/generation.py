@@ -9,7 +9,7 @@ from ..core.estimates import tokens_in
 from ..core.events import CallStart, Event, Finish, Usage
 from ..core.request import Request
 from ..core.steps import HangUp, Offload, Steps, immediately
-from ..core.thinking import ThinkingRecorder
+from ..core.thinking import ThinkingRecorder, said_to_model
 from ..text.parsing.parser import OutputParser
 from ..text.prompt_format import PromptFormat
 from .attempt import Attempt
@@ -164,4 +164,4 @@ class Generation:
             finish.usage = Usage(prompt, written or tokens_in(self.decoder.output_size))
             self._attempt.outcome.mark_as_estimate()
         if sent.thinking:
-            yield from sent.thinking.save(self._attempt.thinking)
+            yield from sent.thinking.save(self._attempt.thinking, said_to_model(self._request.messages))

@@ -28,13 +28,16 @@ def _check_whole(watcher: ReplyWatcher, body: bytes) -> None:
 
 
 def _is_changed_by(quirks: Set[str], attempt: Attempt, endpoint: GenerationEndpoint, asked: Asked) -> Steps[bool]:
-    """Whether these quirks of the route, which only a translation can apply, would make a difference."""
+    """Whether these quirks, the route's or learnt, which only a translation can apply, would make a difference."""
     capabilities = yield from attempt.provider.prepare(attempt.job, Wants())
-    neutral = capabilities.quirks.model_copy(update={name: getattr(NO_QUIRKS, name) for name in quirks})
+    own = capabilities.quirks
+    neutral = own.model_copy(update={name: getattr(NO_QUIRKS, name) for name in quirks})
 
     def differs() -> bool:
         try:
-            request = endpoint.parse(asked, attempt.way.history, attempt.store, Changes()).request
+            request, _, others = endpoint.parse(asked, attempt.way.history, attempt.store, Changes())
+            if (request.stop and not own.stop_sequences) or (others and not own.several_choices):
+                return True  # the proxy cuts the answer, or makes parallel calls
             without = fit(request, capabilities._replace(quirks=neutral), Changes()).request
             return fit(request, capabilities, Changes()).request != without
         except ApiError:  # it has something that no translation takes
@@ -55,7 +58,8 @@ def find_passage(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked) -> S
     if attempt.way.history is not None and native.keeps_state:
         return None
     if job.quirks and isinstance(endpoint, GenerationEndpoint):
-        others = job.quirks.keys() - endpoint.passthrough_quirks - {LEARNT, "like", "api"}
+        names = set(job.quirks).union(*attempt.way.learnt)
+        others = names - endpoint.passthrough_quirks - {LEARNT, "like", "api"}
         if others and (yield from _is_changed_by(others, attempt, endpoint, asked)):
             return None
     attempt.native = native
@@ -84,11 +88,20 @@ def native_call(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked, passa
     return call
 
 
+def _move_on_from_failure(attempt: Attempt) -> None:
+    """A failure that is given as a finish reason goes to the caller as it is only if nothing else could serve."""
+    error = attempt.outcome.relayed_error
+    if error and attempt.has_successor and not attempt.reply.started:
+        attempt.outcome.relayed_error = None
+        raise error
+
+
 def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_wanted: bool) -> Steps[None]:
     body = yield from attempt.job.body(call)
     yield from compute(len(body), lambda: _check_whole(watcher, body))
     if stream_wanted:
         raise unintelligible(b"a whole reply, where a stream was asked for")
+    _move_on_from_failure(attempt)
     if watcher.has_unsaved:
         yield from watcher.save()
     tidied = watcher.take_output()
@@ -108,6 +121,7 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
             yield Relay(frames.read, convert)
         else:
             frames.feed((yield frames.read), watcher.feed)
+            _move_on_from_failure(attempt)
         if watcher.has_unsaved:
             yield from watcher.save()
         if not watcher.is_opening:

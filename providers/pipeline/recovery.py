@@ -149,6 +149,8 @@ def serve(attempt: Attempt, asked: Asked) -> Steps[None]:
         attempt.way = Way(history, attempt.provider.learnt.quirks(scope, asked.body))
         first_reasons = dict(job.changes.reasons)
         size = job.size
+        if attempt.plan.context:
+            job.added_size = len(attempt.plan.context.encode())
         recovery: _Recovery | None = None
         while True:
             yield from _take_way(attempt, size)

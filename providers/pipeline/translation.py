@@ -9,7 +9,7 @@ from ..core.errors import bad_request
 from ..core.events import Event
 from ..core.request import Message, Request
 from ..core.steps import Offload, Steps
-from ..core.thinking import restore_thinking, without_thinking
+from ..core.thinking import restore_thinking, said_to_model, without_thinking
 from ..fitting.refused_media import without_media
 from ..text.prompt_format import PromptFormat
 from .attempt import Attempt, Unchanged
@@ -74,7 +74,8 @@ def _write_whole_reply(attempt: Attempt, choices: Choices, writer: Writer) -> St
 
 
 def _with_thinking(attempt: Attempt, messages: list[Message]) -> Steps[list[Message]]:
-    restored = yield from restore_thinking(attempt.thinking, messages, attempt.job.capabilities.state_format)
+    state_format = attempt.job.capabilities.state_format
+    restored = yield from restore_thinking(attempt.thinking, messages, state_format, said_to_model(messages))
     return restored or messages
 
 

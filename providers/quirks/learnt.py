@@ -10,7 +10,8 @@ LEARNT_TTL = 3600  # seconds; after that, a host that has changed gets its chanc
 MAX_SCOPES = 256
 MAX_LEARNT_PER_SCOPE = 64
 _MAX_FEATURES = 128
-_MODES = frozenset({"type", "effort", "reasoning_effort", "tool_choice", "service_tier"})
+_MODES = frozenset({"type", "effort", "reasoning_effort", "tool_choice", "service_tier", "mode", "think"})
+_DEPTH = 3  # Gemini and Converse keep their settings one level deeper than the others
 
 
 class Scope(NamedTuple):
@@ -26,13 +27,15 @@ class _Lesson(NamedTuple):
     features: frozenset[int]  # those of the request that was refused
 
 
-def _features(body: Json) -> frozenset[int]:
-    """The fields that a request sets, two levels deep, and the modes that they choose. They are hashed to be small."""
+def _features(fields: Json, path: tuple[str, ...] = ()) -> frozenset[int]:
+    """The fields that a request sets, and the modes that they choose. They are hashed to be small."""
     features: set[int] = set()
-    for outer, given in body.items():
-        for name, value in given.items() if is_object(given) else [(outer, given)]:
-            if value not in (None, False, [], {}):
-                features.add(hash((outer, name, value if name in _MODES and isinstance(value, str) else None)))
+    for name, value in fields.items():
+        if value is False or value in (None, [], {}):
+            continue
+        features.add(hash((*path, name, value if name in _MODES and isinstance(value, str) else None)))
+        if is_object(value) and len(path) + 1 < _DEPTH:
+            features |= _features(value, (*path, name))
     return frozenset(features)
 
 

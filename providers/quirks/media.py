@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from ..core.errors import ApiError
+from ..core.errors import BAD_IMAGE_CODES, ApiError
 
 type MediaKind = Literal["image", "file", "audio"]
 
@@ -57,4 +57,4 @@ def refused_media(error: ApiError) -> MediaKind | None:
 
 
 def unreadable_media(error: ApiError) -> MediaKind | None:
-    return _kind_in(error, _UNREADABLE)
+    return "image" if error.code in BAD_IMAGE_CODES else _kind_in(error, _UNREADABLE)

@@ -24,6 +24,9 @@ def _regex(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
+_PRESENCE = ["presence_penalty", "generationConfig.presencePenalty"]  # also in a body that passes through
+_FREQUENCY = ["frequency_penalty", "generationConfig.frequencyPenalty"]
+
 _NO_CACHE = Loss("cache_control", "dropped", {"caching": "none"}, is_ours=True)
 _NO_STOP = Mend("stop", "applied by the proxy", {"stop_sequences": False})
 NO_EFFORT = Loss("reasoning_effort", "dropped", {"thinking": "none"})
@@ -132,7 +135,7 @@ MESSAGE_MENDS = [
         # Gemini
         (
             r"penalty is not enabled for",
-            Loss("presence_penalty", "dropped", {"drop_fields": ["presence_penalty", "frequency_penalty"]}),
+            Loss("presence_penalty", "dropped", {"drop_fields": [*_PRESENCE, *_FREQUENCY]}),
         ),
         (
             r"budget 0 is invalid|setting thinking_budget to 0|only works in thinking mode",
@@ -211,10 +214,10 @@ FIELD_MENDS = {
     "stopSequences": _NO_STOP,
     "stop_sequences": _NO_STOP,
     "temperature": _NO_SAMPLING,
-    "topK": Loss("top_k", "dropped", {"drop_fields": ["top_k"]}),
-    "topP": Loss("top_p", "dropped", {"drop_fields": ["top_p"]}),
-    "presencePenalty": Loss("presence_penalty", "dropped", {"drop_fields": ["presence_penalty"]}),
-    "frequencyPenalty": Loss("frequency_penalty", "dropped", {"drop_fields": ["frequency_penalty"]}),
+    "topK": Loss("top_k", "dropped", {"drop_fields": ["top_k", "generationConfig.topK"]}),
+    "topP": Loss("top_p", "dropped", {"drop_fields": ["top_p", "generationConfig.topP", "inferenceConfig.topP"]}),
+    "presencePenalty": Loss("presence_penalty", "dropped", {"drop_fields": _PRESENCE}),
+    "frequencyPenalty": Loss("frequency_penalty", "dropped", {"drop_fields": _FREQUENCY}),
     "max_tokens": Mend("max_tokens", "renamed", {"rename_fields": {"max_tokens": "max_completion_tokens"}}),
     "max_completion_tokens": Mend(
         "max_completion_tokens", "renamed", {"rename_fields": {"max_completion_tokens": "max_tokens"}}

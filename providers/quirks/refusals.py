@@ -47,6 +47,10 @@ _CONTAINERS = (
     *("stream_options", "reasoning", "text", "thinking", "output_config", "additionalModelRequestFields"),
     "generationConfig",
 )
+_LISTS = (
+    *("messages", "messages.content", "messages.tool_calls", "system", "input", "input.content"),
+    *("contents", "contents.parts", "tools", "tools.function", "tools.functionDeclarations"),
+)
 _ESSENTIAL_INNER_FIELDS = frozenset(
     {"role", "content", "type", "text", "id", "call_id", "name", "description", "arguments", "input", "output"}
     | {"function", "parameters", "input_schema", "tool_calls", "tool_call_id", "tool_use_id", "function_call", "format"}
@@ -75,6 +79,12 @@ def _is_in_its_place(name: str, container: str, sent: Json) -> bool:
     return not is_list(sent.get(container.partition(".")[0]))
 
 
+def _is_stray_setting(name: str, sent: Json) -> bool:
+    """Whether a setting of the whole request stands in a turn or a tool. The refusal may be of that place."""
+    entries = (entry for path in _LISTS for entry in objects_at(sent, path.split(".")))
+    return name not in ("strict", "cachePoint") and any(name in entry for entry in entries)
+
+
 def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Mend | None:
     """`path` is in the provider's own notation, such as `messages.2.user.name` or `"body","seed"`."""
     words = [word for word in _WORD.findall(path) if word != "body"]
@@ -83,7 +93,7 @@ def _field_mend(path: str, sent: Json, inner_fields: dict[str, set[str]]) -> Men
     name = words[-1]
     known = FIELD_MENDS.get(".".join(words[-2:])) or FIELD_MENDS.get(name)
     if known:
-        return known
+        return known._replace(lasts=False) if _is_stray_setting(name, sent) else known
     if len(words) == 1 and name in sent:
         is_essential = name in ESSENTIAL_FIELDS or name.startswith("guided_")
         return None if is_essential else Loss(name, "dropped", {"drop_fields": [name]})
@@ -185,6 +195,10 @@ def _letters(text: bytes) -> bytes:
     return text.lower().translate(None, _NOT_LETTERS_OR_DIGITS)
 
 
+def _is_part_of(words: str, wordings: list[str]) -> bool:
+    return any(words in wording for wording in wordings)
+
+
 def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, callers_body: Json) -> list[Finding]:
     findings: list[Finding] = []
     for pattern, mend in MESSAGE_MENDS:
@@ -202,7 +216,9 @@ def _findings(message: str, error: ApiError, sent: Json, sent_text: bytes, calle
     effort = _refused_effort(message, error)
     if effort:
         return [*findings, effort]
-    named = list(_refused_fields(message, error, sent))
+    # "adaptive thinking is not supported" does not refuse the field `thinking`.
+    known_words = [finding.words for finding in findings]
+    named = [each for each in _refused_fields(message, error, sent) if not _is_part_of(each.words, known_words)]
     if not any("structured_output" in finding.mend.quirks for finding in findings):
         named += _refused_keywords(message, sent, sent_text)
     if DEPENDS_ON_REQUEST.search(message):

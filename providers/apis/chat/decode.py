@@ -97,6 +97,7 @@ class ChatDecoder(Decoder):
         return self.reason not in (None, "stop", "tool_calls")
 
     def whole(self, reply: Json) -> None:
+        self.usage = read_usage(reply)
         choice = reply["choices"][0]
         may_lack_message = "text" in choice or choice.get("finish_reason")  # as when a filter has removed it
         message: Json = (choice.get("message") or {}) if may_lack_message else choice["message"]
@@ -105,9 +106,9 @@ class ChatDecoder(Decoder):
             self._add_piece(call | {"index": index})
         self.guessed = self.reason is None
         self.reason = self.reason or "stop"
-        self.usage = read_usage(reply)
 
     def event(self, name: str, payload: Json) -> None:
+        self.usage = read_usage(payload) or self.usage
         for choice in payload.get("choices") or ():
             delta: Json = choice.get("delta") or {}
             self._read_choice(choice, delta)
@@ -115,7 +116,6 @@ class ChatDecoder(Decoder):
                 piece = self._streamed_calls.feed(given)
                 if piece:
                     self._add_piece(piece)
-        self.usage = read_usage(payload) or self.usage
 
     def end(self) -> None:
         if self.reason is not None:

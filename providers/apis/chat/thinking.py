@@ -1,11 +1,11 @@
 """The thinking that a host wants back with each call, in chat's own fields."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 from ...core.events import CallStart, Event, Reasoning, Signature
-from ...core.jsonio import Json, is_list, is_object, objects_in, text_in
+from ...core.jsonio import Json, is_list, is_object, object_in, objects_in, text_in
 from ...core.request import Message, ProviderState, Thinking, ToolCall
 from ...core.steps import Steps
 from ...core.thinking import restore_thinking
@@ -153,6 +153,14 @@ def thinking_events(message: Json) -> list[Event]:
     return events
 
 
+def said_in(body: Json) -> Iterator[str]:
+    """As `said_to_model`, for a body that passes through."""
+    messages = body.get("messages")
+    for message in map(object_in, messages if is_list(messages) else ()):
+        content = None if message.get("role") == "assistant" else message.get("content")
+        yield text_in(content) or "\n".join(text_in(part.get("text")) for part in objects_in(content))
+
+
 def keeps_thinking(body: Json, quirks: Quirks) -> bool:
     return bool(quirks.thinking_field or (quirks.takes_reasoning and body.get("tools")))
 
@@ -166,7 +174,7 @@ def with_stored_thinking(body: Json, passage: Passage) -> Steps[Json]:
     if not (keeps_thinking(body, quirks) and is_list(messages)):
         return body
     outlines = [_outline(message, quirks) for message in messages]
-    restored = yield from restore_thinking(passage.thinking, outlines, CHAT_STATE)
+    restored = yield from restore_thinking(passage.thinking, outlines, CHAT_STATE, said_in(body))
     if restored is None:
         return body
     return body | {"messages": [_filled_in(*pair, quirks) for pair in zip(messages, restored, strict=True)]}

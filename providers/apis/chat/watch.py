@@ -21,7 +21,7 @@ from .facts import finish_reason, raise_if_failed_choice, read_usage, tidy_finis
 from .passthrough import is_prompt_list
 from .streamed_calls import StreamedCalls, tidy_whole_calls
 from .think_tags import ThinkTags
-from .thinking import keeps_thinking, reasoning_in, thinking_events
+from .thinking import keeps_thinking, reasoning_in, said_in, thinking_events
 
 _COMPLETE_REASONS = ("stop", "tool_calls", "function_call")
 _OPENAIS_REASONS = (*_COMPLETE_REASONS, "length", "content_filter")
@@ -75,6 +75,7 @@ class ChoicesWatcher(ReplyWatcher):
     def __init__(self, asked: Asked, passage: Passage) -> None:
         super().__init__(passage)
         body = asked.body
+        self._body = body
         self._names_every_piece = is_mistrals_sdk(asked.headers)
         self._keeps_thinking = keeps_thinking(body, passage.native.quirks)
         self._moves_reasoning = bool(passage.reasoning_field or passage.native.quirks.think_tags)
@@ -134,7 +135,7 @@ class ChoicesWatcher(ReplyWatcher):
     def save(self) -> Steps[None]:
         self.has_unsaved = False
         while self._unsaved:
-            yield from self._unsaved.pop().save(self._passage.thinking)
+            yield from self._unsaved.pop().save(self._passage.thinking, said_in(self._body))
 
     def _tidy_whole_choice(self, choice: Json) -> bool:
         changed = _rename_reason(choice)
@@ -158,10 +159,10 @@ class ChoicesWatcher(ReplyWatcher):
 
     def whole(self, reply: Json) -> None:
         choices: list[Json] = reply["choices"]
+        self._outcome.usage = read_usage(reply)
         raise_if_failed_choice(choices[0])
         if self._awaits_scores:
             self._check_scores(choices[0])
-        self._outcome.usage = read_usage(reply)
         changed = [self._tidy_whole_choice(choice) for choice in choices]
         if any(changed):
             self._output.append(compact_bytes(reply))

@@ -38,6 +38,7 @@ class ConverseDecoder(BlockDecoder):
         self._signature = ""
 
     def whole(self, reply: Json) -> None:
+        self.usage = read_usage(reply)
         self.reason = finish_reason(reply["stopReason"])
         for block in reply["output"]["message"]["content"]:
             self.text(block.get("text"))
@@ -49,7 +50,6 @@ class ConverseDecoder(BlockDecoder):
             if block.get("toolUse"):
                 self._start_call(0, block["toolUse"])
             self._close_block(0)
-        self.usage = read_usage(reply)
 
     def event(self, name: str, payload: Json) -> None:
         index = payload.get("contentBlockIndex")

@@ -61,6 +61,7 @@ def can_pass(body: Json, quirks: Quirks) -> bool:
     return not (
         (is_forced and not quirks.forced_tools)
         or (body.get("system") and not quirks.system)
+        or (value_at(body, "inferenceConfig", "stopSequences") and not quirks.stop_sequences)
         or (not quirks.prefill and last_roles == ["assistant"])
         or (value_at(body, "outputConfig", "textFormat") and not quirks.structured_output)
         or not fields.keys().isdisjoint(_NOVAS_FIELDS if quirks.claude else _CLAUDES_FIELDS)

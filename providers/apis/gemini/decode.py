@@ -42,9 +42,9 @@ class GeminiDecoder(Decoder):
         self.event("", reply)
 
     def event(self, name: str, payload: Json) -> None:
-        self.reason = finish_reason(payload) or self.reason  # first, so that no call of a failed event goes out
+        self.usage = read_usage(payload.get("usageMetadata") or {}) or self.usage
+        self.reason = finish_reason(payload) or self.reason  # before the parts: no call of a failed event may go out
         for candidate in payload.get("candidates") or ():
             content: Json = candidate.get("content") or {}
             for part in content.get("parts") or ():
                 self._part(part)
-        self.usage = read_usage(payload.get("usageMetadata") or {}) or self.usage

@@ -115,6 +115,7 @@ class GeminiWatcher(ReplyWatcher):
         super().__init__(passage)
         self._facts = GeminiFacts(passage.outcome)
         self._chunks = Chunks(framing)
+        self.is_opening = True
 
     def whole(self, reply: Json) -> None:
         if not is_reply(reply):
@@ -125,7 +126,11 @@ class GeminiWatcher(ReplyWatcher):
 
     def feed(self, name: str, data: bytes) -> bool:
         raise_if_error_event(name, data)
-        self._facts.see(load_payload(data))
+        payload = load_payload(data)
+        self._facts.see(payload)
+        if self.is_opening:
+            parts = objects_at(payload, ("candidates", "content", "parts"))
+            self._hold_opening(is_empty=not any(any(part.values()) for part in parts))
         self._outcome.output_size += sum(map(len, self._facts.output.findall(data)))
         self._output.append(self._chunks.chunk(data))
         return False  # Gemini has no end marker
@@ -136,4 +141,4 @@ class GeminiWatcher(ReplyWatcher):
         self._output.append(self._chunks.end())
 
     def failure(self, error: ApiError) -> bytes:
-        return self._chunks.failure(error)
+        return self.take_output() + self._chunks.failure(error)  # what was held back may open the array

@@ -56,11 +56,11 @@ class MessagesDecoder(BlockDecoder):
         self.stop_string = fields.get("stop_sequence")
 
     def whole(self, reply: Json) -> None:
+        self.usage = self._usage_so_far(reply.get("usage"))
         self._stopped(reply)
         for block in reply["content"]:
             self._open_block(0, block)
             self._close_block(0)
-        self.usage = self._usage_so_far(reply.get("usage"))
 
     def event(self, name: str, payload: Json) -> None:
         match payload.get("type"):
@@ -86,8 +86,8 @@ class MessagesDecoder(BlockDecoder):
             case "message_start":
                 self.early_usage = self._usage_so_far(payload["message"].get("usage"))
             case "message_delta":
-                self._stopped(payload["delta"])
                 self.usage = self._usage_so_far(payload.get("usage"))
+                self._stopped(payload["delta"])
             case "message_stop":
                 self.done = True
             case _:

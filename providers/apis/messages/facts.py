@@ -23,6 +23,7 @@ _STOP_REASONS: dict[str, FinishReason] = {
     "content_filtered": "content_filter",
 }
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_FOR_AN_HOUR = "ephemeral_1h_input_tokens"
 _FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
 
 
@@ -39,7 +40,9 @@ def _with_compactions(counts: Json) -> Json:
     steps = [counts, *(step for step in objects_in(counts["iterations"]) if step.get("type") == "compaction")]
     if len(steps) == 1:
         return counts
-    return counts | {name: sum(read_count(step.get(name)) or 0 for step in steps) for name in _COUNTS}
+    totals = {name: sum(read_count(step.get(name)) or 0 for step in steps) for name in _COUNTS}
+    for_an_hour = sum(read_count(value_at(step, "cache_creation", _FOR_AN_HOUR)) or 0 for step in steps)
+    return counts | totals | {"cache_creation": {_FOR_AN_HOUR: for_an_hour or None}}
 
 
 def read_usage(counts: Json) -> Usage | None:
@@ -49,7 +52,7 @@ def read_usage(counts: Json) -> Usage | None:
     usage = usage_with_cache(counts.get("input_tokens"), counts.get("output_tokens"), read, written)
     if usage:
         usage.reasoning = read_count(value_at(counts, "output_tokens_details", "thinking_tokens"))
-        usage.cache_write_1h = read_count(value_at(counts, "cache_creation", "ephemeral_1h_input_tokens"))
+        usage.cache_write_1h = read_count(value_at(counts, "cache_creation", _FOR_AN_HOUR))
         usage.tier = text_in(counts.get("speed")) or None  # that is what Anthropic's prices depend on
     return usage
 

@@ -31,6 +31,7 @@ class OllamaWatcher(ReplyWatcher):
         super().__init__(passage)
         self._facts = OllamaFacts(passage.outcome)
         self._is_complete = False
+        self.is_opening = True
 
     def whole(self, reply: Json) -> None:
         if not (reply["done"] or "_debug_info" in reply):
@@ -43,6 +44,8 @@ class OllamaWatcher(ReplyWatcher):
         message = message_in(payload)
         self._outcome.output_size += len(message.get("content") or message.get("thinking") or "")
         self._facts.see(payload)
+        if self.is_opening:
+            self._hold_opening(is_empty=not (self._outcome.output_size or self._facts.has_calls))
         self._output += (data, b"\n")
         return self._is_complete
 

@@ -150,13 +150,13 @@ class ResponsesDecoder(Decoder):
         return self.usage.completion == self._token_limit
 
     def _finish(self, response: Json) -> None:
+        self.usage = read_usage(response)
         status = response.get("status") or "completed"
         if response.get("error"):
             raise error_from_payload(response)
         if status not in ("completed", "incomplete"):
             raise bad_gateway(f"The provider's response ended with the status {status!r}.")
         self._finish_items(response.get("output") or [], is_completed=status == "completed")
-        self.usage = read_usage(response)
         if status == "completed":
             self.reason = "length" if self._is_at_limit() else "stop"
         else:

@@ -2,7 +2,7 @@
 
 import re
 
-from ...core.errors import error_from_payload
+from ...core.errors import bad_gateway, error_from_payload
 from ...core.events import FinishReason, Usage
 from ...core.jsonio import Json, is_object, objects_in, text_in
 from ...wire.json_paths import value_at
@@ -51,6 +51,8 @@ class ResponsesFacts(Facts):
         self.has_calls |= any(item.get("call_id") for item in items)
         if response.get("error"):
             raise error_from_payload(response)
+        if response.get("status") == "failed":
+            raise bad_gateway("The provider's response failed, and it gave no reason.")
         if response.get("status") == "incomplete":
             self.outcome.ended(incomplete_reason(response), self.has_calls)
         elif response.get("status") == "completed":

@@ -373,3 +373,16 @@ def test_an_unknown_host_is_not_trusted_with_a_conversation():
     proxy.post("responses", model="m", input="High water?")
     proxy.post("responses", model="m", input="And low?", previous_response_id="resp_1")
     assert [each["content"] for each in proxy.sent["messages"]] == ["High water?", "Six", "And low?"]
+
+
+@pytest.mark.parametrize("quirks", [{}, {"stop_sequences": False}], ids=["passed", "translated"])
+def test_reasoning_under_a_counted_id_goes_back_to_its_own_conversation(quirks, stream):
+    call = {"index": 0, "id": "functions.weather:0", "function": {"name": "weather", "arguments": "{}"}}
+    replies = [chat_reply({"reasoning_content": city, "tool_calls": [call]}) for city in ("Oslo", "Rome")]
+    proxy = routed("moonshot", "kimi-k2.6", *replies, OK, quirks=quirks)
+    fields = {"stream": stream, "tools": [WEATHER], "stop": "END"}
+    for city in ("Oslo", "Rome"):
+        proxy.chat(city, **fields)
+    for city, reasoning in (("Oslo", "Oslo"), ("Rome", "Rome"), ("Bern", " ")):
+        proxy.chat([user(city), assistant(None, (call["id"], "weather", {})), result(call["id"], "rain")], **fields)
+        assert proxy.sent["messages"][1]["reasoning_content"] == reasoning

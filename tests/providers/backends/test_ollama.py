@@ -210,3 +210,17 @@ def test_no_request_or_reply_is_an_internal_error(stream):
         proxy.play(as_json(reply, content_type="application/x-ndjson" if stream else "application/json"))
         got = proxy.post(endpoint, model="m", stream=stream, **PLAIN_REQUESTS[endpoint])
         assert proxy.asked and b"Dragoman failed" not in got.body, reply
+
+
+def test_the_context_holds_what_the_route_adds_to_a_body_that_passes_through(tmp_path):
+    (tmp_path / "rules.txt").write_text("word " * 9000)
+    proxy = routed("ollama", "qwen", ollama(), context=str(tmp_path / "rules.txt"))
+    assert proxy.request("POST", "/api/chat", {"model": "m", "messages": [user("Hi")]}).status == 200
+    assert (contexts(proxy), proxy.sent["truncate"]) == ([32768], False)
+
+
+def test_a_long_prompt_with_a_suffix_is_an_overflow():
+    proxy = routed("ollama", "qwen", as_json({"choices": [{"text": "b", "finish_reason": "stop"}]}))
+    assert proxy.post("completions", model="m", prompt="a", suffix="c").text == "b"
+    got = proxy.post("completions", model="m", prompt="word " * 9000, suffix="c")
+    assert (got.error["code"], len(proxy.asked)) == ("context_length_exceeded", 1)
