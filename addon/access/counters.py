@@ -6,6 +6,7 @@ The machine's counts stand in while Redis is down or full. Redis then gets what 
 import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,29 +21,40 @@ from .counts import Count, CountTable, current
 logger = logging.getLogger("dragoman")
 
 _KEY_PREFIX = "dragoman:1:limit:"
+_VERSION_PREFIX = "dragoman:1:limit-version:"
 _PAUSE_AFTER_FAILURE = 2  # seconds, so that an outage costs few requests any waiting
 _BATCH_TIME = 0.05  # seconds for which a small charge waits for a request that takes it along to Redis
 _SMALL_SHARE = 0.001  # of what is left of a limit
 _NO_CEILING = 2**62
 
-# Five arguments for each key. Returns each count before the claim, and the milliseconds that it has left.
+# Each count has two keys and six arguments. The second key has its version, which grows with every change. One that
+# has gone back, in the same period, shows that Redis has started again from an older snapshot.
+# Returns each count before the claim, the milliseconds that it has left, and its version.
 _TAKE = """
-local function add(i, amount)
-  if amount == '0' then return end
-  redis.call('incrby', KEYS[i], amount)
-  if redis.call('pttl', KEYS[i]) < 0 then redis.call('pexpire', KEYS[i], ARGV[5*i]) end
+local function number(key) return tonumber(redis.call('get', key) or 0) end
+local function add(i, amount, versions)
+  if tonumber(amount) == 0 then return end
+  redis.call('incrby', KEYS[2*i - 1], amount)
+  redis.call('incrby', KEYS[2*i], versions)
+  if redis.call('pttl', KEYS[2*i - 1]) < 0 then redis.call('pexpire', KEYS[2*i - 1], ARGV[6*i]) end
+  redis.call('pexpire', KEYS[2*i], redis.call('pttl', KEYS[2*i - 1]))
 end
 local result, admitted = {}, true
-for i, key in ipairs(KEYS) do
-  local known, unsent, ceiling = unpack(ARGV, 5*i - 4, 5*i - 2)
-  if redis.call('exists', key) == 0 then add(i, known) end
-  add(i, unsent)
-  result[2*i - 1] = tonumber(redis.call('get', key) or 0)
-  admitted = admitted and result[2*i - 1] < tonumber(ceiling)
+for i = 1, #KEYS / 2 do
+  local key = KEYS[2*i - 1]
+  local known, version, unsent, ceiling, _, lifetime = unpack(ARGV, 6*i - 5, 6*i)
+  local time_left, missed = redis.call('pttl', key), version - number(KEYS[2*i])
+  if time_left == -2 or (missed > 0 and time_left < 2 * lifetime) then
+    add(i, math.max(known - number(key), 0), math.max(missed, 0))
+  end
+  add(i, unsent, 1)
+  result[3*i - 2] = number(key)
+  admitted = admitted and result[3*i - 2] < tonumber(ceiling)
 end
-for i, key in ipairs(KEYS) do
-  if admitted then add(i, ARGV[5*i - 1]) end
-  result[2*i] = redis.call('pttl', key)
+for i = 1, #KEYS / 2 do
+  if admitted then add(i, ARGV[6*i - 1], 1) end
+  result[3*i - 1] = redis.call('pttl', KEYS[2*i - 1])
+  result[3*i] = number(KEYS[2*i])
 end
 return cjson.encode(result)
 """
@@ -65,12 +77,14 @@ class Reading(NamedTuple):
 
 
 class Counters:
-    def __init__(self, store_url: str) -> None:
+    """`earlier` had another store. Its counts and its calls under way are taken over."""
+
+    def __init__(self, store_url: str, earlier: "Counters | None") -> None:
         self.store_url = store_url
-        self._table = CountTable()
+        self._table: CountTable = earlier._table if earlier else CountTable()
         self._script: Any = None if store_url == "memory" else redis_client(store_url, 0).register_script(_TAKE)
         self._down_until = 0.0
-        self._gates: dict[str, Gate] = {}  # by holder
+        self._gates: dict[str, Gate] = earlier._gates if earlier else {}  # by holder
         # A call whose caller has left can take no more steps, so charges have threads of their own.
         self._writer = ThreadPoolExecutor(1, "dragoman-counts")
         self._sender = ThreadPoolExecutor(2, "dragoman-limits")
@@ -110,19 +124,20 @@ class Counters:
         with self._table.locked(holder) as table:
             for claim in claims:
                 count = current(table, claim.limit)
-                copies.append(Count(count.known, count.unsent, count.ends))
+                copies.append(replace(count))
                 count.unsent = 0
         return copies
 
     def _take_in_redis(self, holder: str, claims: list[Claim]) -> list[Reading] | None:
         handed = list(zip(claims, self._hand_over(holder, claims), strict=True))
         now = time.time()
+        keys = [prefix + claim.limit.counter for claim in claims for prefix in (_KEY_PREFIX, _VERSION_PREFIX)]
         arguments: list[int] = []
         for claim, count in handed:
             lifetime = max(count.ends - now, 0.001) if count.ends else claim.limit.seconds
-            arguments += count.known, count.unsent, claim.ceiling, claim.amount, round(lifetime * 1000)
+            arguments += count.known, count.version, count.unsent, claim.ceiling, claim.amount, round(lifetime * 1000)
         try:
-            result = orjson.loads(self._script([_KEY_PREFIX + claim.limit.counter for claim in claims], arguments))
+            result = orjson.loads(self._script(keys, arguments))
         except Exception as error:
             logger.warning("Redis failed, so limits are counted on this machine for now: %s", error)
             self._down_until = time.monotonic() + _PAUSE_AFTER_FAILURE
@@ -131,12 +146,13 @@ class Counters:
         now = time.time()
         readings = [
             Reading(claim, max(int(used), 0), now + time_left / 1000 if time_left >= 0 else 0)
-            for claim, used, time_left in zip(claims, result[::2], result[1::2], strict=True)
+            for claim, used, time_left in zip(claims, result[::3], result[1::3], strict=True)
         ]
         is_admitted = not any(reading.refuses for reading in readings)
         with self._table.locked(holder) as table:
-            for claim, used, ends in readings:
+            for (claim, used, ends), version in zip(readings, result[2::3], strict=True):
                 count = current(table, claim.limit)
+                count.version = int(version)
                 count.known = used + claim.amount if is_admitted else used
                 count.ends = ends or count.ends
         return readings

@@ -21,6 +21,7 @@ class Count:
     """It runs for its limit's period from the first use, and then starts again."""
 
     known: int = 0  # what Redis last had
+    version: int = 0  # of that
     unsent: int = 0  # what this machine has counted since
     ends: float = 0  # by the wall clock; 0 until the first use
 

@@ -143,6 +143,10 @@ def supervise(
                 "Each worker has a store of its own, so previous_response_id, fetching a response and signed thinking "
                 "will miss whenever another worker gets the next request. Share them with `store: redis://HOST:PORT`."
             )
+    for name, upstream in watcher.setup.upstreams.items():
+        if limit := upstream.provider.settings.max_calls:
+            with _unless_blocked():
+                logger.warning("Each worker counts max_calls apart: %s may get %d at an address.", name, limit * count)
     with tempfile.TemporaryDirectory(prefix="dragoman-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
         return _Supervisor(watcher, log, count, work, on_stop).run()

@@ -189,6 +189,7 @@ def _build_store(config: schema.Config, document: Document, earlier: Setup | Non
 
 
 def _build_counters(config: schema.Config, keys: list[ClientKey], earlier: Setup | None) -> Counters | None:
-    if earlier and earlier.counters and earlier.counters.store_url == config.store:
-        return earlier.counters
-    return Counters(config.store) if any(key.is_limited for key in keys) else None
+    kept = earlier.counters if earlier else None
+    if kept and kept.store_url == config.store:
+        return kept
+    return Counters(config.store, kept) if kept or any(key.is_limited for key in keys) else None

@@ -369,6 +369,27 @@ def test_redis_gets_what_it_has_missed_or_lost(redis_server, monkeypatch, comes_
     eventually(lambda: ask(proxy).status == 429 and counted(client) == 45)
 
 
+def test_redis_gets_what_an_older_snapshot_lacks(redis_server):
+    client, url = redis_server
+    proxy = limited({"requests": "4/h"}, store=url)
+    assert ask(proxy).status == 200
+    snapshot = {key: (client.pttl(key), client.dump(key)) for key in client.keys("*:limit*")}
+    assert [ask(proxy).status for _ in range(2)] == [200, 200]
+    for key, saved in snapshot.items():
+        client.restore(key, *saved, replace=True)
+    assert [ask(proxy).status for _ in range(2)] == [200, 429]
+
+
+def test_counts_move_with_a_change_of_store(redis_server, tmp_path):
+    proxy = limited({"requests": "2/h"})
+    assert ask(proxy).status == 200
+    before = proxy.gateway.setup
+    before.source.path = tmp_path / "mitm.conf"
+    before.source.path.write_text(f"store: {redis_server[1]}")
+    proxy.gateway.setup = Setup(before.source, before)
+    assert [ask(proxy).status for _ in range(2)] == [200, 429]
+
+
 def test_a_small_charge_reaches_redis_without_another_request(redis_server):
     client, url = redis_server
     assert ask(limited({"tokens": "9m/h"}, store=url)).status == 200
