@@ -5,7 +5,7 @@ Nothing is tried again once output has gone to the caller.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
@@ -62,6 +62,11 @@ def _cannot_take_request(error: ApiError) -> bool:
     return error.status == 400 or error.code in (REFUSED_BY_RULE, UNFILTERABLE, PRICE_UNKNOWN)
 
 
+def _moves_on(target: Target, fallback_causes: Sequence[FallbackCause], error: ApiError) -> bool:
+    tries_again = target.route.settings.retries > 0 or target.route.upstream.has_replicas
+    return cause_of(error) in fallback_causes or (tries_again and retrying.may_pass(error))
+
+
 @dataclass(slots=True)
 class Attempts:
     start: Callable[[Target, Replica, str | None], Attempt]  # makes the attempt for a replica and a key
@@ -71,7 +76,7 @@ class Attempts:
     report: AttemptsReport
     offline: bool  # no call reaches a provider
     caller: Caller
-    _has_fallback: bool = False  # for an error of the target that is being tried
+    _causes: Sequence[FallbackCause] = ()  # for which a fallback would follow the target that is being tried
 
     def run(self, targets: list[Target]) -> Steps[None]:
         """`targets` is the route's own, followed by its fallbacks."""
@@ -109,7 +114,7 @@ class Attempts:
             if failure:
                 words = self.report.masker.message(failure.message)
                 logger.warning("Falling back to %r after %d: %r", target.asked_as, failure.status, words)
-            self._has_fallback = "error" in causes and bool(in_turn or full or down)
+            self._causes = causes if in_turn or full or down else ()
             try:
                 return (yield from self._try_and_remember(target, may_wait=not may_pass_over))
             except AllReplicasFull:
@@ -239,13 +244,12 @@ class Attempts:
 
     def _try_keys(self, target: Target, replica: Replica) -> Steps[tuple[Attempt, ApiError | None]]:
         """Returns the last attempt, with the provider's error if it failed. Any other error is raised."""
-        route = target.route
-        pinned_key = self.affinity.pinned_key(route.upstream, replica) if self.affinity.pin else None
+        pinned_key = self.affinity.pinned_key(target.route.upstream, replica) if self.affinity.pin else None
         tried: set[str] = set()
         while True:
             key = pinned_key or replica.keys.take(target.model)
             attempt = self.start(target, replica, key)
-            attempt.has_successor = self._has_fallback or route.settings.retries > 0 or route.upstream.has_replicas
+            attempt.moves_on = partial(_moves_on, target, self._causes)
             try:
                 yield from self.serve(target, attempt)
             except ApiError as raised:

@@ -63,6 +63,10 @@ class _Description(NamedTuple):
     highest_context: int | None = None
     own_context: int = 0  # the Modelfile's
 
+    @property
+    def takes_media(self) -> bool:
+        return self.abilities is None or not self.abilities.isdisjoint(("vision", "audio"))  # both come as `images`
+
 
 def _description(shown: Json) -> _Description:
     info = object_in(shown.get("model_info"))
@@ -87,10 +91,14 @@ def _filling_in(job: Job) -> Native:
     return Native("/v1/completions", NO_QUIRKS)
 
 
+def _images(body: Json) -> list[str]:
+    lists = (message.get("images") for message in (body, *objects_in(body.get("messages"))))
+    return [text_in(image) for each in lists if is_list(each) for image in each]
+
+
 def _tokens_needed(body: Json) -> int:
     """For its prompt and its answer. The body is unchecked."""
-    lists = (message.get("images") for message in (body, *objects_in(body.get("messages"))))
-    images = [text_in(image) for each in lists if is_list(each) for image in each]
+    images = _images(body)
     text_size = len(orjson.dumps(body)) - sum(map(len, images))
     limit = read_count(value_at(body, "options", "num_predict"))
     answer = limit or _USUAL_ANSWER * (2 if body.get("think") else 1)
@@ -194,10 +202,15 @@ class Ollama(Provider[OllamaSettings]):
         if not endpoint.startswith("api/"):
             return None
         native = Native(f"/{endpoint}", NO_QUIRKS, keeps_state=False)
-        if "embed" in endpoint or value_at(body, "options", "num_ctx") is not None:
+        if "embed" in endpoint:
             return native
-        model = yield from self._use(job)
-        if _is_small(job) and not model.context:
+        has_images = bool(_images(body))
+        if has_images and not (yield from self._describe(job)).takes_media:
+            return None  # Ollama would ignore them, and a translation refuses them
+        if value_at(body, "options", "num_ctx") is not None:
+            return native
+        model = yield from self._use(job, has_images)
+        if _is_small(job) and not (model.context or has_images):
             return native
         tokens = yield from job.compute(lambda: _tokens_needed(body) + job.added_size // _BYTES_PER_TOKEN)
         return native._replace(defaults=_NO_CUTS | {"options": {"num_ctx": model.context_for(job, tokens)}})

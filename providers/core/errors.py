@@ -165,9 +165,9 @@ def _code_in(fields: Json) -> str | None:
 
 
 def _status_in(fields: Json, *names: str | None) -> int:
-    code = fields.get("code")
-    if isinstance(code, int) and 400 <= code < 600:
-        return code
+    code = str(fields.get("code"))  # Azure gives the number as a text
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
     known = (_STATUS_BY_NAME.get(name.lower()) for name in names if name)
     return next(filter(None, known), 502)
 

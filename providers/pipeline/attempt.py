@@ -82,7 +82,7 @@ class Attempt:
     outcome: Outcome
     on_resend: Callable[[ApiError], None]  # is told of each call that follows a refusal
     filters: Filters | None = None
-    has_successor: bool = False  # if the provider fails, another attempt may follow
+    moves_on: Callable[[ApiError], bool] | None = None  # whether another attempt may follow this error
     way: Way = _USUAL_WAY
     native: Native | None = None  # if the body passes through
     refusal: ApiError | None = None  # of the last call, until another is sent

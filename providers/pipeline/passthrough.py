@@ -88,10 +88,9 @@ def native_call(attempt: Attempt, endpoint: PassingEndpoint, asked: Asked, passa
     return call
 
 
-def _move_on_from_failure(attempt: Attempt) -> None:
-    """A failure that is given as a finish reason goes to the caller as it is only if nothing else could serve."""
-    error = attempt.outcome.relayed_error
-    if error and attempt.has_successor and not attempt.reply.started:
+def _move_on_from(error: ApiError | None, attempt: Attempt) -> None:
+    """A failure that its API reports inside a reply goes to the caller so only if nothing else could serve."""
+    if error and not attempt.reply.started and attempt.moves_on and attempt.moves_on(error):
         attempt.outcome.relayed_error = None
         raise error
 
@@ -101,7 +100,7 @@ def _pass_whole(attempt: Attempt, call: Call, watcher: ReplyWatcher, stream_want
     yield from compute(len(body), lambda: _check_whole(watcher, body))
     if stream_wanted:
         raise unintelligible(b"a whole reply, where a stream was asked for")
-    _move_on_from_failure(attempt)
+    _move_on_from(attempt.outcome.relayed_error, attempt)
     if watcher.has_unsaved:
         yield from watcher.save()
     tidied = watcher.take_output()
@@ -121,7 +120,8 @@ def _pass_stream(attempt: Attempt, frames: FrameReader, watcher: ReplyWatcher) -
             yield Relay(frames.read, convert)
         else:
             frames.feed((yield frames.read), watcher.feed)
-            _move_on_from_failure(attempt)
+            early_failure = None if attempt.outcome.output_size else frames.failure
+            _move_on_from(attempt.outcome.relayed_error or early_failure, attempt)
         if watcher.has_unsaved:
             yield from watcher.save()
         if not watcher.is_opening:

@@ -16,6 +16,7 @@ _UNSUPPORTED: dict[MediaKind, re.Pattern[str]] = {
         r"|image inputs? (is|are) not (supported|enabled)"  # llama.cpp, Mistral, xAI
         r"|(not|n't|that) support (the )?(image|vision|multimodal)"  # Bedrock, Ollama, LM Studio, OpenRouter
         r"|image input modality is not enabled|content type 'image_url' is not supported"  # Gemini, Cerebras
+        r"|missing data required for image input"  # Ollama
         r"|\]\.content must be a string"  # Groq
         r"|image_url is only supported|unknown variant `image_url`",  # OpenAI, DeepSeek
         re.IGNORECASE,
@@ -34,7 +35,7 @@ _UNREADABLE: dict[MediaKind, re.Pattern[str]] = {
     "image": re.compile(
         r"(could not|unable to|failed to|cannot) (process|load|decode|identify) (the |input )?image"
         r"|(invalid|unsupported|not represent a valid) image|image (is not valid|exceeds|dimensions exceed)"
-        r"|too many images|at most \d+ image",
+        r"|too many images|at most \d+ image|image: unknown format",
         re.IGNORECASE,
     ),
     "file": re.compile(

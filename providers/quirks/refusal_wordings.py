@@ -275,11 +275,11 @@ DROPPABLE_KEYWORDS = frozenset(
     | {"$schema", "$id", "$comment", "title", "const", "deprecated", "readOnly", "nullable", "discriminator"}
 )
 
-# Refusals of earlier reasoning, from Anthropic, Gemini, OpenAI, Azure, xAI and OpenRouter.
+# Refusals of earlier reasoning, from Anthropic, Bedrock, Gemini, OpenAI, Azure, xAI and OpenRouter.
 REFUSED_STATE = _regex(
     r"signature|redacted_thinking|thinking\W+ blocks.{0,60} cannot be modified|encrypted.content|reasoning.details"
     r"|could not decrypt|item with id 'rs_|type 'reasoning' was provided without|required 'reasoning' item"
-    r"|input\[\d+\]\.content': array too long"
+    r"|input\[\d+\]\.content': array too long|cannot contain reasoning content"
 )
 
 # Claude cannot compile a schema, for a reason that no keyword explains.

@@ -224,3 +224,15 @@ def test_a_long_prompt_with_a_suffix_is_an_overflow():
     assert proxy.post("completions", model="m", prompt="a", suffix="c").text == "b"
     got = proxy.post("completions", model="m", prompt="word " * 9000, suffix="c")
     assert (got.error["code"], len(proxy.asked)) == ("context_length_exceeded", 1)
+
+
+def test_an_image_passes_through_only_to_a_model_that_sees():
+    body = {"model": "m", "messages": [user("What is this?") | {"images": [PNG]}]}
+    assert routed("ollama", "qwen", ollama()).request("POST", "/api/chat", body).status == 400
+    proxy = routed("ollama", "qwen", ollama(abilities=["completion", "vision"]))
+    assert proxy.request("POST", "/api/chat", body).status == 200 and proxy.sent["messages"] == body["messages"]
+
+
+@pytest.mark.parametrize("words", ["this model is missing data required for image input", "image: unknown format"])
+def test_a_500_for_an_image_is_the_callers_mistake(words):
+    assert routed("ollama", "qwen", as_json({"error": words}, 500)).chat().status == 400

@@ -30,11 +30,11 @@ def ask(proxy, kind, stream=False, **fields):
     return proxy.request("POST", path, body | fields)
 
 
-def with_spare(kind, reply):
+def with_spare(kind, reply, **settings):
     first = {"type": kind, "base_url": "http://up.invalid", "api_key": "k"}
     first |= {"bedrock": {"region": "us-east-1"}, "openai": {"responses": True}}.get(kind, {})
     providers = {"up": first, "spare": {"type": "vllm", "base_url": "http://spare.invalid", "responses": False}}
-    route = {"model": "m", "to": f"up/{MODELS[kind]}", "fallback": ["spare/x"]}
+    route = {"model": "m", "to": f"up/{MODELS[kind]}", "fallback": ["spare/x"], **settings}
     proxy = Offline({"providers": providers, "routes": [route]})
     proxy.play(reply, openai_host("ok"))
     return proxy
@@ -164,3 +164,22 @@ def test_a_compactions_cache_keeps_its_lifetime():
     proxies = [routed("anthropic", "x", claude("ok", usage=each), price={"input": 3, "output": 15}) for each in usages]
     direct, compacted = (ask(proxy, "anthropic").headers["x-dragoman-cost"] for proxy in proxies)
     assert direct == compacted
+
+
+def test_an_overflow_inside_a_response_takes_its_fallback(stream):
+    overflow = responses_host(status="failed", error={"code": "context_length_exceeded", "message": "Too long."})
+    got = ask(with_spare("openai", overflow, fallback_on=["overflow"]), "openai", stream)
+    assert got.headers["x-dragoman-fallback"] == "spare/x"
+
+
+@pytest.mark.parametrize("status", [400, 429])
+def test_an_error_inside_a_200_may_give_its_status_as_a_text(status):
+    assert routed("vllm", "x", as_json({"error": {"code": str(status), "message": "no"}})).chat().status == status
+
+
+def test_a_model_on_bedrock_that_refuses_earlier_reasoning_goes_on_without():
+    host = refusing("reasoningContent", "User messages cannot contain reasoning content.", converse("ok"))
+    thinking = {"reasoningContent": {"reasoningText": {"text": "Hm"}}}
+    turns = [user([{"text": "Hi"}]), {"role": "assistant", "content": [thinking, {"text": "Yes?"}]}]
+    got = ask(routed("bedrock", "deepseek.r1-v1:0", host), "bedrock", messages=[*turns, user([{"text": "Go"}])])
+    assert got.status == 200 and got.changed
