@@ -209,7 +209,7 @@ def _make_private(source: "ConfigSource", args: argparse.Namespace) -> None:
 
     if source.path == FOLDERS_FILE and not named_file(args.config) and Path.cwd() != users_folder():
         source.agreed = require_consent(FOLDERS_FILE)
-    source.overrides |= {"listen": "127.0.0.1:0", "client_keys": [], "allow_anonymous": False}
+    source.overrides |= {"listen": "127.0.0.1:0", "allow_anonymous": False}
     source.private_key = secrets.token_hex(16)
     source.more_hosts += app_hosts(args.command)
 

@@ -13,6 +13,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from mitmproxy.proxy.mode_specs import ProxyMode
+
+from ...providers.core.settings import listed
+from ..config.document import ConfigError
 from ..config.patterns import parse_listen
 from ..exchange.reload import ConfigWatcher
 from ..exchange.setup import Setup
@@ -124,7 +128,19 @@ def _die_of(number: int) -> int:
     return 128 + number
 
 
+def _require_interception(setup: Setup) -> None:
+    """A file that was written for `serve` may have options with which the app would go round the proxy, or hang."""
+    options = setup.config.mitmproxy
+    place = f"{setup.source.path}: mitmproxy"
+    if options.get("allow_hosts"):
+        raise ConfigError(f"{place}.allow_hosts: would let prompts pass `run` unseen; remove it.")
+    modes = [ProxyMode.parse(mode) for mode in listed(options.get("mode") or "regular")]
+    if not any(mode.type_name in ("regular", "upstream") and mode.custom_listen_port is None for mode in modes):
+        raise ConfigError(f"{place}.mode: `run` needs the mode regular or upstream, without an address of its own.")
+
+
 def run(setup: Setup, launch: Launch, command: list[str]) -> int:
+    _require_interception(setup)
     host, port = parse_listen(setup.config.listen)
     hosts = listening_hosts(setup, host)
     setup.require_guarded(hosts)

@@ -52,10 +52,12 @@ class Setup:
         self.refuses_unrouted = config.unrouted == "refuse" or (config.unrouted is None and is_closed)
 
         keys = build_client_keys(config.client_keys, document)
+        callers = [key.name for key in keys if key.name]
+        if source.private_key:
+            keys = []  # they are for `serve`
         self.access = Access(config, keys, source.private_key)
         self._intercepts = glob(config.intercept)
 
-        callers = [key.name for key in keys if key.name]
         self.warnings = [
             *document.warnings,
             *misspelt_fields(config.routes, document),

@@ -74,6 +74,7 @@ MODEL_HOSTS = (
         ),
     ),
     ModelHost(("*bedrock-runtime*.amazonaws.com", "*bedrock-agent-runtime*.amazonaws.com", "bedrock-*.api.aws")),
+    ModelHost(("bedrock-runtime*.amazonaws.eu", "bedrock-agent-runtime*.amazonaws.eu")),
     ModelHost(
         tuple(f"{host}:{OLLAMA_PORT}" for host in ("localhost", "127.0.0.1", "0.0.0.0", "host.docker.internal")),
         ("GET /", "HEAD /", "GET /api/version", "GET /api/tags", "GET /api/ps", "POST /api/show"),

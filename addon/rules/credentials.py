@@ -16,7 +16,8 @@ _NOT_CREDENTIALS = re.compile(r"sec-websocket-key|idempotency|page|continuation|
 
 
 def is_credential(name: str) -> bool:
-    return (is_secret_name(name) or name == "sig") and not _NOT_CREDENTIALS.search(name)
+    is_secret = is_secret_name(name) or name == "sig" or "jwt" in name.lower()
+    return is_secret and not _NOT_CREDENTIALS.search(name)
 
 
 def parameter_name(parameter: str) -> str:

@@ -74,6 +74,21 @@ def test_first_runs_at_once_share_one_ca(tmp_path):
     assert start.count("\n") == 3 and start in (tmp_path / ".mitmproxy/mitmproxy-ca.pem").read_text()
 
 
+def test_a_file_with_rules_for_a_teams_keys_serves_run_too(tmp_path, upstream):
+    upstream.play(claude("translated"))
+    rules = [{"match": {"caller": "ci"}, "reply": {"status": 403}}]
+    config = write_config(tmp_path, claude_at(upstream, client_keys=[{"key": "cis-key", "name": "ci"}], rules=rules))
+    assert "translated" in run(config, START + APPS["requests"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("allow_hosts", "x.invalid"), ("mode", "regular@1"), ("mode", "reverse:http://x.invalid")]
+)
+def test_options_that_would_keep_the_app_from_the_proxy(tmp_path, option, value):
+    done = run(write_config(tmp_path, {"mitmproxy": {option: value}}), "print('ran')")
+    assert (done.returncode, done.stdout) == (2, "") and f"mitmproxy.{option}" in done.stderr
+
+
 def test_a_home_that_cannot_hold_the_ca(tmp_path):
     done = command("run", "--", "true", env={"HOME": os.devnull}, cwd=tmp_path)
     assert done.returncode == 2 and "confdir" in done.stderr

@@ -157,6 +157,7 @@ def test_every_hosted_providers_address_is_in_the_table():
     urls = [each.default_url for each in PROVIDERS.built_in.values() if (each.default_url or "").startswith("https")]
     hosts = [url.split("/")[2] for url in urls]
     hosts += ["bedrock-runtime-fips.us-east-1.amazonaws.com", "europe-west4-aiplatform.googleapis.com"]
+    hosts += ["bedrock-runtime.eusc-de-east-1.amazonaws.eu"]
     assert [host for host in hosts if not setup.intercepts(host, 443)] == []
     assert not any(setup.intercepts(host, 443) for host in ("github.com", "s3.amazonaws.com", "huggingface.co"))
 

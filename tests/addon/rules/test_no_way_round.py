@@ -127,9 +127,10 @@ def test_a_credential_for_some_paths_is_not_for_one_that_leads_out_of_them():
 @pytest.mark.parametrize(("host", "is_kept"), [("api.openai.com", True), ("api.openai.com:8443", False)])
 def test_a_callers_credentials_stay_with_their_host_and_port(host, is_kept):
     headers = {"x-api-key": "own-1", "sec-websocket-protocol": "realtime, openai-insecure-api-key.own-2"}
+    headers["cf-access-jwt-assertion"] = "own-4"
     proxy = with_rules({"request": {"host": host}})
     call = proxy.request("GET", "/x?key=own-3&pageToken=7", headers=headers, host="api.openai.com").passed.call(b"")
-    assert str(call).count("own-") == (3 if is_kept else 0)
+    assert str(call).count("own-") == (4 if is_kept else 0)
     assert "pageToken=7" in call.path and "realtime" in call.headers["sec-websocket-protocol"]
 
 
