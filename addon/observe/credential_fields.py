@@ -38,6 +38,10 @@ def credentials_in(document: Any) -> list[str]:
     return list(_values(document))
 
 
-def credentials_in_body(body: bytes) -> list[str]:
+def document_in(body: bytes) -> Any:
     is_too_large = len(body) > _MAX_COMMAS and body.count(b",") > _MAX_COMMAS
-    return [] if is_too_large else credentials_in(load_any(body))
+    return None if is_too_large else load_any(body)
+
+
+def credentials_in_body(body: bytes) -> list[str]:
+    return credentials_in(document_in(body))

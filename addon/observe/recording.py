@@ -15,7 +15,7 @@ from ...providers.core.steps import Call, Head, KeepAlive, Read, ReadHead, Respo
 from ..compression import Decompressor, is_encoded
 from .credential_fields import credentials_in_body
 from .secrets import Masker
-from .stream_masking import deframer_for, mask_across_events
+from .stream_masking import deframer_for, mask_across_events, mask_across_turns
 from .trace import Trace, milliseconds
 
 VERSION = 1  # a record with whole bodies; `packing` makes version 2 of it
@@ -110,6 +110,8 @@ class _Message:
         body, omitted = self.content(limit)
         if "status" in fields:
             body = mask_across_events(body, self._headers.get("content-type", ""), masker)
+        else:
+            body = mask_across_turns(body, masker)
         body = masker.data(body)
         if not omitted:
             return fields | body_fields(body)

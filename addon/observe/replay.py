@@ -25,6 +25,7 @@ from .credential_fields import credentials_in_body
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker
+from .stream_masking import mask_across_turns
 
 _EXCERPT_LENGTH = 120
 _MAX_REQUEST_SIZE = 256 * 1024 * 1024
@@ -85,7 +86,7 @@ def _live_request_key(request: CallersRequest, masker: Masker) -> bytes:
         except ValueError:
             return b""
     masker = masker.knowing(credentials_in_body(body))
-    return _request_key(request.method, masker.url(request.url), masker.data(body))
+    return _request_key(request.method, masker.url(request.url), masker.data(mask_across_turns(body, masker)))
 
 
 def _destination(method: str, url: str, body: bytes) -> tuple[str, str, Any]:

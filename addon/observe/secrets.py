@@ -44,6 +44,12 @@ _STARTS_A_WORD = re.compile(
 # The proxy's own state has thinking and summaries in base64. For Gemini and Bedrock, that is in base64 again.
 _PACKED_STATES = (re.compile(r"(dgm1_)([\w-]+=*)", re.ASCII), re.compile(r"(ZGdtMV[A-Za-z\d]+=*)"))
 _MAY_BE_ESCAPED = re.compile(r"[^\w.-]", re.ASCII)
+_JSON_ESCAPES = (
+    str.maketrans({"/": "\\/"}),  # PHP's
+    str.maketrans({each: f"\\u{ord(each):04x}" for each in "<>&"}),  # Go's
+    str.maketrans({each: f"\\u{ord(each):04x}" for each in "<>&='"}),  # Google's
+    str.maketrans({each: f"\\u{ord(each):04X}" for each in "<>&+'"}),  # .NET's
+)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
 
 type Span = tuple[int, int]
@@ -78,20 +84,13 @@ def _cut_marks(marks: frozenset[str]) -> re.Pattern[str]:
     return re.compile(rf'"(?<=[:\[ ]")(?<!, ")(?:{"|".join(ends)})')
 
 
-def _plain_start(secret: str) -> str:
-    return _MAY_BE_ESCAPED.split(secret, 1)[0]
-
-
-@lru_cache(maxsize=256)
-def _spellings(secret: str) -> re.Pattern[str]:
-    """Finds it as it is, as a URL has it, and as JSON may, also inside other JSON."""
-
-    def any_form(found: re.Match[str]) -> str:
-        character = found[0]
-        in_url = quote(character, "", errors="replace")
-        return rf"(?:\\{{0,3}}{re.escape(character)}|(?i:\\{{1,2}}u{ord(character):04x}|{re.escape(in_url)}))"
-
-    return re.compile(_MAY_BE_ESCAPED.sub(any_form, secret).replace(".", r"\."))
+def _spellings_of(secret: str) -> set[str]:
+    """As it is, as a URL has it, and as JSON may, also inside other JSON."""
+    if not _MAY_BE_ESCAPED.search(secret):
+        return {secret}
+    in_json = {secret.translate(escapes) for escapes in _JSON_ESCAPES}
+    nested = {spelling.replace("\\", "\\\\") for spelling in in_json}
+    return {secret, quote(secret, "", errors="replace"), *in_json, *nested}
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
@@ -146,15 +145,14 @@ class Masker:
         return len(secret) >= _MIN_DISTINCT_LENGTH and secret not in self._words
 
     @cached_property
-    def _distinct_secrets(self) -> list[tuple[str, str]]:
-        """Each with the start that all its spellings have. The longest come first."""
-        secrets = sorted(filter(self._is_distinct, self._real_secrets), key=len, reverse=True)
-        return [(secret, _plain_start(secret)) for secret in secrets]
+    def _spellings(self) -> list[str]:
+        """The longest come first."""
+        distinct = filter(self._is_distinct, self._real_secrets)
+        return sorted({spelling for secret in distinct for spelling in _spellings_of(secret)}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
-        for secret, start in self._distinct_secrets:
-            if start in text:
-                text = _spellings(secret).sub(MASK, text)
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
         if '"authorization' in text:
             text = _TOKEN_FIELD.sub(rf"\1{MASK}", text)
         return _AWS_SIGNATURE.sub(MASK, text) if "Signature=" in text else text
@@ -162,7 +160,7 @@ class Masker:
     @cached_property
     def _marks(self) -> frozenset[str]:
         """Each ends before a character that JSON may escape."""
-        return _KEY_MARKS.union(start[:_MARK_LENGTH] for _, start in self._distinct_secrets)
+        return _KEY_MARKS.union(_MAY_BE_ESCAPED.split(spelling[:_MARK_LENGTH])[0] for spelling in self._spellings)
 
     def may_find_any(self, events: str) -> bool:
         """False only if no key can be in the texts of these JSON events, however it is cut. Most streams end here."""
@@ -170,8 +168,8 @@ class Masker:
 
     def spans(self, text: str) -> list[Span]:
         """Where the known secrets are, and whatever has the shape of a vendor's key."""
-        known = (_spellings(secret) for secret, start in self._distinct_secrets if start in text)
-        found = [each.span() for spellings in known for each in spellings.finditer(text)]
+        known = (spelling for spelling in self._spellings if spelling in text)
+        found = [each.span() for spelling in known for each in re.finditer(re.escape(spelling), text)]
         return _joined([*found, *_vendors_keys(text)])
 
     def _packed_state(self, found: re.Match[str]) -> str:

@@ -10,11 +10,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...providers.core.errors import ApiError
-from ...providers.core.jsonio import compact_bytes, is_list, is_object, load_any
+from ...providers.core.jsonio import compact_bytes, is_list, is_object, load_any, object_in, objects_in
 from ...providers.wire.framing import AwsEventStream, Deframer, framing_for
+from .credential_fields import document_in
 from .secrets import Masker, masked_pieces
 
 _INDEXES = frozenset({"index", "output_index", "content_index", "summary_index", "contentBlockIndex", "thought"})
@@ -177,6 +179,17 @@ def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
         events, rest = array_events(body.decode(errors="replace"))
         if _mask_events(events, masker):
             return compact_bytes(events).removesuffix(b"]") + rest.encode()
-    elif b'"logprob' in body:  # a whole reply then has its text in tokens too
+    elif b'"logprob' in body or b'"parts"' in body:  # a whole reply may have its text in tokens or in pieces too
         return _mask_payloads([body], masker).get(0, body)
     return body
+
+
+def mask_across_turns(body: bytes, masker: Masker) -> bytes:
+    """Of a request. Google's SDK keeps each event of a stream as a turn of its history."""
+    if b'"parts"' not in body:
+        return body
+    document = object_in(document_in(body))
+    turns = objects_in(object_in(document.get("request", document)).get("contents"))
+    runs = groupby(turns, lambda turn: turn.get("role"))
+    changed = [_mask_events(list(run), masker) for role, run in runs if role == "model"]
+    return compact_bytes(document) if any(changed) else body

@@ -15,6 +15,7 @@ from dragoman.providers.apis.gemini.signatures import Carried, read_signature, s
 from dragoman.providers.apis.packed_state import unpack_state
 from dragoman.providers.core.request import Thinking
 from support.fakes import claude, claude_error, frame, text, thought, use
+from support.native_fakes import gemini
 from support.offline import user
 from support.recorded import recording
 
@@ -157,7 +158,7 @@ def test_a_vendors_key_is_found_after_an_escape_or_a_sign(before):
     assert Masker([]).content(before + VENDORS_KEY) == f"{before}[masked]"
 
 
-@pytest.mark.parametrize("written", [r"ab.c\u002Bd/ef=", r"ab.c+d\\/ef\\u003d", "ab.c%2bd/ef%3D"])
+@pytest.mark.parametrize("written", [r"ab.c\u002Bd/ef=", r"ab.c+d\\/ef=", r"ab.c+d/ef\u003d", "ab.c%2Bd%2Fef%3D"])
 def test_a_known_key_is_found_however_it_is_escaped(written):
     assert Masker(["ab.c+d/ef="]).text(f"{written} abxc+d/ef=") == "[masked] abxc+d/ef="
 
@@ -212,3 +213,13 @@ def test_an_array_that_broke_off_is_masked_and_read():
 def test_an_unlabelled_stream_may_begin_with_a_comment():
     body = b"".join(FRAMINGS["events"][1]({"text": letter}) for letter in KEY)
     assert b"[masked]" in mask_across_events(body, "text/plain", Masker([KEY]))
+
+
+def test_a_key_that_is_cut_across_geminis_turns_or_parts_is_masked():
+    parts = [{"text": VENDORS_KEY[:14]}, {"text": VENDORS_KEY[14:]}]
+    proxy = recording("google", "gemini-2.5-pro", gemini(*parts))
+    question = {"role": "user", "parts": [{"text": "So?"}]}
+    turns = [question, *({"role": "model", "parts": [part]} for part in parts), question]
+    assert proxy.request("POST", "/v1beta/models/m:generateContent", {"contents": turns}).status == 200
+    line = json.dumps(proxy.gateway.records[0])
+    assert VENDORS_KEY[14:] not in line and line.count("So?") == 4
