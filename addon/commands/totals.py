@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from ...providers.apis import ENDPOINTS
+from ...providers.apis.base import ModelEndpoint
 from ..observe.secrets import printable
 
 _HEADINGS = ("calls", "errors", "prompt", "cached", "completion", "seconds", "cost")
+_FREE = {each.name for _, each in ENDPOINTS if isinstance(each, ModelEndpoint) and each.operation == "count"}
 
 
 class Counted(Protocol):
+    endpoint: str
     prompt_tokens: int | None
     completion_tokens: int | None
     cached_tokens: int | None
@@ -44,7 +48,7 @@ class Totals:
         self.total_ms = round(self.total_ms + call.total_ms, 1)
         if call.cost is not None:
             self.cost = round((self.cost or 0) + call.cost, 12)
-        elif call.prompt_tokens is not None or not has_failed:
+        elif call.prompt_tokens is not None or not (has_failed or call.endpoint in _FREE):
             self.unpriced_calls += 1
 
     def cells(self) -> list[str]:

@@ -84,13 +84,15 @@ def usage(paths: list[Path], by: str, compact: bool) -> int:
     everything = Totals()
     seen: set[str] = set()  # a call may be in both a log and a record
     for path in paths:
+        without_ids: set[str] = set()  # from the first release. In one file, two that look alike are two calls.
         for call in _read(path):
-            if call.id in seen:
+            name = call.id or f"{call.time} {call.total_ms} {call.asked} {call.prompt_tokens}"
+            if name in seen:
                 continue
-            if call.id:
-                seen.add(call.id)
+            (seen if call.id else without_ids).add(name)
             groups[call.time[:10] if by == "day" else getattr(call, by)].add(call)
             everything.add(call)
+        seen |= without_ids
     rows = sorted(groups.items(), key=lambda row: (row[0] is None, row[0]))
     if compact:
         for name, totals in rows:

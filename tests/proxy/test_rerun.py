@@ -72,6 +72,16 @@ def test_usage_reads_the_oldest_records_and_refuses_other_files():
     assert command("usage", ROOT / "README.md").returncode == 2
 
 
+def test_usage_counts_an_old_call_once_and_takes_no_count_of_tokens_for_unpriced(tmp_path):
+    old = ROOT / "tests/addon/record-v1.jsonl"
+    assert command("usage", old, old).stdout == command("usage", old).stdout
+    common = {"time": "2026-12-25T09:30:00Z", "status": 200, "asked": "m"}
+    lines = [{"endpoint": "messages", "prompt_tokens": 9, "cost": 0.5}, {"endpoint": "messages/count_tokens"}]
+    (log := tmp_path / "calls.log").write_text("\n".join(json.dumps(common | line) for line in lines), "utf-16")
+    row = json.loads(command("usage", "--json", log).stdout)
+    assert (row["calls"], row["cost"], row["unpriced_calls"]) == (2, 0.5, 0)
+
+
 def test_workers_reopen_their_files_on_sighup(tmp_path, upstream):
     upstream.play(claude("ok"))
     record, log = tmp_path / "calls.jsonl", tmp_path / "calls.log"
