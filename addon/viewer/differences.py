@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...providers.apis.recorded import Prompt
-from ...providers.core.jsonio import compact, is_list, is_object
+from ...providers.core.jsonio import compact, is_list, is_object, object_in
 from .line_diff import Line, common_length, line_diff
 
 # Changing one of these loses a cache too.
@@ -18,7 +18,6 @@ _SETTINGS = (
     "response_format",
     "text",
     "prompt_cache_key",
-    "systemInstruction",
 )
 _BEFORE_QUOTE = 30  # characters
 _QUOTE_LENGTH = 110
@@ -52,8 +51,8 @@ def _setting(prompt: Prompt, name: str) -> str:
 
 def _tools(prompt: Prompt) -> list[str]:
     """As JSON, since even the order of a schema's keys matters to a cache."""
-    config = prompt.body.get("toolConfig")
-    tools: Any = config.get("tools") if is_object(config) else prompt.body.get("tools")
+    body = object_in(prompt.body.get(prompt.transcript.wrapper_field, prompt.body))
+    tools: Any = body.get("tools") or object_in(body.get("toolConfig")).get("tools")
     texts: list[str] = []
     for tool in tools if is_list(tools) else ():
         if is_object(tool) and "cachePoint" not in tool:

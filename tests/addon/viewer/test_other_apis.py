@@ -102,3 +102,14 @@ def test_ollamas_streams_are_put_together():
     called, said = (render(index.record(number)).partition("== To the client")[2] for number in (1, 2))
     assert 'call weather (JSON text): {"name": "a.txt", "content": "wet", "days": 2}' in called
     assert 'text: "A heron."' in said and 'done_reason: "stop"' in said
+
+
+def test_each_change_of_a_gemini_request_is_told_once():
+    proxy = recording()
+    contents = [{"role": role, "parts": [{"text": "ok"}]} for role in ("user", "model", "user")]
+    for length, name in ((1, "weather"), (3, "clock")):
+        body = {"systemInstruction": {"parts": [{"text": f"Use {name}."}]}, "contents": contents[:length]}
+        body |= {"tools": [{"functionDeclarations": [{"name": name}]}], "toolConfig": {}}
+        proxy.request("POST", "/v1beta/models/m:generateContent", body)
+    index = index_of(proxy)
+    assert [each.place for each in index.differences(2, index.record(2))] == ["tools[0]", "systemInstruction"]
