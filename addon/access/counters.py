@@ -8,12 +8,14 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
-from ...providers.core.steps import Offload, Steps
+from ...providers.core.steps import Steps
 from ...providers.core.store import redis_client
+from .batches import Batcher
+from .claims import Claim, Reading, take_together
 from .client_keys import Limit
 from .concurrency import Gate
 from .counts import Count, CountTable, current
@@ -25,7 +27,6 @@ _VERSION_PREFIX = "dragoman:1:limit-version:"
 _PAUSE_AFTER_FAILURE = 2  # seconds, so that an outage costs few requests any waiting
 _BATCH_TIME = 0.05  # seconds for which a small charge waits for a request that takes it along to Redis
 _SMALL_SHARE = 0.001  # of what is left of a limit
-_NO_CEILING = 2**62
 
 # Each count has two keys and six arguments. The second key has its version, which grows with every change. One that
 # has gone back, in the same period, shows that Redis has started again from an older snapshot.
@@ -60,31 +61,16 @@ return cjson.encode(result)
 """
 
 
-class Claim(NamedTuple):
-    limit: Limit
-    amount: int  # to add, unless a count has reached its ceiling
-    ceiling: int = _NO_CEILING
-
-
-class Reading(NamedTuple):
-    claim: Claim
-    used: int  # before the claim
-    ends: float  # by the wall clock; 0 if nothing is counted
-
-    @property
-    def refuses(self) -> bool:
-        return self.used >= self.claim.ceiling
-
-
 class Counters:
     """`earlier` had another store. Its counts and its calls under way are taken over."""
 
     def __init__(self, store_url: str, earlier: "Counters | None") -> None:
         self.store_url = store_url
-        self._table: CountTable = earlier._table if earlier else CountTable()
+        self.table: CountTable = earlier.table if earlier else CountTable()
         self._script: Any = None if store_url == "memory" else redis_client(store_url, 0).register_script(_TAKE)
         self._down_until = 0.0
-        self._gates: dict[str, Gate] = earlier._gates if earlier else {}  # by holder
+        self.gates: dict[str, Gate] = earlier.gates if earlier else {}  # by holder
+        self._batchers: dict[str, Batcher[list[Claim], list[Reading]]] = {}  # by holder
         # A call whose caller has left can take no more steps, so charges have threads of their own.
         self._writer = ThreadPoolExecutor(1, "dragoman-counts")
         self._sender = ThreadPoolExecutor(2, "dragoman-limits")
@@ -92,7 +78,7 @@ class Counters:
         self._to_send: dict[str, list[Limit]] = {}  # by holder
 
     def gate(self, holder: str) -> Gate:
-        return self._gates.get(holder) or self._gates.setdefault(holder, Gate(holder))
+        return self.gates.get(holder) or self.gates.setdefault(holder, Gate(holder))
 
     @property
     def _has_redis(self) -> bool:
@@ -100,9 +86,11 @@ class Counters:
 
     def take(self, holder: str, claims: list[Claim]) -> Steps[list[Reading]]:
         """Adds all of the claims, or none if a reading refuses."""
-        if self._has_redis or self._table.may_block:
-            return (yield Offload(partial(self._take, holder, claims), "store"))
-        return self._take_here(holder, claims)
+        if not (self._has_redis or self.table.may_block):
+            return self._take_here(holder, claims)
+        if holder not in self._batchers:
+            self._batchers[holder] = Batcher(partial(take_together, partial(self._take, holder)))
+        return (yield from self._batchers[holder].submit(claims))
 
     def _take(self, holder: str, claims: list[Claim]) -> list[Reading]:
         if self._last_write:
@@ -110,7 +98,7 @@ class Counters:
         return (self._has_redis and self._take_in_redis(holder, claims)) or self._take_here(holder, claims)
 
     def _take_here(self, holder: str, claims: list[Claim]) -> list[Reading]:
-        with self._table.locked(holder) as table:
+        with self.table.locked(holder) as table:
             counts = [(claim, current(table, claim.limit)) for claim in claims]
             before = [count.used for _, count in counts]
             if all(count.used < claim.ceiling for claim, count in counts):
@@ -121,7 +109,7 @@ class Counters:
     def _hand_over(self, holder: str, claims: list[Claim]) -> list[Count]:
         """The counts as they were. What they have as unsent is now on its way."""
         copies: list[Count] = []
-        with self._table.locked(holder) as table:
+        with self.table.locked(holder) as table:
             for claim in claims:
                 count = current(table, claim.limit)
                 copies.append(replace(count))
@@ -149,7 +137,7 @@ class Counters:
             for claim, used, time_left in zip(claims, result[::3], result[1::3], strict=True)
         ]
         is_admitted = not any(reading.refuses for reading in readings)
-        with self._table.locked(holder) as table:
+        with self.table.locked(holder) as table:
             for (claim, used, ends), version in zip(readings, result[2::3], strict=True):
                 count = current(table, claim.limit)
                 count.version = int(version)
@@ -159,7 +147,7 @@ class Counters:
 
     def charge(self, holder: str, amounts: dict[Limit, int]) -> None:
         """It does not wait. An amount below 0 gives back what a claim took too much."""
-        if self._table.may_block:
+        if self.table.may_block:
             self._last_write = self._writer.submit(self._charge, holder, amounts)
         else:
             self._charge(holder, amounts)
@@ -178,7 +166,7 @@ class Counters:
     def _add(self, holder: str, amounts: dict[Limit, int]) -> bool:
         """Returns whether other machines can do without these for a moment."""
         is_small = True
-        with self._table.locked(holder) as table:
+        with self.table.locked(holder) as table:
             for limit, amount in amounts.items():
                 count = current(table, limit)
                 count.add(amount, limit)
