@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 from ...providers.core.errors import ApiError
 from ...providers.core.steps import Steps
 from ..observe.trace import Trace
+from .claims import Claim, Reading
 from .client_keys import MICRODOLLARS, ClientKey, Limit
-from .counters import Claim, Counters, Reading
+from .counters import Counters
 
 _HEADER_PREFIX = "x-ratelimit-"
 
@@ -127,7 +128,7 @@ class Allowance:
         if self._place is not None:
             self._counters.gate(self._key.holder).leave(self._place)
         tokens = trace.usage.prompt + trace.usage.completion if trace.usage else 0
-        used = {"tokens": max(tokens, 0), "cost": _microdollars(trace.cost)}
+        used = {"tokens": max(tokens + trace.earlier_tokens, 0), "cost": _microdollars(trace.cost)}
         amounts = {limit: used[limit.kind] - self._held_now(limit) for limit in self._held if limit.kind in used}
         if any(amounts.values()):
             self._counters.charge(self._key.holder, amounts)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...providers.apis.base import Asked
 from ...providers.apis.sessions import conversation_id, find_session
@@ -31,6 +31,7 @@ from ..routing.routes import Target
 from .gateway import Gateway
 
 _MAX_PROMPT_LENGTH = 2000
+_BUSY = (429, 503, 529)
 _SKIPPED = {"full": "was at max_calls", "down": "has kept failing"}
 
 _backlog = Backlog()  # a call whose price is loading holds back the later ones, so that a record keeps its order
@@ -41,6 +42,16 @@ async def finish_reports() -> None:
     await _backlog.finish()
     if telemetry := configured_telemetry():
         await asyncio.to_thread(telemetry.flush)
+
+
+class _Bill(NamedTuple):
+    usage: Usage | None
+    lookup: RatesLookup | None
+    routes_price: Rates | None
+
+    def cost(self) -> float | None:
+        rates = self.lookup.rates if self.lookup else self.routes_price
+        return rates.cost(self.usage) if rates and self.usage else None
 
 
 class Report:
@@ -66,6 +77,7 @@ class Report:
         self._routes_price: Rates | None = None
         self._priced_model: tuple[str, Origin, str, str]  # of the latest look-up
         self._price_lookup: RatesLookup | None = None
+        self._earlier_bills: list[_Bill] = []  # of attempts whose answers failed
         self._callbacks: list[Callable[[Trace], None]] = []
         self._skips: list[str] = []  # warnings
         self._under_way: Any = None  # the gauge that counts this call
@@ -142,6 +154,7 @@ class Report:
         trace = self.trace
         if trace.history:
             self.attempt_ended(None, "server_error")  # if nobody said how it ended
+            self._keep_bill()
         trace.attempts += 1
         trace.route = route
         trace.provider = attempt.provider_name
@@ -163,6 +176,16 @@ class Report:
         self._price_lookup = None
         if price is None:
             self._look_up_price(provider.settings.type, provider.origin, provider.base_path, attempt.job.model)
+
+    def _bill(self) -> _Bill:
+        return _Bill(self.outcome.usage, self._price_lookup, self._routes_price)
+
+    def _keep_bill(self) -> None:
+        """A provider bills for an answer that fails, but not for a stream that it opens and then has no room for."""
+        usage = self.outcome.usage
+        if usage and self.trace.history[-1].error_status not in _BUSY:
+            self._earlier_bills.append(self._bill())
+            self.trace.earlier_tokens += usage.prompt + usage.completion
 
     def body_changed(self, body: Json) -> None:
         """The route or a rule has edited the latest attempt's body, and perhaps its service tier."""
@@ -263,6 +286,9 @@ class Report:
 
     def _unfinished_lookup(self) -> RatesLookup | None:
         lookup = self._price_lookup
+        for bill in self._earlier_bills:
+            if lookup is None or lookup.is_done:
+                lookup = bill.lookup
         return None if lookup is None or lookup.is_done else lookup
 
     def wait_for_price(self) -> Steps[None]:
@@ -272,9 +298,10 @@ class Report:
 
     def cost(self) -> float | None:
         """In dollars, so far. None if the usage or the price is unknown, or the price is still loading."""
-        usage = self.outcome.usage
-        rates = self._price_lookup.rates if self._price_lookup else self._routes_price
-        return rates.cost(usage) if rates and usage else None
+        cost = self._bill().cost()
+        for earlier in filter(None, map(_Bill.cost, self._earlier_bills)):
+            cost = (cost or 0) + earlier
+        return cost
 
     def reply_headers(self, headers: Mapping[str, str], body: bytes | None) -> dict[str, str]:
         """The headers to add to a reply. A stream's go out before its cost is known."""
@@ -335,7 +362,7 @@ class Report:
         if self._gateway.tally:
             self._gateway.tally.count_call(trace)
         lookup = self._unfinished_lookup()
-        if lookup and trace.usage:
+        if lookup and (trace.usage or self._earlier_bills):
             _backlog.run_after(lookup.future, self._settle_cost)
         else:
             self._settle_cost()

@@ -71,7 +71,8 @@ class Trace:
     history: list[AttemptTrace] = field(default_factory=list[AttemptTrace])
     usage: Usage | None = None
     usage_is_estimate: bool = False  # the provider gave no count, or the call ended before it came
-    cost: float | None = None  # in dollars; None if the price or the usage is unknown
+    earlier_tokens: int = 0  # billed for attempts that failed
+    cost: float | None = None  # in dollars, of all attempts; None if the price or the usage is unknown
     finish_reason: str | None = None
     changed: dict[str, str] = field(default_factory=dict[str, str])
     warnings: list[str] | None = None

@@ -1,9 +1,11 @@
 """Mending, falling back and counting, for the bodies of other APIs than chat that pass through."""
 
 import json
+from functools import partial
+from itertools import product
 
 import pytest
-from support.fakes import claude, converse, openai_host
+from support.fakes import claude, claude_events, converse, openai_host
 from support.native_fakes import gemini, message_item, responses_host
 from support.offline import WEATHER, Offline, assistant, result, routed, user
 from support.upstream import Reply, as_events, as_json
@@ -30,12 +32,12 @@ def ask(proxy, kind, stream=False, **fields):
     return proxy.request("POST", path, body | fields)
 
 
-def with_spare(kind, reply, **settings):
+def with_spare(kind, reply, keys=(), **settings):
     first = {"type": kind, "base_url": "http://up.invalid", "api_key": "k"}
     first |= {"bedrock": {"region": "us-east-1"}, "openai": {"responses": True}}.get(kind, {})
     providers = {"up": first, "spare": {"type": "vllm", "base_url": "http://spare.invalid", "responses": False}}
     route = {"model": "m", "to": f"up/{MODELS[kind]}", "fallback": ["spare/x"], **settings}
-    proxy = Offline({"providers": providers, "routes": [route]})
+    proxy = Offline({"providers": providers, "routes": [route], "client_keys": list(keys)})
     proxy.play(reply, openai_host("ok"))
     return proxy
 
@@ -63,6 +65,28 @@ def test_a_failure_as_a_finish_reason_falls_back_if_it_can(kind, stream):
     assert ask(with_spare(kind, reply), kind, stream).headers["x-dragoman-fallback"] == "spare/x"
     alone = ask(routed(kind, MODELS[kind], reply), kind, stream)
     assert alone.status == 200 and reason.encode() in alone.body
+
+
+# A stream of Bedrock's fails before its counts come.
+@pytest.mark.parametrize(("kind", "stream"), [*product(["google", "anthropic"], [False, True]), ("bedrock", False)])
+@pytest.mark.parametrize("caller", ["the same API", "chat"])
+@pytest.mark.parametrize("limit", [{"cost": "9/d"}, {"tokens": "25/d"}])  # the fallback is free, and takes 15
+def test_a_failed_answer_is_paid_for_although_a_fallback_follows(kind, caller, limit, stream):
+    proxy = with_spare(kind, FAILURES[kind][1], [{"key": "anns-key", "limits": limit}], price={"input": 1_000_000})
+    proxy.request = partial(proxy.request, headers={"authorization": "Bearer anns-key"})
+    chat = {"model": "m", "messages": [user("Hi")], "stream": stream}
+    first, second = (
+        proxy.request("POST", "/v1/chat/completions", chat) if caller == "chat" else ask(proxy, kind, stream)
+        for _ in range(2)
+    )
+    assert (first.headers["x-dragoman-fallback"], second.status) == ("spare/x", 429)
+
+
+def test_a_stream_that_opens_and_is_turned_away_costs_nothing():
+    overloaded = as_events([claude_events()[0], {"type": "error", "error": {"type": "overloaded_error"}}])
+    proxy = with_spare("anthropic", overloaded, [{"key": "k1", "limits": {"cost": "9/d"}}], price={"input": 1_000_000})
+    proxy.request = partial(proxy.request, headers={"authorization": "Bearer k1"})
+    assert [ask(proxy, "anthropic", stream=True).status for _ in range(2)] == [200, 200]
 
 
 def test_a_failed_response_with_no_error_falls_back(stream):
