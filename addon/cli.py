@@ -205,9 +205,14 @@ def _make_private(source: "ConfigSource", args: argparse.Namespace) -> None:
     """For `run`, whose port belongs to one app."""
     from .commands.app_hosts import app_hosts
     from .commands.consent import require_consent
+    from .config.document import ConfigError
     from .config.source import FOLDERS_FILE, named_file, users_folder
 
-    if source.path == FOLDERS_FILE and not named_file(args.config) and Path.cwd() != users_folder():
+    try:
+        folder = Path.cwd()
+    except FileNotFoundError:
+        raise ConfigError("The current folder no longer exists.") from None
+    if source.path == FOLDERS_FILE and not named_file(args.config) and folder != users_folder():
         source.agreed = require_consent(FOLDERS_FILE)
     source.overrides |= {"listen": "127.0.0.1:0", "allow_anonymous": False}
     source.private_key = secrets.token_hex(16)

@@ -2,9 +2,10 @@
 
 import sys
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ...providers.apis import guess_endpoint
+from ...providers.apis.base import PathParts
 from ...providers.core.jsonio import load_object, spaced
 from ...providers.core.steps import Call, Offload, Origin, Respond
 from ...providers.core.textfile import decode_text
@@ -31,8 +32,13 @@ def _read(path: Path) -> bytes:
 
 
 def _usual_path(body: bytes) -> str:
-    name = guess_endpoint(load_object(body) or {}).name
-    return f"/{name}" if name.startswith("api/") else f"/v1/{name}"
+    fields = load_object(body) or {}
+    endpoint = guess_endpoint(fields)
+    model = endpoint.model_name(PathParts(), fields)
+    paths = endpoint.usual_paths(PathParts(quote(model, safe="")))
+    if not paths:
+        raise ConfigError("This request's API has the model in the path. Give that with --url.")
+    return paths[0]
 
 
 def _incoming(body: bytes, url: str | None, header_lines: list[str]) -> Incoming:
@@ -103,8 +109,6 @@ def explain(setup: Setup, path: Path, url: str | None, header_lines: list[str]) 
         print(printable(masker.url(line)))
     if isinstance(outcome, Respond):
         error = exchange.report.trace.error or ""
-        if url is None and error.startswith("model: is required"):
-            error += " If its API has the model in the path, give that with --url."
         raise ConfigError(printable(f"The request is refused with {outcome.status}: {error}"))
     if outcome is None:
         print("The model runs in the proxy's own process, so nothing is sent.")

@@ -7,7 +7,9 @@ from functools import cached_property, lru_cache
 from urllib.parse import quote
 
 MASK = "[masked]"
-_SECRET_NAME = re.compile(r"key|token(?!s|izer|-count)|secret|passw|auth(?!enticate|ority)|signature|cookie|credential")
+_SECRET_NAME = re.compile(
+    r"key|token(?!s|izer|-count)|secret|passw|auth(?!enticate|ority)|signature|cookie|credential|jwt"
+)
 _AWS_SIGNATURE = re.compile(r"(?<=Signature=)[0-9a-f]{16,}|(?<=Credential=)\w{8,}")
 _QUERY_PARAMETER = re.compile(r"([?&])([^=&]{1,80})=[^&]*")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -90,6 +90,7 @@ def find_recorded(url: str, headers: Mapping[str, str], endpoint_name: str = "")
     return next((Match(api, endpoint) for api, endpoint in ENDPOINTS if endpoint.name == endpoint_name), match)
 
 
-def guess_endpoint(body: Json) -> Endpoint:
+def guess_endpoint(body: Json) -> ModelEndpoint:
     candidates = [endpoint for _, endpoint in ENDPOINTS if isinstance(endpoint, ModelEndpoint)]
-    return next((endpoint for endpoint in candidates if endpoint.recognises(body)), Chat.endpoints[0])
+    chat = next(endpoint for endpoint in candidates if endpoint in Chat.endpoints)
+    return next((endpoint for endpoint in candidates if endpoint.recognises(body)), chat)

@@ -107,7 +107,7 @@ class Settings(Section):
     connect_timeout: Seconds | None = None
     """How long connecting and the TLS handshake may last. The default is the route's timeout, or 10s for replicas."""
     max_calls: Annotated[int, Field(ge=1)] | None = None
-    """The most calls under way at each address. Beyond it, a route's fallback takes a call, or else it waits."""
+    """The most calls that one process has at each address. Beyond it, a fallback takes a call, or else it waits."""
     max_queue: Annotated[int, Field(ge=0)] = 256
     """The most calls that wait because of max_calls."""
     queue_timeout: Seconds = 60

@@ -40,9 +40,7 @@ class Action(ModelEndpoint):
             return None
         resource, _, action = path.rpartition("/")
         _, _, model = resource.partition("/model/")
-        if model and action == self.action:
-            return PathParts(unquote(model))
-        return ModelEndpoint.match(self, path, headers, direct) if direct else None
+        return PathParts(unquote(model)) if model and action == self.action else None
 
     def usual_paths(self, parts: PathParts) -> list[str]:
         return [f"/model/{parts.model}/{self.action}"] if parts.model else []

@@ -45,9 +45,7 @@ class Action(ModelEndpoint):
             return None
         resource, _, action = unquote(path).rpartition(":")
         found = _MODEL_IN_PATH.search(resource) if action == self.name else None
-        if found:
-            return PathParts(found[1])
-        return super().match(path, headers, direct) if direct else None
+        return PathParts(found[1]) if found else None
 
     def usual_paths(self, parts: PathParts) -> list[str]:
         return [f"/{version}/models/{parts.model}:{self.name}" for version in ("v1beta", "v1") if parts.model]

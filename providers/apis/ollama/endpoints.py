@@ -36,6 +36,9 @@ class OllamaEndpoint(Endpoint):
         is_mine = path[1:] == self.name if direct else path.endswith(f"/{self.name}")
         return PathParts() if is_mine and "x-stainless-lang" not in headers else None
 
+    def usual_paths(self, parts: PathParts) -> list[str]:
+        return [f"/{self.name}"]
+
 
 class _Generation(OllamaEndpoint, GenerationEndpoint):
     passthrough_quirks = frozenset[str]()

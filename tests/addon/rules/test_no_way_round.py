@@ -64,10 +64,7 @@ CONVERSE = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
     ("path", "body"),
     [
         ("/v1beta/models/big:generateContent", GEMINI),
-        ("/v1/generateContent", GEMINI | {"model": "models/big"}),
-        ("/openai/deployments/big/generateContent", GEMINI),
         ("/model/big/converse", CONVERSE),
-        ("/v1/converse", CONVERSE | {"modelId": "big"}),
     ],
 )
 def test_a_rule_finds_the_model_wherever_the_router_does(path, body):
@@ -75,6 +72,18 @@ def test_a_rule_finds_the_model_wherever_the_router_does(path, body):
     assert refusing.request("POST", path, body).status == 403
     replacing = with_rules({"match": {"model": "big"}, "request": {"set_body": {"model": "small"}}})
     assert replacing.request("POST", path, body).status == 400 or replacing.sent["model"] == "small"
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/generateContent", GEMINI | {"model": "models/big"}),
+        ("/openai/deployments/big/generateContent", GEMINI),
+        ("/converse", CONVERSE | {"modelId": "big"}),
+    ],
+)
+def test_an_action_is_served_only_at_a_path_that_a_rule_can_name(path, body):
+    assert with_rules().request("POST", path, body).status == 404
 
 
 def test_a_field_is_removed_in_both_of_its_spellings():
