@@ -31,7 +31,7 @@ from .stream_masking import array_events, deframer_for, mask_across_events
 
 INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
 _MAX_CACHED = 16 * 1024 * 1024  # characters
-_READ_SIZE = 128 * 1024
+_READ_SIZE = 2 * 1024 * 1024  # `readline` is slow on a line that crosses the buffer's end
 _KEY_MARGIN = 256  # characters
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|BEARER")
 

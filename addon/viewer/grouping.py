@@ -129,15 +129,24 @@ def _are_alike(first: frozenset[int], second: frozenset[int]) -> bool:
     return 2 * len(first & second) >= len(first | second)
 
 
-def _compare(prompt: Prompt, items: list[_Item], previous: _Call) -> tuple[list[int], str]:
-    """The indexes of the new items, and a sentence if something that came before is missing."""
+def _new_and_missing(call: _Call, previous: _Call) -> tuple[list[int], Counter[int]]:
+    """The indexes of the items that were not sent before, and the keys of those that were not sent again."""
+    length = len(previous.keys)
+    if call.keys[:length] == previous.keys:  # a history mostly grows at its end
+        return list(range(length, len(call.keys))), Counter()
     sent_before = Counter(previous.keys)
     new: list[int] = []
-    for index, item in enumerate(items):
-        if sent_before.get(item.key):
-            sent_before[item.key] -= 1
+    for index, key in enumerate(call.keys):
+        if sent_before.get(key):
+            sent_before[key] -= 1
         else:
             new.append(index)
+    return new, sent_before
+
+
+def _compare(prompt: Prompt, items: list[_Item], call: _Call, previous: _Call) -> tuple[list[int], str]:
+    """The indexes of the new items, and a sentence if something that came before is missing."""
+    new, left_out = _new_and_missing(call, previous)
     reply = set(_reworded_reply(prompt, items, new, previous.reply_gist) if previous.reply_marks else ())
     added: list[int] = []
     has_reply = bool(reply) or not previous.reply_marks
@@ -146,7 +155,7 @@ def _compare(prompt: Prompt, items: list[_Item], previous: _Call) -> tuple[list[
         has_reply = has_reply or not item.marks.isdisjoint(previous.reply_marks)
         if not (item.role == "assistant" and previous.reply_marks and item.marks <= previous.reply_marks):
             added.append(index)
-    missing = sent_before.total() - sum(sent_before[key] for key in set(previous.system_keys))
+    missing = left_out.total() - sum(left_out[key] for key in set(previous.system_keys))
     count = len(previous.keys) - len(previous.system_keys)
     if missing:
         what = "replaced, as in a compaction" if 2 * missing > count else "edited"
@@ -309,7 +318,7 @@ class Grouper:
             repeated = set(previous.keys)
             added = [index for index, item in enumerate(items) if item.role != "system" or item.key not in repeated]
         elif items:
-            added, loss = _compare(request.prompt, items, previous)
+            added, loss = _compare(request.prompt, items, call, previous)
         departure = f"{_branch(previous.number, last_call)} {loss}".strip()
         return Placement(call.conversation, previous.number, added, departure)
 

@@ -59,9 +59,13 @@ class Draft:
         self.parts[f"{place} {len(self.parts)}"] = self.parts.pop(str(place))
 
     def extend(self, place: object, piece: Any, kind: Kind = "text") -> None:
-        if isinstance(piece, str) and piece:
-            _, pieces = self.parts.setdefault(str(place), ([Block("assistant", kind, "")], []))
-            pieces.append(piece)
+        if not (isinstance(piece, str) and piece):
+            return
+        place = str(place)
+        if place not in self.parts:
+            self.start(place, [Block("assistant", kind, "")])
+        _, pieces = self.parts[place]
+        pieces.append(piece)
 
     def blocks(self) -> Iterator[Block]:
         for blocks, pieces in self.parts.values():
