@@ -27,7 +27,7 @@ from .deltas import differing_span
 from .packing import MAX_FAMILY, VERSION, Bodies, Recent, size_of, unpack
 from .recording import body_fields
 from .secrets import Masker
-from .stream_masking import array_events, deframer_for, mask_across_events
+from .stream_masking import array_events, deframer_for, mask_across_events, mask_across_turns
 
 INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
 _MAX_CACHED = 16 * 1024 * 1024  # characters
@@ -236,7 +236,8 @@ def _may_hold_key(text: str, clean: str, masker: Masker) -> bool:
     """Most of a request repeats the one before, so only what `clean` lacks is searched, with a margin."""
     start, end = differing_span(text, clean)
     news = text[max(start - _KEY_MARGIN, 0) : end + _KEY_MARGIN]
-    return masker.content(news) != news
+    may_be_cut = '"parts"' in news and masker.may_find_any(news)
+    return may_be_cut or masker.content(news) != news
 
 
 def _mask_older(record: Record, clean: dict[bool, str]) -> bool:
@@ -255,7 +256,10 @@ def _mask_older(record: Record, clean: dict[bool, str]) -> bool:
             clean[is_callers] = message.body
             continue
         content = message.content
-        masked = masker.data(mask_across_events(content, message.headers.get("content-type", ""), masker))
+        if message.method:
+            masked = masker.data(mask_across_turns(content, masker))
+        else:
+            masked = masker.data(mask_across_events(content, message.headers.get("content-type", ""), masker))
         if masked != content:
             [(name, body)] = body_fields(masked).items()
             setattr(message, name, body)

@@ -53,6 +53,8 @@ _JSON_ESCAPES = (
     str.maketrans({each: f"\\u{ord(each):04X}" for each in "<>&+'"}),  # .NET's
 )
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
+# After a slash there may be a page's title, as in /sk-hynix-semiconductors-2026, or more of a file in base64.
+_KEY_IN_A_PATH = re.compile(r"(?<=/)(?:AIza|A[KS]IA|[a-z]+[-_][\w-]{0,200}?[A-Za-z0-9]{20})", re.ASCII)
 
 type Span = tuple[int, int]
 
@@ -75,7 +77,8 @@ def _vendors_keys(text: str) -> Iterator[Span]:
     for shape in _KEY_SHAPES:
         for found in shape.finditer(text):
             start = found.start(found.lastindex or 0)
-            if _STARTS_A_WORD.match(text, start) and _looks_random(found[0]):
+            stands_apart = _STARTS_A_WORD.match(text, start) or _KEY_IN_A_PATH.match(text, start)
+            if stands_apart and _looks_random(found[0]):
                 yield start, found.end()
 
 

@@ -119,6 +119,8 @@ def test_a_word_is_a_secret_only_if_it_was_configured():
         "sk-fading-circle-of-some-length-2",
         "sk-" + "X" * 40,
         "b/AKIA" + "QW12" * 9,
+        "b/ABSK" + "QWer1234ty" * 12,
+        "https://news.invalid/sk-hynix-semiconductors-results-2026",
     ],
 )
 def test_what_only_resembles_a_key_stays(words):
@@ -156,6 +158,19 @@ def test_scores_do_not_spell_a_key_again(stream):
 @pytest.mark.parametrize("before", [r"\u003d", r"\u0022", "Bearer%20", "${KEY:-", r"\n+", "\n-", r"\u001b[1;32m"])
 def test_a_vendors_key_is_found_after_an_escape_or_a_sign(before):
     assert Masker([]).content(before + VENDORS_KEY) == f"{before}[masked]"
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        VENDORS_KEY,
+        "sk-or-v1-" + "0123456789abcdef" * 4,
+        "AIzaZq81LmXw72KpRt-5VbNc09Hs_q81LmXw72K",
+        "AKIAQW12ER34TY56UI78",
+    ],
+)
+def test_a_vendors_key_is_found_in_a_path(key):
+    assert Masker([]).content(f"https://h.invalid/v1/{key}?a=b") == "https://h.invalid/v1/[masked]?a=b"
 
 
 @pytest.mark.parametrize("written", [r"ab.c\u002Bd/ef=", r"ab.c+d\\/ef=", r"ab.c+d/ef\u003d", "ab.c%2Bd%2Fef%3D"])
@@ -223,3 +238,18 @@ def test_a_key_that_is_cut_across_geminis_turns_or_parts_is_masked():
     assert proxy.request("POST", "/v1beta/models/m:generateContent", {"contents": turns}).status == 200
     line = json.dumps(proxy.gateway.records[0])
     assert VENDORS_KEY[14:] not in line and line.count("So?") == 4
+
+
+@pytest.mark.parametrize("at", [1, 3, 14])
+def test_an_older_records_key_is_masked_across_geminis_turns(at):
+    def line(*turns):
+        body = json.dumps({"contents": [{"role": role, "parts": [{"text": words}]} for role, words in turns]})
+        request = {"method": "POST", "url": "http://h/v1beta/models/m:generateContent", "body": body}
+        fields = {"version": 1, "time": "", "endpoint": "", "status": 200, "total_ms": 1, "upstream": []}
+        return json.dumps(fields | {"request": request, "reply": {"status": 200, "body": "{}"}})
+
+    question = ("user", "Read this. " * 200)
+    lines = [line(question), line(question, ("model", VENDORS_KEY[:at]), ("model", VENDORS_KEY[at:]), ("user", "So?"))]
+    *_, (_, _, record) = RecordReader(io.BytesIO("\n".join(lines).encode())).read_all(pytest.fail)
+    said = [turn["parts"][0]["text"] for turn in record.request.document["contents"]]
+    assert said[1:] == ["[masked]", "", "So?"]
