@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...providers.apis.base import Asked
 from ...providers.apis.sessions import conversation_id, find_session
 from ...providers.core.changes import Changes
-from ...providers.core.errors import ApiError
+from ...providers.core.errors import ApiError, FailedAnswer
 from ...providers.core.estimates import prompt_tokens, tokens_in
 from ...providers.core.events import Usage
 from ...providers.core.jsonio import Json
@@ -210,6 +210,9 @@ class Report:
         attempt.ended = self.trace.elapsed()
         attempt.outcome = outcome_of_error(error) if error else otherwise
         attempt.error_status = error and error.status
+        has_run = isinstance(error, FailedAnswer) or (self.outcome.is_cut_short and self.outcome.output_size)
+        if has_run and not self.outcome.usage:
+            self._estimate_usage()
 
     def call_resent(self, refusal: ApiError) -> None:
         """The latest attempt has changed its request, and sends it again."""
@@ -218,18 +221,19 @@ class Report:
         trace.attempts += 1
         trace.history.append(replace(trace.history[-1], began=trace.elapsed(), outcome="", error_status=None))
 
-    def _estimate_usage(self) -> None:
-        """The provider bills for what it has done, also if it never said how much that was."""
+    def _lacks_billed_usage(self) -> bool:
         outcome = self.outcome
         has_unbilled_output = outcome.is_cut_short and bool(outcome.output_size or outcome.usage)
         was_served = self.trace.attempts > 0 and not self.trace.error_status
         is_uncounted = was_served and self.must_count and not outcome.usage
-        if has_unbilled_output or is_uncounted:
-            prompt = outcome.usage or Usage(
-                self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0
-            )
-            outcome.usage = replace(prompt, completion=max(prompt.completion, tokens_in(outcome.output_size)))
-            outcome.usage_is_estimate = True
+        return has_unbilled_output or is_uncounted
+
+    def _estimate_usage(self) -> None:
+        """The provider bills for what it has done, also if it never said how much that was."""
+        outcome = self.outcome
+        prompt = outcome.usage or Usage(self._estimated_prompt or prompt_tokens(self._asked and self._asked.body), 0)
+        outcome.usage = replace(prompt, completion=max(prompt.completion, tokens_in(outcome.output_size)))
+        outcome.usage_is_estimate = True
 
     def _take_outcome(self) -> None:
         outcome = self.outcome
@@ -238,7 +242,8 @@ class Report:
             if trace.error_status:  # the reply's own status; inside a stream, an error has none
                 outcome.relayed_error.status = trace.error_status
             self.failed(outcome.relayed_error)
-        self._estimate_usage()
+        if self._lacks_billed_usage():
+            self._estimate_usage()
         if self._is_streaming and self._reply:  # a keep-alive may have opened the stream before any output
             first_piece_at = self._reply.first_piece_at
             trace.first_token = None if first_piece_at is None else first_piece_at - trace.began

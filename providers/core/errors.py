@@ -89,6 +89,13 @@ def bad_gateway(message: str, code: str = "upstream_error") -> ApiError:
     return ApiError(502, message, code=code, upstream=True)
 
 
+class FailedAnswer(ApiError):
+    """A failure that is given as a finish reason. The model has run, so the provider bills for it."""
+
+    def __init__(self, message: str, code: str = "upstream_error") -> None:
+        super().__init__(502, message, code=code, upstream=True)
+
+
 def cut_short() -> ApiError:
     return bad_gateway("The provider's reply ended before it was complete.", "upstream_incomplete")
 

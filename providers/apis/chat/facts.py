@@ -2,7 +2,7 @@
 
 import re
 
-from ...core.errors import bad_gateway, error_from_payload
+from ...core.errors import FailedAnswer, error_from_payload
 from ...core.events import FinishReason, Usage
 from ...core.jsonio import Json, is_object, object_in, objects_in, read_count, text_in, without_none
 from ...wire.payloads import usage_from_counts, with_hidden_output
@@ -23,7 +23,7 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 def tidy_finish_reason(reason: str) -> str:
     """A host's reason by OpenAI's name for it, if it has one."""
     if "MALFORMED" in reason:  # Gemini
-        raise bad_gateway(f"The model's output is unusable: {reason[:200]}.")
+        raise FailedAnswer(f"The model's output is unusable: {reason[:200]}.")
     name, _, _ = reason.lower().partition(":")  # Gemini adds the filter's name
     return _FINISH_REASONS.get(name, reason)
 
@@ -38,7 +38,7 @@ def raise_if_failed_choice(choice: Json) -> None:
         raise error_from_payload(choice)
     reason = choice.get("finish_reason")
     if reason and reason.lower() in _FAILED_REASONS:
-        raise bad_gateway(f"The provider gave up: its finish reason is {reason!r}.")
+        raise FailedAnswer(f"The provider gave up: its finish reason is {reason!r}.")
 
 
 def read_usage(reply: Json) -> Usage | None:

@@ -2,7 +2,7 @@
 
 import re
 
-from ...core.errors import bad_gateway
+from ...core.errors import FailedAnswer
 from ...core.events import FinishReason, Usage
 from ...core.jsonio import Json, objects_in, read_count, text_in
 from ...wire.json_paths import objects_at, value_at
@@ -64,7 +64,7 @@ def finish_reason(payload: Json) -> FinishReason | None:
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             explanation = str(candidate.get("finishMessage", ""))[:500]
             message = f"The model failed with {reason}, and its tool calls must not be run. {explanation}"
-            raise bad_gateway(message.strip(), reason.lower())
+            raise FailedAnswer(message.strip(), reason.lower())
     return None
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ...core.errors import bad_gateway
+from ...core.errors import FailedAnswer
 from ...core.events import FinishReason, Usage
 from ...core.jsonio import Json, objects_in, read_count, text_in, without_none
 from ...core.outcome import Outcome
@@ -29,7 +29,7 @@ _FAILURES = ("schema_enforcement_failed", "malformed_model_output", "malformed_t
 
 def finish_reason(reason: str) -> FinishReason:
     if reason in _FAILURES:
-        raise bad_gateway(f"The model's output is unusable, and its tool calls must not be run: {reason}.", reason)
+        raise FailedAnswer(f"The model's output is unusable, and its tool calls must not be run: {reason}.", reason)
     return known_reason(reason, _STOP_REASONS)
 
 

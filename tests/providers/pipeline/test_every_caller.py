@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from itertools import product
 
 import pytest
 from support.fakes import claude, claude_events, converse, openai_host
@@ -67,10 +66,9 @@ def test_a_failure_as_a_finish_reason_falls_back_if_it_can(kind, stream):
     assert alone.status == 200 and reason.encode() in alone.body
 
 
-# A stream of Bedrock's fails before its counts come.
-@pytest.mark.parametrize(("kind", "stream"), [*product(["google", "anthropic"], [False, True]), ("bedrock", False)])
+@pytest.mark.parametrize("kind", FAILURES)
 @pytest.mark.parametrize("caller", ["the same API", "chat"])
-@pytest.mark.parametrize("limit", [{"cost": "9/d"}, {"tokens": "25/d"}])  # the fallback is free, and takes 15
+@pytest.mark.parametrize("limit", [{"cost": "2/d"}, {"tokens": "17/d"}])  # the fallback is free, and takes 15
 def test_a_failed_answer_is_paid_for_although_a_fallback_follows(kind, caller, limit, stream):
     proxy = with_spare(kind, FAILURES[kind][1], [{"key": "anns-key", "limits": limit}], price={"input": 1_000_000})
     proxy.request = partial(proxy.request, headers={"authorization": "Bearer anns-key"})
