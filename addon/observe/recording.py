@@ -15,7 +15,7 @@ from ...providers.core.steps import Call, Head, KeepAlive, Read, ReadHead, Respo
 from ..compression import Decompressor, is_encoded
 from .credential_fields import credentials_in_body
 from .secrets import Masker
-from .stream_masking import deframer_for, mask_across_events, mask_across_turns
+from .stream_masking import deframer_for, mask_body
 from .trace import Trace, milliseconds
 
 VERSION = 1  # a record with whole bodies; `packing` makes version 2 of it
@@ -108,11 +108,8 @@ class _Message:
         if "url" in fields:
             fields["url"] = masker.url(fields["url"])
         body, omitted = self.content(limit)
-        if "status" in fields:
-            body = mask_across_events(body, self._headers.get("content-type", ""), masker)
-        else:
-            body = mask_across_turns(body, masker)
-        body = masker.data(body)
+        content_type = self._headers.get("content-type", "")
+        body = mask_body(body, masker, is_request="status" not in fields, content_type=content_type)
         if not omitted:
             return fields | body_fields(body)
         fields["omitted_bytes"] = omitted + len(body[-_OVERLAP:])

@@ -27,7 +27,7 @@ from .deltas import differing_span
 from .packing import MAX_FAMILY, VERSION, Bodies, Recent, size_of, unpack
 from .recording import body_fields
 from .secrets import Masker
-from .stream_masking import array_events, deframer_for, mask_across_events, mask_across_turns
+from .stream_masking import array_events, deframer_for, mask_body
 
 INCOMPLETE = "A body of this call is missing, because a line that it copies from is torn, edited or not in this file."
 _MAX_CACHED = 16 * 1024 * 1024  # characters
@@ -256,16 +256,16 @@ def _mask_older(record: Record, clean: dict[bool, str]) -> bool:
             clean[is_callers] = message.body
             continue
         content = message.content
-        if message.method:
-            masked = masker.data(mask_across_turns(content, masker))
-        else:
-            masked = masker.data(mask_across_events(content, message.headers.get("content-type", ""), masker))
+        content_type = message.headers.get("content-type", "")
+        masked = mask_body(content, masker, is_request=bool(message.method), content_type=content_type)
         if masked != content:
             [(name, body)] = body_fields(masked).items()
             setattr(message, name, body)
             with suppress(AttributeError):
                 del message.document
             had_keys = True
+        elif is_plain_request:
+            clean[is_callers] = message.body
     return had_keys
 
 

@@ -25,7 +25,7 @@ from .credential_fields import credentials_in_body
 from .recording import fingerprint
 from .records import Record, UpstreamCall
 from .secrets import Masker
-from .stream_masking import mask_across_turns
+from .stream_masking import mask_body
 
 _EXCERPT_LENGTH = 120
 _MAX_REQUEST_SIZE = 256 * 1024 * 1024
@@ -86,7 +86,7 @@ def _live_request_key(request: CallersRequest, masker: Masker) -> bytes:
         except ValueError:
             return b""
     masker = masker.knowing(credentials_in_body(body))
-    return _request_key(request.method, masker.url(request.url), masker.data(mask_across_turns(body, masker)))
+    return _request_key(request.method, masker.url(request.url), mask_body(body, masker, is_request=True))
 
 
 def _destination(method: str, url: str, body: bytes) -> tuple[str, str, Any]:

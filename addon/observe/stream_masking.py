@@ -184,7 +184,7 @@ def mask_across_events(body: bytes, content_type: str, masker: Masker) -> bytes:
     return body
 
 
-def mask_across_turns(body: bytes, masker: Masker) -> bytes:
+def _mask_across_turns(body: bytes, masker: Masker) -> bytes:
     """Of a request. Google's SDK keeps each event of a stream as a turn of its history."""
     if b'"parts"' not in body:
         return body
@@ -193,3 +193,10 @@ def mask_across_turns(body: bytes, masker: Masker) -> bytes:
     runs = groupby(turns, lambda turn: turn.get("role"))
     changed = [_mask_events(list(run), masker) for role, run in runs if role == "model"]
     return compact_bytes(document) if any(changed) else body
+
+
+def mask_body(body: bytes, masker: Masker, *, is_request: bool, content_type: str = "") -> bytes:
+    """As a record has it: without keys, whole or cut."""
+    if is_request:
+        return masker.data(_mask_across_turns(body, masker))
+    return masker.data(mask_across_events(body, content_type, masker))
