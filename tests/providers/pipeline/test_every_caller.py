@@ -68,8 +68,10 @@ def test_a_failure_as_a_finish_reason_falls_back_if_it_can(kind, stream):
 
 @pytest.mark.parametrize("kind", FAILURES)
 @pytest.mark.parametrize("caller", ["the same API", "chat"])
-@pytest.mark.parametrize("limit", [{"cost": "2/d"}, {"tokens": "17/d"}])  # the fallback is free, and takes 15
+@pytest.mark.parametrize("limit", [{"cost": "9/d"}, {"tokens": "25/d"}])  # the fallback is free, and takes 15
 def test_a_failed_answer_is_paid_for_although_a_fallback_follows(kind, caller, limit, stream):
+    if kind == "bedrock" and stream:  # it fails before its counts come, and the estimate of "Hi" is lower
+        limit = {"cost": "2/d"} if "cost" in limit else {"tokens": "17/d"}
     proxy = with_spare(kind, FAILURES[kind][1], [{"key": "anns-key", "limits": limit}], price={"input": 1_000_000})
     proxy.request = partial(proxy.request, headers={"authorization": "Bearer anns-key"})
     chat = {"model": "m", "messages": [user("Hi")], "stream": stream}
